@@ -1,0 +1,1 @@
+"""What every layer shares: errors, boxes, text files and units."""

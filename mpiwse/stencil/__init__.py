@@ -1,0 +1,1 @@
+"""Stencils: front ends, the IR, the plan and the engines."""

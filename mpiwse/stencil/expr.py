@@ -1,0 +1,203 @@
+"""The expressions of the stencil IR: the value of one cell, as a typed graph.
+
+Equal expressions are the same object, so a common subexpression is shared by construction.
+Nothing here recurses: a sum of thousands of terms is a chain thousands deep.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from mpiwse.common.box import Box, triple
+
+DType = np.dtype[Any]
+BOOL, INT32, INT64, FLOAT32, FLOAT64 = (np.dtype(t) for t in ("bool", "int32", "int64", "float32", "float64"))
+
+# Functions of the C maths library, under their C names, with the number of their arguments.
+LIBRARY_FUNCTIONS = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 1),
+    **dict.fromkeys(("pow", "atan2", "hypot", "fmod"), 2),
+}
+COMPARISONS = ("lt", "le", "eq", "ne")
+
+# Operation: (number of arguments, the numpy kinds that they may have). All mean what they mean in numpy:
+# integers wrap, `floordiv` and `mod` round down and give 0 for a divisor of 0, `min` and `max` pass a NaN on,
+# and of the comparisons only `ne` is true of a NaN.
+_SIGNATURES = {
+    **dict.fromkeys(("add", "sub", "mul", "min", "max", "lt", "le"), (2, "if")),
+    **dict.fromkeys(("neg", "abs"), (1, "if")),
+    **dict.fromkeys(("div", "copysign"), (2, "f")),
+    **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "rint"), (1, "f")),
+    **dict.fromkeys(("floordiv", "mod", "shl", "shr"), (2, "i")),
+    **dict.fromkeys(("and", "or", "xor"), (2, "bi")),
+    **dict.fromkeys(("eq", "ne"), (2, "bif")),
+    "not": (1, "bi"),
+    **{name: (count, "f") for name, count in LIBRARY_FUNCTIONS.items()},
+}
+
+
+class Index(NamedTuple):
+    """Takes a position p on one axis to `scale * p + offset`.
+
+    A scale of 1 is an offset, 0 a fixed position, and -1 a mirror.
+    """
+
+    scale: int
+    offset: int
+
+    def after(self, first: Index) -> Index:
+        return Index(self.scale * first.scale, self.scale * first.offset + self.offset)
+
+    def image(self, lo: int, hi: int) -> tuple[int, int]:
+        ends = self.scale * lo + self.offset, self.scale * (hi - 1) + self.offset
+        return min(ends), max(ends) + 1
+
+
+Indices = tuple[Index, Index, Index]
+SAME = Index(1, 0)
+# The index along an axis that a field lacks.
+ABSENT = Index(0, 0)
+
+
+class Access(NamedTuple):
+    """Which cell of which field is read, given the cell being computed."""
+
+    field: str
+    indices: Indices
+
+    def image(self, box: Box) -> Box:
+        """The cells that are read while `box` is computed."""
+        if box.empty:
+            return box
+        return Box.of_spans(index.image(*span) for index, span in zip(self.indices, box.spans, strict=True))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expr:
+    """One node. Build it with the functions below, never directly.
+
+    `detail` is a numpy scalar for `const`, an `Access` for `read`, and (axis, `Index`) for `position`.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[Expr, ...]
+    detail: Any
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+
+
+def _node(op: str, dtype: DType, args: tuple[Expr, ...] = (), detail: Any = None) -> Expr:
+    # Constants are told apart by their bits, since 0.0 == -0.0 and NaN != NaN.
+    key = (op, dtype, tuple(map(id, args)), detail.tobytes() if op == "const" else detail)
+    node = _interned.get(key)
+    if node is None:
+        node = _interned[key] = Expr(op, dtype, args, detail)
+    return node
+
+
+def const(value: Any, dtype: DType) -> Expr:
+    with np.errstate(over="ignore"):
+        return _node("const", dtype, detail=dtype.type(value))
+
+
+def read(field: str, indices: Iterable[Index], dtype: DType) -> Expr:
+    return _node("read", dtype, detail=Access(field, triple(indices)))
+
+
+def position(axis: int, index: Index = SAME) -> Expr:
+    """The grid coordinate, along `axis`, of the cell being computed, taken through `index`."""
+    return const(index.offset, INT64) if index.scale == 0 else _node("position", INT64, detail=(axis, index))
+
+
+def step_number() -> Expr:
+    """0 during the first step."""
+    return _node("step", INT64)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    """As numpy's `astype`: a float is truncated towards zero, and anything but zero is true."""
+    if value.dtype == dtype:
+        return value
+    return apply("ne", value, const(0, value.dtype)) if dtype == BOOL else _node("cast", dtype, (value,))
+
+
+def where(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
+    if condition.dtype != BOOL or if_true.dtype != if_false.dtype:
+        raise TypeError(f"where({condition.dtype}, {if_true.dtype}, {if_false.dtype})")
+    return _node("where", if_true.dtype, (condition, if_true, if_false))
+
+
+def apply(op: str, *args: Expr) -> Expr:
+    """An operation on arguments of one type. Front ends cast first: nothing is promoted here."""
+    count, kinds = _SIGNATURES[op]
+    if len(args) != count or any(a.dtype != args[0].dtype or a.dtype.kind not in kinds for a in args):
+        raise TypeError(f"{op}({', '.join(str(a.dtype) for a in args)})")
+    return _node(op, BOOL if op in COMPARISONS else args[0].dtype, args)
+
+
+def integer_power(base: Expr, exponent: int) -> Expr:
+    """`base ** exponent` by repeated squaring."""
+    if exponent < 0:
+        return apply("div", const(1, base.dtype), integer_power(base, -exponent))
+    result = base if exponent else const(1, base.dtype)
+    for bit in bin(exponent)[3:]:
+        result = apply("mul", result, result)
+        if bit == "1":
+            result = apply("mul", result, base)
+    return result
+
+
+def walk(*roots: Expr) -> list[Expr]:
+    """Every node once, each after its arguments, from left to right."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))
+    return order
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Rebuilds from the leaves up. `rule` sees each node with its arguments already rewritten."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(root):
+        done[node] = rule(with_args(node, tuple(done[arg] for arg in node.args)))
+    return done[root]
+
+
+def with_args(node: Expr, args: tuple[Expr, ...]) -> Expr:
+    """The same operation on other arguments of the same types."""
+    return node if args == node.args else _node(node.op, node.dtype, args)
+
+
+def accesses(root: Expr) -> list[Access]:
+    return [node.detail for node in walk(root) if node.op == "read"]
+
+
+def reindex(root: Expr, indices: Indices) -> Expr:
+    """The expression whose value at a cell is that of `root` at the cell which `indices` lead to."""
+
+    def moved(node: Expr) -> Expr:
+        if node.op == "read":
+            return read(node.detail.field, map(Index.after, node.detail.indices, indices), node.dtype)
+        if node.op == "position":
+            axis, index = node.detail
+            return position(axis, index.after(indices[axis]))
+        return node
+
+    return root if indices == (SAME, SAME, SAME) else rewrite(root, moved)

@@ -1,0 +1,183 @@
+"""The stencil IR, which every front end produces: fields, and a time step as a list of assignments.
+
+The grid always has three axes and starts at 0. A front end puts array axis 0 on grid axis 0, and so on;
+`on_axes` then moves them to the wafer's x, y and z.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from mpiwse.common.box import Box, Triple, disjoint, triple
+from mpiwse.common.errors import InputError
+from mpiwse.stencil import expr
+from mpiwse.stencil.expr import ABSENT, SAME, Access, DType, Expr, Indices
+
+T = TypeVar("T")
+
+MAX_STATEMENTS = 1000
+MAX_OPERATIONS = 20_000
+MAX_STEPS = 10**12
+
+
+@dataclass(frozen=True)
+class Field:
+    """An array on the grid. One time level of a quantity is one field."""
+
+    name: str
+    dtype: DType
+    # The cells that it has. Along an axis that it lacks this is 0 to 1, and every PE sees the same values.
+    box: Box
+    # The grid axis of each axis of the user's array.
+    axes: tuple[int, ...]
+    # Scratch is no input or output, and a step writes each of its cells before reading it.
+    scratch: bool = False
+    # Initial values that the source declares: a number, an array, or a function of the array indices.
+    initial: Any = dataclasses.field(default=None, compare=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the user's array."""
+        return tuple(self.box.shape[axis] for axis in self.axes)
+
+    @property
+    def centre(self) -> Indices:
+        """The indices that read the very cell being computed."""
+        return triple(SAME if axis in self.axes else ABSENT for axis in range(3))
+
+
+@dataclass(frozen=True)
+class Assign:
+    """`target[box] = value`. As in numpy, every cell is computed before any is written."""
+
+    target: str
+    box: Box
+    value: Expr
+    # "file:line", for messages.
+    origin: str
+    # A copy that only carries old values into a new time level. It does not count as updating them.
+    carry: bool = False
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return expr.accesses(self.value)
+
+
+@dataclass(frozen=True)
+class Program:
+    """`setup` runs once, then `step` runs `steps` times, then `finish` runs once."""
+
+    name: str
+    grid: Triple
+    fields: Mapping[str, Field]
+    step: tuple[Assign, ...]
+    steps: int
+    # The cells that need a PE. Declared cells beyond it, which no statement touches, stay with the host.
+    active: Box
+    # After each step, every field of a rotation takes the buffer of the next, and the last that of the first.
+    rotations: tuple[tuple[str, ...], ...] = ()
+    # What a name means in the results: the buffer that started under it (as an MLIR argument does),
+    # or whichever has rotated into it (as a time level does). Statements always mean the latter.
+    names_follow_buffers: bool = False
+    setup: tuple[Assign, ...] = ()
+    finish: tuple[Assign, ...] = ()
+    # The scalar parameters, already folded into the statements. Kept for the record.
+    parameters: Mapping[str, bool | int | float | str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.steps <= MAX_STEPS:
+            raise InputError(f"{self.name}: the step count must be 0 to {MAX_STEPS:,}, not {self.steps:,}.")
+        if len(self.statements) > MAX_STATEMENTS:
+            raise too_many_statements(self.statements[MAX_STATEMENTS].origin)
+        operations = 0
+        for statement in self.statements:
+            operations += len(expr.walk(statement.value))
+            if operations > MAX_OPERATIONS:
+                raise too_many_operations(statement.origin)
+            self._check_bounds(statement)
+
+    def _check_bounds(self, statement: Assign) -> None:
+        """The engines use raw addresses, so nothing may point outside a field."""
+        touched = [("writes", statement.target, statement.box)]
+        touched += [("reads", access.field, access.image(statement.box)) for access in statement.accesses]
+        for verb, name, box in touched:
+            if not self.fields[name].box.contains(box):
+                raise InputError(f"{statement.origin}: this statement {verb} outside the bounds of {name!r}.")
+
+    @property
+    def statements(self) -> tuple[Assign, ...]:
+        return self.setup + self.step + self.finish
+
+    @property
+    def named_fields(self) -> list[Field]:
+        """The inputs, which are also the outputs."""
+        return [field for field in self.fields.values() if not field.scratch]
+
+    @property
+    def pes(self) -> tuple[int, int]:
+        return self.active.shape[:2]
+
+    @cached_property
+    def updated_points(self) -> int:
+        """The grid points at which a step gives some field a new value. Throughput counts these."""
+        rotating = {name for rotation in self.rotations for name in rotation}
+        kept = rotating | {field.name for field in self.named_fields}
+        return sum(box.size for box in disjoint(s.box for s in self.step if s.target in kept and not s.carry))
+
+    @cached_property
+    def uses_float64(self) -> bool:
+        return any(node.dtype == expr.FLOAT64 for node in expr.walk(*(s.value for s in self.statements)))
+
+    def on_axes(self, order: Sequence[int]) -> Program:
+        """The same program with grid axis `a` moved to `order[a]`. The user's arrays keep their shape."""
+
+        def moved(per_axis: Sequence[T]) -> tuple[T, T, T]:
+            return triple(per_axis[order.index(axis)] for axis in range(3))
+
+        def moved_box(box: Box) -> Box:
+            return Box(moved(box.lo), moved(box.hi))
+
+        def moved_leaf(node: Expr) -> Expr:
+            if node.op == "read":
+                return expr.read(node.detail.field, moved(node.detail.indices), node.dtype)
+            return expr.position(order[node.detail[0]], node.detail[1]) if node.op == "position" else node
+
+        def moved_statements(statements: Iterable[Assign]) -> tuple[Assign, ...]:
+            return tuple(
+                replace(s, box=moved_box(s.box), value=expr.rewrite(s.value, moved_leaf)) for s in statements
+            )
+
+        fields = {
+            name: replace(field, box=moved_box(field.box), axes=tuple(order[axis] for axis in field.axes))
+            for name, field in self.fields.items()
+        }
+        return replace(
+            self,
+            grid=moved(self.grid),
+            fields=fields,
+            active=moved_box(self.active),
+            setup=moved_statements(self.setup),
+            step=moved_statements(self.step),
+            finish=moved_statements(self.finish),
+        )
+
+
+def rotated(buffers: Mapping[str, T], rotations: Iterable[tuple[str, ...]], steps: int) -> dict[str, T]:
+    """What each field holds `steps` steps after it held `buffers`."""
+    after = dict(buffers)
+    for rotation in rotations:
+        for place, name in enumerate(rotation):
+            after[name] = buffers[rotation[(place + steps) % len(rotation)]]
+    return after
+
+
+def too_many_statements(origin: str) -> InputError:
+    return InputError(f"{origin}: the stencil has more than {MAX_STATEMENTS:,} statements, which is the limit.")
+
+
+def too_many_operations(origin: str) -> InputError:
+    return InputError(f"{origin}: the stencil has more than {MAX_OPERATIONS:,} operations, which is the limit.")
