@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class Error(Exception):
@@ -20,6 +21,9 @@ class InputError(Error):
 
 class RunError(Error):
     """The emulated program failed: it turned non-finite, or did not verify."""
+
+    # The `Result` of the run, for a look at what went wrong.
+    result: Any = None
 
 
 def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> InputError:

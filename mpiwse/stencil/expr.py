@@ -66,6 +66,11 @@ SAME = Index(1, 0)
 ABSENT = Index(0, 0)
 
 
+def centre(axes: tuple[int, ...]) -> Indices:
+    """The indices that read the very cell being computed, in a field that has these axes."""
+    return triple(SAME if axis in axes else ABSENT for axis in range(3))
+
+
 class Access(NamedTuple):
     """Which cell of which field is read, given the cell being computed."""
 
@@ -183,6 +188,20 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
 def with_args(node: Expr, args: tuple[Expr, ...]) -> Expr:
     """The same operation on other arguments of the same types."""
     return node if args == node.args else _node(node.op, node.dtype, args)
+
+
+def describe(root: Expr) -> list[Any]:
+    """The graph as plain data, which is the same in every process."""
+    numbers = {node: number for number, node in enumerate(walk(root))}
+    return [
+        (
+            n.op,
+            n.dtype.name,
+            [numbers[arg] for arg in n.args],
+            repr(n.detail.item()) if n.op == "const" else n.detail,
+        )
+        for n in numbers
+    ]
 
 
 def accesses(root: Expr) -> list[Access]:

@@ -7,6 +7,8 @@ The grid always has three axes and starts at 0. A front end puts array axis 0 on
 from __future__ import annotations
 
 import dataclasses
+import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +17,7 @@ from typing import Any, TypeVar
 from mpiwse.common.box import Box, Triple, disjoint, triple
 from mpiwse.common.errors import InputError
 from mpiwse.stencil import expr
-from mpiwse.stencil.expr import ABSENT, SAME, Access, DType, Expr, Indices
+from mpiwse.stencil.expr import Access, DType, Expr, Indices
 
 T = TypeVar("T")
 
@@ -46,8 +48,7 @@ class Field:
 
     @property
     def centre(self) -> Indices:
-        """The indices that read the very cell being computed."""
-        return triple(SAME if axis in self.axes else ABSENT for axis in range(3))
+        return expr.centre(self.axes)
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,17 @@ class Program:
     def uses_float64(self) -> bool:
         return any(node.dtype == expr.FLOAT64 for node in expr.walk(*(s.value for s in self.statements)))
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of what is computed. The step count, starting values and source lines are not in it."""
+        fields = sorted((f.name, f.dtype.name, f.box.spans, f.axes, f.scratch) for f in self.fields.values())
+        parts = [
+            [(s.target, s.box.spans, expr.describe(s.value)) for s in statements]
+            for statements in (self.setup, self.step, self.finish)
+        ]
+        whole = [self.grid, fields, self.rotations, self.names_follow_buffers, parts]
+        return hashlib.sha256(json.dumps(whole, default=int).encode()).hexdigest()
+
     def on_axes(self, order: Sequence[int]) -> Program:
         """The same program with grid axis `a` moved to `order[a]`. The user's arrays keep their shape."""
 
@@ -147,9 +159,7 @@ class Program:
             return expr.position(order[node.detail[0]], node.detail[1]) if node.op == "position" else node
 
         def moved_statements(statements: Iterable[Assign]) -> tuple[Assign, ...]:
-            return tuple(
-                replace(s, box=moved_box(s.box), value=expr.rewrite(s.value, moved_leaf)) for s in statements
-            )
+            return tuple(replace(s, box=moved_box(s.box), value=expr.rewrite(s.value, moved_leaf)) for s in statements)
 
         fields = {
             name: replace(field, box=moved_box(field.box), axes=tuple(order[axis] for axis in field.axes))
@@ -164,6 +174,11 @@ class Program:
             step=moved_statements(self.step),
             finish=moved_statements(self.finish),
         )
+
+
+def rotation_of(name: str, rotations: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """The fields that take turns in the same buffers as this one, itself included."""
+    return next((rotation for rotation in rotations if name in rotation), (name,))
 
 
 def rotated(buffers: Mapping[str, T], rotations: Iterable[tuple[str, ...]], steps: int) -> dict[str, T]:

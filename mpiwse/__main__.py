@@ -1,0 +1,3 @@
+from mpiwse.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Joins a front end, an engine and the store into a run."""

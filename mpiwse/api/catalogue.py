@@ -1,0 +1,35 @@
+"""What `mpiwse list` shows."""
+
+import ast
+from typing import Any
+
+from mpiwse.api.workloads import Problem, built_ins, load_program
+from mpiwse.common.text import read_text
+from mpiwse.machine import load_machine, machine_names
+
+
+def catalogue() -> dict[str, list[dict[str, Any]]]:
+    workloads = []
+    for name, path in built_ins().items():
+        program = load_program(Problem(name), lambda _: None)
+        workloads.append(
+            {
+                "name": name,
+                "description": ast.get_docstring(ast.parse(read_text(path))),
+                "grid": program.grid,
+                "steps": program.steps,
+                "fields": [field.name for field in program.named_fields],
+                "parameters": program.parameters,
+            }
+        )
+    machines = [
+        {
+            "name": m.name,
+            "description": m.description,
+            "pes": (m.width, m.height),
+            "memory_bytes": m.memory_bytes,
+            "clock_hz": m.clock_hz,
+        }
+        for m in map(load_machine, machine_names())
+    ]
+    return {"workloads": workloads, "machines": machines}

@@ -1,0 +1,172 @@
+"""Works out and checks everything about a run before any of it is done."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mpiwse.api.result import Result
+from mpiwse.api.workloads import Problem, load_program
+from mpiwse.common.errors import InputError, unknown
+from mpiwse.common.options import parse_shape
+from mpiwse.common.units import counted, format_shape
+from mpiwse.common.version import __version__
+from mpiwse.fabric.memory import Layout
+from mpiwse.fabric.tiling import Tiling
+from mpiwse.machine import Machine, load_machine
+from mpiwse.stencil.engines.blocking import Blocking, choose_blocking, layouts_for
+from mpiwse.stencil.ir import Program
+from mpiwse.stencil.plain import plain_bytes
+from mpiwse.stencil.plan.footprint import Footprint, fit
+from mpiwse.stencil.plan.lowering import lower
+from mpiwse.stencil.plan.model import model
+from mpiwse.stencil.plan.plan import Plan
+
+ENGINES = ("fused", "numpy")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to run a problem, as the user gave it."""
+
+    machine: str | PathLike[str] = "wse3"
+    engine: str = "fused"
+    tiles: Sequence[int] | str | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    input: Path | None = None
+    output: Path | None = None
+    verify: bool = False
+    gather: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    plan: Plan
+    footprint: Footprint
+    tiling: Tiling
+    blocking: Blocking
+    layouts: dict[str, Layout]
+    # The fields that the input file gives.
+    from_input: list[str]
+    # All that is known without running.
+    forecast: Result
+
+    @property
+    def program(self) -> Program:
+        return self.plan.program
+
+    @property
+    def output_bytes(self) -> int:
+        return sum(prod(field.shape) * field.dtype.itemsize for field in self.program.named_fields)
+
+    def bytes_on(self, rank: int) -> int:
+        """The arrays that a rank holds at the peak of the run."""
+        place = self.tiling.place_of(rank)
+        held = sum(layout.bytes_on(place) for layout in self.layouts.values())
+        checking = plain_bytes(self.program, self.tiling, place, widen=False) if self.settings.verify else 0
+        gathered = self.output_bytes if self.settings.gather and self.forecast.ranks > 1 else 0
+        return held + max(checking, gathered)
+
+    def check_output(self) -> None:
+        if self.settings.output is not None:
+            from mpiwse.store.fields import check_output
+
+            check_output(self.settings.output, self.output_bytes)
+
+
+def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) -> Job:
+    """Sends no messages, and gives the same job on every rank."""
+    engine = str(settings.engine).lower()
+    if engine == "csl":
+        raise InputError("--engine csl: this version of mpiwse cannot run CSL. Use fused or numpy.")
+    if engine not in ENGINES:
+        raise unknown("engine", str(settings.engine), ENGINES, "--engine")
+    machine = load_machine(settings.machine)
+    notices: list[str] = []
+    program = load_program(problem, notices.append)
+    _require_wafer(program, machine)
+    tiling = _tiling(program, settings, ranks, notices)
+    from_input = _check_sources(program, settings, notices)
+
+    plan = lower(program)
+    footprint = fit(plan, machine)
+    modelled = None if program.uses_float64 else model(plan, machine, footprint)
+    if modelled is None:
+        notices.append("this stencil runs in float64, a type that the hardware lacks, so it has no modelled figures.")
+    elif modelled.assumed_cycles:
+        notices.append(
+            f"{modelled.assumed_cycles:,} of the {modelled.cycles_per_step:,} modelled cycles rest on assumed "
+            "costs: none are published for comparisons, division or maths functions."
+        )
+    blocking = choose_blocking(plan, tiling, cache_bytes if engine == "fused" else None)
+    layouts = layouts_for(plan, tiling, blocking)
+    forecast = Result(
+        workload=program.name,
+        machine=machine.name,
+        grid=program.grid,
+        pes=program.pes,
+        steps=program.steps,
+        ranks=ranks,
+        tiles=tiling.tiles,
+        engine=engine,
+        parameters=program.parameters,
+        points_per_step=program.updated_points,
+        bytes_per_rank=sum(layout.most_bytes for layout in layouts.values()),
+        modelled=modelled,
+        notices=tuple(notices),
+        version=__version__,
+    )
+    return Job(settings, plan, footprint, tiling, blocking, layouts, from_input, forecast)
+
+
+def _require_wafer(program: Program, machine: Machine) -> None:
+    width, height = program.pes
+    if width > machine.width or height > machine.height:
+        raise InputError(
+            f"{program.name}: the grid {format_shape(program.grid)} needs {width}x{height} PEs, beyond the "
+            f"{machine.width}x{machine.height} of a {machine.name} wafer. Use a smaller --grid, other --axes, "
+            "or a --machine file with a larger width and height."
+        )
+
+
+def _tiling(program: Program, settings: Settings, ranks: int, notices: list[str]) -> Tiling:
+    if ranks > max(prod(program.pes), 1):
+        raise InputError(
+            f"there are more ranks ({ranks:,}) than PEs ({format_shape(program.pes)}). "
+            "Use fewer --ranks, or a larger --grid."
+        )
+    extent = program.grid[:2]
+    if settings.tiles is not None:
+        along_x, along_y = (*parse_shape(settings.tiles, "--tiles", most_axes=2), 1)[:2]
+        return Tiling.given(extent, ranks, (along_x, along_y))
+    tiling = Tiling.choose(extent, ranks)
+    if tiling.count < ranks:
+        notices.append(
+            f"{format_shape(extent)} PEs cannot be cut into {ranks} rectangles in rows and columns, "
+            f"so {counted(ranks - tiling.count, 'rank')} will be idle."
+        )
+    return tiling
+
+
+def _check_sources(program: Program, settings: Settings, notices: list[str]) -> list[str]:
+    shapes = {field.name: field.shape for field in program.named_fields}
+    for name in settings.fields:
+        if name not in shapes:
+            raise unknown("field", str(name), shapes, "fields")
+    from_input = []
+    if settings.input is not None:
+        from mpiwse.store.fields import check_input
+
+        from_input = check_input(settings.input, shapes)
+    given = {*settings.fields, *from_input, *(f.name for f in program.named_fields if f.initial is not None)}
+    for rotation in program.rotations:
+        levels = [name for name in rotation if name in shapes]
+        if (left_out := [name for name in levels if name not in given]) and len(left_out) < len(levels):
+            notices.append(
+                f"{', '.join(name for name in levels if name in given)} is given but the other time level "
+                f"{', '.join(left_out)} is not, so that starts from its default, noise in [1, 2)."
+            )
+    return from_input

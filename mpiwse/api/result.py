@@ -1,0 +1,86 @@
+"""What a run gives back."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from math import isfinite
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.stencil.plan.model import Modelled
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The step loop on this computer. Set-up, compilation, files and verification are not in it."""
+
+    seconds: float
+    gpts_per_s: float
+    # The mean, over ranks, of the part of `seconds` spent exchanging cells or waiting for them.
+    exchange_seconds: float
+    # The most that any rank held in memory at once, in the whole run.
+    peak_bytes_per_rank: int
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Errors are the largest over the fields, each relative to that field's largest value."""
+
+    passed: bool
+    # Against a plain evaluation in the stencil's own precision.
+    difference: float
+    # Against float64: ours, and the plain evaluation's. Only found if `difference` is too large for a long run.
+    error: float | None = None
+    plain_error: float | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run's fields and figures. `docs/cli.md` describes each, under `--json`."""
+
+    workload: str
+    machine: str
+    grid: tuple[int, int, int]
+    pes: tuple[int, int]
+    steps: int
+    ranks: int
+    tiles: tuple[int, int]
+    engine: str
+    parameters: Mapping[str, Any]
+    points_per_step: int
+    bytes_per_rank: int
+    # None for a float64 stencil, which no wafer can run.
+    modelled: Modelled | None
+    notices: tuple[str, ...]
+    version: str
+    measured: Measured | None = None
+    digest: str | None = None
+    verification: Verification | None = None
+    resumed_from: int | None = None
+    # Why the run failed, if it did.
+    failure: str | None = None
+    fields: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False, compare=False)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Everything but the fields, as `--json` prints it."""
+        summary = {f.name: _plain(getattr(self, f.name)) for f in fields(self) if f.name != "fields"}
+        # The keys are always there, so that a script can read them without checking first.
+        for name, kind in (("measured", Measured), ("modelled", Modelled)):
+            summary[name] = summary[name] or {f.name: None for f in fields(kind)}
+        return summary
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON can hold it."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not isfinite(value):
+        return None
+    return value if value is None or isinstance(value, bool | int | float | str) else repr(value)

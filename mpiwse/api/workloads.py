@@ -1,0 +1,116 @@
+"""From a workload and the options that describe its problem, to a program on the wafer's axes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from mpiwse.common.errors import InputError, unknown
+from mpiwse.common.options import Scalar, parse_shape, whole_number
+from mpiwse.common.resources import shipped
+from mpiwse.common.units import format_shape
+from mpiwse.stencil.ir import Program
+from mpiwse.stencil.python.definition import Stencil, trace
+from mpiwse.stencil.python.loading import load_python
+
+SIZES = {"small": (100, 100), "medium": (500, 500), "large": (750, 994)}
+
+Workload = Stencil | str | PathLike[str]
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What to compute, as the user gave it."""
+
+    workload: Workload
+    size: str | None = None
+    grid: Sequence[int] | str | None = None
+    steps: int | str | None = None
+    parameters: Mapping[str, Scalar] = field(default_factory=dict)
+    entry: str | None = None
+    axes: str | None = None
+    macros: Sequence[str] = ()
+
+
+def built_ins() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("workloads").glob("*.py"))}
+
+
+def load_program(problem: Problem, notify: Notify) -> Program:
+    if problem.size is not None and problem.grid is not None:
+        raise InputError("--size and --grid both give the size. Use one of them.")
+    if problem.size is not None and str(problem.size).lower() not in SIZES:
+        raise unknown("size", str(problem.size), SIZES, "--size")
+    grid = None if problem.grid is None else parse_shape(problem.grid, "--grid")
+    steps = None if problem.steps is None else whole_number(problem.steps, "--steps")
+    source = _find(problem.workload)
+    if problem.macros:
+        raise InputError("-D defines a macro for a .F90 file. For a scalar parameter, use --set.")
+
+    if isinstance(source, Path) and source.suffix.lower() == ".mlir":
+        from mpiwse.stencil.mlir import load_mlir
+
+        program = load_mlir(source, entry=problem.entry, steps=steps, parameters=problem.parameters, notify=notify)
+        if problem.size is not None or (grid and (*grid, 1, 1)[:3] != program.grid):
+            raise InputError(
+                f"{'--grid' if grid else '--size'}: {source} declares its own bounds, "
+                f"{format_shape(program.grid)}. Change them in the file."
+            )
+    else:
+        stencil = load_python(source, problem.entry) if isinstance(source, Path) else source
+        program = trace(stencil, _grid_for(stencil, problem, grid), steps, problem.parameters)
+    rank = 1 + max((axis for field in program.fields.values() for axis in field.axes), default=0)
+    return program if problem.axes is None else program.on_axes(_axis_order(problem.axes, rank))
+
+
+def _find(workload: Workload) -> Stencil | Path:
+    if isinstance(workload, Stencil):
+        return workload
+    if not isinstance(workload, str | PathLike):
+        raise InputError(f"{workload!r:.60} is not a stencil. Put @mpiwse.stencil(grid=...) on the function.")
+    if isinstance(workload, str) and workload.lower() in built_ins():
+        return built_ins()[workload.lower()]
+    path = Path(workload)
+    if path.suffix.lower() in (".f90", ".f"):
+        raise InputError(f"{path}: this version of mpiwse has no Fortran front end. It runs .py and .mlir files.")
+    if path.suffix.lower() in (".py", ".mlir"):
+        try:
+            neighbours = [entry.name for entry in path.parent.iterdir() if entry.suffix in (".py", ".mlir")]
+            missing = not path.exists()
+        except OSError:
+            return path
+        if missing and neighbours:
+            raise unknown("file", path.name, sorted(neighbours), str(path))
+        return path
+    if path.suffix:
+        raise InputError(f"{path}: a workload is a built-in's name, or a .py or .mlir file.")
+    raise unknown("workload", str(workload), built_ins())
+
+
+def _grid_for(stencil: Stencil, problem: Problem, grid: tuple[int, ...] | None) -> tuple[int, ...]:
+    own = stencil.grid
+    if grid is not None:
+        if own and len(grid) != len(own) and set(grid[len(own) :]) != {1}:
+            raise InputError(
+                f"--grid {format_shape(grid)}: {stencil.name} has {len(own)} axes, as in {format_shape(own)}."
+            )
+        return grid[: len(own or grid)]
+    if own is None:
+        raise InputError(f"{stencil.name} declares no grid. Give one with --grid, or in @mpiwse.stencil(grid=...).")
+    if problem.size is None:
+        return own
+    pes = SIZES[problem.size.lower()]
+    order = _axis_order(problem.axes or "xyz", len(own))
+    return tuple(extent if axis == 2 else pes[axis] for extent, axis in zip(own, order, strict=False))
+
+
+def _axis_order(letters: str, rank: int) -> list[int]:
+    """The wafer's axis for each array axis, and then those that are left."""
+    given = str(letters).lower().replace(",", "").replace(" ", "")
+    if len(given) < rank or len(set(given)) < len(given) or not set(given) <= set("xyz"):
+        example = "zyx"[:rank]
+        raise InputError(
+            f"--axes {letters}: give a different one of x, y and z for each of the array's {rank} axes, like {example}."
+        )
+    return ["xyz".index(letter) for letter in dict.fromkeys(given + "xyz")]

@@ -1,0 +1,92 @@
+"""The commands, and the one place where a failure becomes a message and an exit status."""
+
+import io
+import os
+import sys
+import time
+from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
+
+from mpiwse.cli import info, run
+from mpiwse.common.errors import Error, InputError
+from mpiwse.common.version import __version__
+from mpiwse.fabric.launcher import current_launcher
+from mpiwse.fabric.world import current_world
+
+# Ranks that cannot talk wait this long before they exit, or the launcher would kill the one that explains why.
+_TIME_TO_EXPLAIN_SECONDS = 3
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command("run")(run.run)
+app.command("list")(info.list_built_ins)
+app.command("doctor")(info.doctor)
+
+
+@app.callback(invoke_without_command=True)
+def top(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """An emulator of wafer-scale machines, across MPI ranks."""
+    if version or context.invoked_subcommand is None:
+        print(f"mpiwse {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def run_command_line() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        world = current_world()
+    except Error as error:
+        launcher = current_launcher()
+        if launcher and launcher.rank:
+            time.sleep(_TIME_TO_EXPLAIN_SECONDS)
+        else:
+            _report(error)
+        return error.status
+
+    try:
+        with world.ending_all_on_failure(), redirect_stdout(io.StringIO() if world.rank else sys.stdout):
+            status = _dispatch()
+            sys.stdout.flush()
+    except Error as error:
+        status = error.status
+        if world.rank == 0:
+            _report(error)
+    except KeyboardInterrupt:
+        print("mpiwse: interrupted.", file=sys.stderr)
+        status = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    # A launcher ends the job as soon as one rank exits with a failure, so none may before rank 0 has spoken.
+    world.barrier()
+    return status
+
+
+def _dispatch() -> int:
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("mpiwse", sys.argv[1:]) as context:
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    except typer.TyperException as usage:
+        error = InputError(f"{usage.format_message().rstrip('.')}. See `mpiwse {_command_name()}--help`.")
+        error.on_all_ranks = True
+        raise error from None
+    return 0
+
+
+def _command_name() -> str:
+    names = {command.name for command in app.registered_commands}
+    return "".join(f"{word} " for word in sys.argv[1:2] if word in names)
+
+
+def _report(error: Error) -> None:
+    sys.stdout.flush()
+    print(f"mpiwse: error: {error}", file=sys.stderr, flush=True)

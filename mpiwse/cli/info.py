@@ -1,0 +1,50 @@
+"""`mpiwse list` and `mpiwse doctor`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def list_built_ins(as_json: AsJson = False) -> None:
+    """Show the built-in workloads and machines."""
+    from mpiwse.api.catalogue import catalogue
+    from mpiwse.cli.summary import table
+    from mpiwse.common.units import format_bytes, format_shape
+
+    found = catalogue()
+    if as_json:
+        print(json.dumps(found))
+        return
+    print("Workloads")
+    for workload in found["workloads"]:
+        settings = "".join(f"; {name}={value}" for name, value in workload["parameters"].items())
+        print(f"  {workload['name']:<10} {workload['description']}")
+        print(f"  {'':<10} z {workload['grid'][2]}; fields {', '.join(workload['fields'])}{settings}")
+    print("\nMachines")
+    print(
+        table(
+            (
+                m["name"],
+                m["description"],
+                f"{format_shape(m['pes'])} PEs of {format_bytes(m['memory_bytes'])}",
+                f"{m['clock_hz'] / 1e6:g} MHz",
+            )
+            for m in found["machines"]
+        )
+    )
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Check MPI, the launcher, HDF5 and the kernel compiler."""
+    from mpiwse.api.doctor import examine
+    from mpiwse.cli.summary import table
+
+    findings = examine()
+    if as_json:
+        print(json.dumps({f.subject: {"state": f.state, "detail": f.detail} for f in findings}))
+    else:
+        print(table(((f.state, f.subject, f.detail) for f in findings), indent=""))
+    raise typer.Exit(2 * any(finding.state == "FAILED" for finding in findings))

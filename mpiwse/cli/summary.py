@@ -1,0 +1,52 @@
+"""A result as text for people."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from mpiwse.api.result import Result, Verification
+from mpiwse.common.units import counted, format_bytes, format_duration, format_shape
+
+
+def table(rows: Iterable[tuple[str, ...]], indent: str = "  ") -> str:
+    cells = list(rows)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
+
+
+def summarise(result: Result, output: Path | None) -> str:
+    measured, modelled = result.measured, result.modelled
+    memory = f"{format_bytes(result.bytes_per_rank)} of fields a rank"
+    rows = [("ranks", f"{result.ranks}, as {format_shape(result.tiles)} tiles, {memory}")]
+    if measured:
+        rate = f"{measured.gpts_per_s:.3g} GPts/s on this computer"
+        rows.append(("measured", f"{rate} ({format_duration(measured.seconds)}, {result.engine} engine)"))
+    if modelled:
+        rate = f"{modelled.gpts_per_s:,.1f}" if modelled.gpts_per_s >= 100 else f"{modelled.gpts_per_s:.3g}"
+        room = f"{modelled.bytes_per_pe:,} bytes a PE in {counted(modelled.chunks, 'chunk')}"
+        rows.append(("modelled", f"{rate} GPts/s on the wafer ({modelled.cycles_per_step:,} cycles a step)"))
+        rows.append(("", f"{room}, {counted(modelled.wavelets_per_link, 'wavelet')} a link a step"))
+    else:
+        rows.append(("modelled", "nothing: the hardware has no float64"))
+    if result.verification:
+        rows.append(("verified", _verdict(result.verification)))
+    if result.digest:
+        rows.append(("digest", result.digest))
+    if output and not result.failure:
+        rows.append(("output", str(output)))
+    title = (
+        f"{result.workload} on {result.machine}: grid {format_shape(result.grid)} on {format_shape(result.pes)} PEs, "
+        f"{counted(result.steps, 'step')}{'' if measured else ' (dry run)'}"
+    )
+    return f"{title}\n{table(rows)}"
+
+
+def _verdict(verification: Verification) -> str:
+    word = "yes" if verification.passed else "NO"
+    if verification.error is not None:
+        return (
+            f"{word}: the error against float64 is {verification.error:.1e} of the largest value, "
+            f"and a plain evaluation's is {verification.plain_error:.1e}"
+        )
+    if not verification.difference:
+        return f"{word}: equal to a plain evaluation in every cell"
+    return f"{word}: differs from a plain evaluation by {verification.difference:.1e} of the largest value"

@@ -1,0 +1,99 @@
+"""What the computer under this rank has to offer: memory, cache and cores."""
+
+import os
+import resource
+import socket
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from mpiwse.common.errors import InputError
+from mpiwse.common.units import counted, format_bytes
+
+# The interpreter, its libraries and the bounded buffers of one rank.
+RANK_OVERHEAD_BYTES = 200 * 2**20
+_DEFAULT_CACHE_BYTES = 2 * 2**20
+
+
+class Demand(NamedTuple):
+    """What one rank needs, and what it sees."""
+
+    host: str
+    needed: int
+    available: int
+    process_limit: int | None
+
+    @staticmethod
+    def here(needed: int) -> "Demand":
+        limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+        room = None if limit == resource.RLIM_INFINITY else max(limit - psutil.Process().memory_info().vms, 0)
+        return Demand(socket.gethostname(), needed + RANK_OVERHEAD_BYTES, available_memory(), room)
+
+
+def require_memory(demands: Sequence[Demand], purpose: str) -> None:
+    """Refuses what the kernel would otherwise kill part-way, with no message."""
+    by_host: dict[str, list[Demand]] = defaultdict(list)
+    for demand in demands:
+        if demand.process_limit is not None and demand.needed > demand.process_limit:
+            raise InputError(
+                f"{purpose} needs {format_bytes(demand.needed)} of memory on a rank, but the limit on a "
+                f"process (ulimit -v) leaves {format_bytes(demand.process_limit)}. Raise it, or use more ranks."
+            )
+        by_host[demand.host].append(demand)
+    for host, ranks in by_host.items():
+        needed, available = sum(rank.needed for rank in ranks), min(rank.available for rank in ranks)
+        if needed > available:
+            raise InputError(
+                f"{purpose} needs {format_bytes(needed)} of memory on {host} ({counted(len(ranks), 'rank')}), "
+                f"but only {format_bytes(available)} is available. Use a smaller grid, or more nodes."
+            )
+
+
+def available_memory() -> int:
+    """Free memory, or the limit of the batch job or container if that is less."""
+    return min([psutil.virtual_memory().available, *_control_group_limits()])
+
+
+def _control_group_limits() -> Iterator[int]:
+    for line in _read(Path("/proc/self/cgroup")).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root = Path("/sys/fs/cgroup", "memory" if controllers else "")
+        for folder in (Path(group), *Path(group).parents):
+            file = "memory.limit_in_bytes" if controllers else "memory.max"
+            if (limit := _read(root / str(folder).lstrip("/") / file)).isdecimal():
+                yield int(limit)
+
+
+def cache_bytes_per_core() -> int:
+    """The largest share of any one cache that a core can count on when all are busy."""
+    shares = []
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        size, sharers = _read(cache / "size"), _read(cache / "shared_cpu_map").replace(",", "")
+        if size.removesuffix("K").isdecimal() and sharers:
+            shares.append(int(size.removesuffix("K")) * 1024 // max(int(sharers, 16).bit_count(), 1))
+    return max(shares, default=_DEFAULT_CACHE_BYTES)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def peak_memory() -> int:
+    """The most that this process has held. Unlike getrusage, Linux's own figure starts afresh at exec."""
+    for line in _read(Path("/proc/self/status")).splitlines():
+        if line.startswith("VmHWM:"):
+            return int(line.split()[1]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,118 @@
+"""A rank's part of an array that is spread over the PEs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.box import Box, Triple
+from mpiwse.fabric.tiling import Pair, Tiling
+
+_LINE_BYTES = 64
+# Vector kernels load and blend whole vectors, which may reach this far past either end of an array.
+_SLACK_BYTES = 256
+_MOST_PADDING = 1.07
+_BLOCK_CELLS = 2**20
+_NOTHING = Box.of_shape((0, 0, 0))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an array lies over the tiles, and in each rank's memory. It is the same on every rank."""
+
+    tiling: Tiling
+    dtype: np.dtype[Any]
+    # The array's cells on the grid. Along an axis that it lacks this is 0 to 1, and every tile has a copy.
+    box: Box
+    # The grid axis of each axis of the user's array.
+    axes: tuple[int, ...]
+    # Room for this many columns of the neighbouring tiles, in x and in y.
+    halo: Pair = (0, 0)
+    # The z that falls on the start of a cache line, if columns are padded.
+    aligned_z: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the user's array."""
+        return tuple(self.box.shape[axis] for axis in self.axes)
+
+    def part(self, place: Pair | None, halo: Pair = (0, 0)) -> Box:
+        """The cells on the tile at `place`, and within `halo` of it."""
+        if place is None:
+            return _NOTHING
+        part = self.box
+        for axis in (0, 1):
+            if axis in self.axes:
+                lo, hi = self.tiling.span(axis, place[axis])
+                part = part.with_span(axis, lo - halo[axis], hi + halo[axis])
+        part &= self.box
+        return _NOTHING if part.empty else part
+
+    def is_original(self, place: Pair | None) -> bool:
+        """False for all but one of the tiles that hold the same cells."""
+        return place is not None and all(axis in self.axes or place[axis] == 0 for axis in (0, 1))
+
+    @cached_property
+    def strides(self) -> Triple:
+        """In cells. They suit the widest tile, so that one compiled kernel serves every rank."""
+        column = self._padded(self.box.shape[2])
+        return self._padded(self._most_columns(1) * column), column, 1
+
+    def _most_columns(self, axis: int) -> int:
+        neighbours = min(self.tiling.tiles[axis] - 1, 2)
+        return min(self.box.shape[axis], self.tiling.widest(axis) + neighbours * self.halo[axis])
+
+    def _padded(self, cells: int) -> int:
+        """An odd number of cache lines, which keeps neighbouring columns out of each other's cache sets."""
+        line = _LINE_BYTES // self.dtype.itemsize
+        padded = (-(-cells // line) | 1) * line
+        return padded if padded <= cells * _MOST_PADDING else cells
+
+    def bytes_on(self, place: Pair | None) -> int:
+        return self.part(place, self.halo).shape[0] * self.strides[0] * self.dtype.itemsize
+
+    @property
+    def most_bytes(self) -> int:
+        return self._most_columns(0) * self.strides[0] * self.dtype.itemsize
+
+
+class TileArray:
+    """The cells of an array that one rank owns, and room for its halo. It starts as zeros."""
+
+    def __init__(self, layout: Layout, rank: int, stagger: int = 0) -> None:
+        """Arrays that are used together get different `stagger`s, which keeps them apart in the cache."""
+        self.layout = layout
+        self.place = layout.tiling.place_of(rank)
+        self.owned = layout.part(self.place)
+        self.held = layout.part(self.place, layout.halo)
+        itemsize = layout.dtype.itemsize
+        lead = _SLACK_BYTES + stagger % 16 * 17 * _LINE_BYTES
+        # Filled rather than left to the system to zero, so that no page is first touched in a timed step.
+        memory = np.full(lead + layout.bytes_on(self.place) + 2 * _SLACK_BYTES, 0, np.uint8)
+        lead += -(memory.ctypes.data + lead + (layout.aligned_z - self.held.lo[2]) * itemsize) % _LINE_BYTES
+        strides = tuple(stride * itemsize for stride in layout.strides)
+        self.data: NDArray[Any] = np.ndarray(self.held.shape, layout.dtype, memory, lead, strides)
+        # Where cell (0, 0, 0) of the grid would be, were it held here.
+        self.origin_address: int = self.data.ctypes.data - sum(map(int.__mul__, self.held.lo, strides))
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        """A view of these cells, indexed by x, y and z."""
+        return self.data[box.slices(self.held.lo)]
+
+    def as_user_array(self, box: Box) -> tuple[tuple[slice, ...], NDArray[Any]]:
+        """Where these cells lie in the user's array, and a view of them with that array's axes."""
+        axes = self.layout.axes
+        lacking = [axis for axis in range(3) if axis not in axes]
+        slices = box.slices(self.layout.box.lo)
+        view = self[box].transpose(*axes, *lacking).squeeze(tuple(range(len(axes), 3)))
+        return tuple(slices[axis] for axis in axes), view
+
+    def blocks(self, *, copies: bool = False, cells: int = _BLOCK_CELLS) -> Iterator[Box]:
+        """The owned cells in small boxes. Over all ranks each cell comes once, unless `copies` is set."""
+        if copies or self.layout.is_original(self.place):
+            yield from self.owned.blocks(cells)

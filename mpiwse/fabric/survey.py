@@ -1,0 +1,93 @@
+"""Looks over whole arrays, with answers that do not depend on how they are tiled."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.fabric.memory import TileArray
+from mpiwse.fabric.world import World
+
+_LANES = 2
+_BLOCK_CELLS = 2**16
+
+
+class NonFinite(NamedTuple):
+    cells: int
+    # The lowest index, in the user's array, of an infinity or NaN.
+    first: tuple[int, ...]
+
+
+def scramble(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64 (Steele, Lea and Flood, 2014): neighbouring numbers give unrelated ones."""
+    mixed = (numbers + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> np.uint64(31)
+    return np.asarray(mixed)
+
+
+def digest(world: World, arrays: Mapping[str, TileArray]) -> str:
+    """A fingerprint of the arrays' names, shapes, types and bits. `docs/files.md` defines it."""
+    names = sorted(arrays)
+    totals = np.array(world.gather_all([_weighted_sums(arrays[name]) for name in names])).sum(axis=0)
+    summary = [
+        f"{name} {arrays[name].layout.dtype} {list(arrays[name].layout.shape)} {sums.tolist()}\n"
+        for name, sums in zip(names, totals, strict=True)
+    ]
+    return hashlib.sha256("".join(summary).encode()).hexdigest()[:32]
+
+
+def _weighted_sums(array: TileArray) -> NDArray[np.uint64]:
+    """Sums each 32-bit word times a weight that depends on its index. Sums modulo 2**64 have no order."""
+    layout = array.layout
+    words = layout.dtype.itemsize // 4
+    sums = np.zeros(_LANES, np.uint64)
+
+    def weights(stream: int, count: int) -> NDArray[np.uint64]:
+        lanes = np.arange(_LANES, dtype=np.uint64)[:, None] + np.uint64(stream * _LANES)
+        return scramble((lanes << np.uint64(40)) + np.arange(count, dtype=np.uint64)) | np.uint64(1)
+
+    along = [
+        weights(layout.axes.index(axis), extent) if axis in layout.axes else np.ones((_LANES, 1), np.uint64)
+        for axis, extent in enumerate(layout.box.shape)
+    ]
+    along_column = (along[2][:, :, None] * weights(3, words)[:, None, :]).reshape(_LANES, -1)
+    for block in array.blocks(cells=_BLOCK_CELLS):
+        x, y, _ = block.slices(layout.box.lo)
+        bits = _with_one_nan(array[block]).view(np.uint32).astype(np.uint64)
+        for lane in range(_LANES):
+            columns = np.einsum("xyz,z->xy", bits, along_column[lane])
+            sums[lane : lane + 1] += along[0][lane, x] @ columns @ along[1][lane, y]
+    return sums
+
+
+def _with_one_nan(cells: NDArray[Any]) -> NDArray[Any]:
+    """The sign and payload of a NaN depend on the processor and on the order of operands."""
+    if cells.dtype.kind == "f" and (nans := np.isnan(cells)).any():
+        return np.where(nans, cells.dtype.type(np.nan), cells)
+    return cells
+
+
+def find_non_finite(world: World, arrays: Mapping[str, TileArray]) -> dict[str, NonFinite]:
+    """The arrays that hold an infinity or a NaN."""
+    everywhere = world.gather_all({name: _non_finite_here(array) for name, array in arrays.items()})
+    found = {name: [part for rank in everywhere for part in rank[name]] for name in arrays}
+    return {name: _merged(parts) for name, parts in found.items() if parts}
+
+
+def _non_finite_here(array: TileArray) -> list[NonFinite]:
+    parts = []
+    for block in array.blocks(cells=_BLOCK_CELLS):
+        where, cells = array.as_user_array(block)
+        if not (finite := np.isfinite(cells)).all():
+            within = np.unravel_index(np.argmin(finite), cells.shape)
+            first = tuple(int(i) + part.start for i, part in zip(within, where, strict=True))
+            parts.append(NonFinite(cells.size - int(finite.sum()), first))
+    return [_merged(parts)] if parts else []
+
+
+def _merged(parts: list[NonFinite]) -> NonFinite:
+    return NonFinite(sum(part.cells for part in parts), min(part.first for part in parts))

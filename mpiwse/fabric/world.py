@@ -1,0 +1,148 @@
+"""The ranks of this job, and the few ways in which they talk. One rank needs no MPI library."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from types import TracebackType
+from typing import Any, NoReturn, TypeVar
+
+from numpy.typing import NDArray
+
+from mpiwse.common.errors import Error, InputError
+from mpiwse.fabric.launcher import Launcher, current_launcher, load_mpi, mpi_library
+
+T = TypeVar("T")
+# The other rank, and a contiguous array.
+Message = tuple[int, NDArray[Any]]
+
+# MPI's own waits spin, which starves the rank being waited for when ranks outnumber cores.
+_SPIN_SECONDS = 0.002
+_NAP_SECONDS = 0.0002
+# Long enough for the launcher to pass on the last words of a rank before it kills the job.
+_LAST_WORDS_SECONDS = 0.2
+
+
+class World:
+    """Every method but `abort` and `exchange` is collective: all ranks call it, in the same order."""
+
+    def __init__(self, communicator: Any = None) -> None:
+        self._communicator = communicator
+        self.rank: int = communicator.Get_rank() if communicator else 0
+        self.size: int = communicator.Get_size() if communicator else 1
+
+    def barrier(self) -> None:
+        if self.size > 1:
+            _wait([self._communicator.Ibarrier()])
+
+    def gather_all(self, value: T) -> list[T]:
+        """Every rank's small value, in rank order."""
+        if self.size == 1:
+            return [value]
+        self.barrier()
+        return list(self._communicator.allgather(value))
+
+    def from_first(self, value: T) -> T:
+        """Rank 0's small value."""
+        if self.size > 1:
+            self.barrier()
+            value = self._communicator.bcast(value)
+        return value
+
+    def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> None:
+        """Posts all of these without blocking, then waits. Messages between two ranks match in order."""
+        if sends or receives:
+            requests = [self._communicator.Irecv(data.view("u1"), rank) for rank, data in receives]
+            _wait(requests + [self._communicator.Isend(data.view("u1"), rank) for rank, data in sends])
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Around work that sends no messages: if it raises an `Error` on any rank, it does on all."""
+        failure = None
+        try:
+            yield
+        except Error as error:
+            failure = error
+        failures = self.gather_all(failure)
+        failed = [rank for rank, error in enumerate(failures) if error]
+        if failed:
+            first = failures[failed[0]]
+            assert first is not None
+            if failure and failed[0] == self.rank:
+                first = failure
+            first.on_all_ranks = True
+            raise first
+
+    @contextmanager
+    def ending_all_on_failure(self) -> Iterator[None]:
+        """Around work that does send messages: a rank that fails alone must not leave the rest waiting."""
+        try:
+            yield
+        except BaseException as error:
+            if self.size == 1 or getattr(error, "on_all_ranks", False):
+                raise
+            self.abort(error)
+
+    def abort(self, error: BaseException) -> NoReturn:
+        """Reports a failure of this rank alone, and ends every rank."""
+        status = 1
+        if isinstance(error, KeyboardInterrupt):
+            status, report = 130, "mpiwse: interrupted.\n" * (self.rank == 0)
+        elif isinstance(error, Error):
+            status, report = error.status, f"mpiwse: error: on rank {self.rank}: {error}\n"
+        else:
+            report = f"mpiwse: rank {self.rank} failed:\n{''.join(traceback.format_exception(error))}"
+        sys.stdout.flush()
+        os.write(2, report.encode(errors="backslashreplace"))
+        time.sleep(_LAST_WORDS_SECONDS)
+        self._communicator.Abort(status)
+        os._exit(status)
+
+
+def _wait(requests: list[Any]) -> None:
+    all_done = type(requests[0]).Testall
+    patience = time.perf_counter() + _SPIN_SECONDS
+    while not all_done(requests):
+        if time.perf_counter() < patience:
+            os.sched_yield()
+        else:
+            time.sleep(_NAP_SECONDS)
+
+
+@cache
+def current_world() -> World:
+    """The ranks that the launcher started, or this process alone if there was none."""
+    launcher = current_launcher()
+    if launcher is None or launcher.size == 1:
+        return World()
+    mpi = load_mpi()
+    if not mpi.Is_initialized():
+        mpi.Init_thread(mpi.THREAD_FUNNELED)
+    if mpi.COMM_WORLD.Get_size() == 1 and (launcher.size or launcher.rank):
+        raise _isolated(launcher)
+    # A communicator of our own keeps our messages apart from those of the user's script.
+    world = World(mpi.COMM_WORLD.Dup())
+
+    def end_all(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if not getattr(error, "on_all_ranks", False):
+            world.abort(error)
+        if world.rank == 0:
+            previous_hook(kind, error, trace)
+            sys.stderr.flush()
+        world.barrier()
+
+    previous_hook, sys.excepthook = sys.excepthook, end_all
+    return world
+
+
+def _isolated(launcher: Launcher) -> InputError:
+    library = mpi_library()
+    return InputError(
+        f"{launcher.name} started {launcher.size or 'several'} processes, but they cannot see each other: "
+        f"to the MPI library ({library.vendor} {library.version}), each is rank 0 of 1. The launcher does "
+        "not belong to that library. Use the mpiexec that `mpiwse doctor` names, or --ranks with no "
+        "launcher; with srun, add --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
+    )

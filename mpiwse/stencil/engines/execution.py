@@ -1,0 +1,159 @@
+"""Advances one rank's tile through a plan: exchanges, transfers and sweeps. An engine does the sweeps."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from math import lcm
+from typing import Protocol
+
+from mpiwse.common.box import Box
+from mpiwse.fabric.exchange import Route, collect, find_route, halo_route, send_along
+from mpiwse.fabric.memory import Layout, TileArray
+from mpiwse.fabric.tiling import Pair
+from mpiwse.fabric.world import World
+from mpiwse.stencil.engines.blocking import Blocking
+from mpiwse.stencil.engines.schedule import Sweep, Task, Visit, schedule
+from mpiwse.stencil.ir import rotated
+from mpiwse.stencil.plan.plan import Operation, Plan, Transfer
+
+# Does some work, given the number of the step at which its pass starts.
+Action = Callable[[int], None]
+
+
+class Engine(Protocol):
+    def prepare(self, visits: list[tuple[Visit, Box]], buffers: Mapping[str, TileArray]) -> Action:
+        """The action that computes each visit over its box, as if one after the other."""
+
+
+@dataclass
+class _Halo:
+    """What is known of a buffer's halo: it is right to `depth`, but for the `stale` cells."""
+
+    depth: Pair = (0, 0)
+    stale: set[Box] = field(default_factory=set)
+    route: Route | None = None
+
+
+class Execution:
+    """The state of a run. Fill `named_arrays()` before the first step; read them after any."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        world: World,
+        layouts: Mapping[str, Layout],
+        blocking: Blocking,
+        engine: Engine,
+        step: int = 0,
+    ) -> None:
+        self._plan, self._world, self._blocking, self._engine = plan, world, blocking, engine
+        self._buffers = {name: TileArray(layout, world.rank, i) for i, (name, layout) in enumerate(layouts.items())}
+        self._halos = {name: _Halo() for name in layouts}
+        self._passes: dict[object, list[Action]] = {}
+        self._first_step = step
+        self._settling = max((stage.settles_after or 0 for stage in plan.stages), default=0)
+        self.step = step
+        self.exchange_seconds = 0.0
+
+    def _buffers_at(self, step: int) -> dict[str, str]:
+        return rotated({name: name for name in self._buffers}, self._plan.rotations, step)
+
+    def named_arrays(self) -> dict[str, TileArray]:
+        program = self._plan.program
+        buffers = self._buffers_at(0 if program.names_follow_buffers else self.step)
+        return {field.name: self._buffers[buffers[field.name]] for field in program.named_fields}
+
+    def run_once(self, operations: Iterable[Operation]) -> None:
+        """Runs the plan's `setup` or `finish`."""
+        for action in self._actions([Task(op, 0, self._buffers_at(self.step)) for op in operations]):
+            action(self.step)
+
+    def advance(self, stop: int) -> None:
+        """One pass over memory, which takes as many steps towards step `stop` as it can."""
+        steps = min(stop - self.step, self._blocking.steps)
+        for action in self._pass(self.step, steps):
+            action(self.step)
+        self.step += steps
+
+    def plan_ahead(self, stop: int) -> None:
+        """Schedules the passes up to step `stop` now, which keeps that work out of the timed steps."""
+        starts = range(self.step, stop, self._blocking.steps)
+        period = lcm(*map(len, self._plan.rotations))
+        for start in (*starts[: self._settling + period], *starts[-1:]):
+            self._pass(start, min(stop - start, self._blocking.steps))
+
+    def _pass(self, start: int, steps: int) -> list[Action]:
+        age = min(start - self._first_step, self._settling)
+        key = (steps, age, *(start % len(rotation) for rotation in self._plan.rotations))
+        if key not in self._passes:
+            tasks = []
+            for later in range(steps):
+                buffers = self._buffers_at(start + later)
+                tasks += [Task(op, later, buffers) for op in self._plan.step_at(age + later)]
+            self._passes[key] = self._actions(tasks)
+        return self._passes[key]
+
+    def _actions(self, tasks: list[Task]) -> list[Action]:
+        tiles = next(iter(self._buffers.values())).layout.tiling.tiles
+        x_room, y_room = (room if count > 1 else None for room, count in zip(self._blocking.halo, tiles, strict=True))
+        actions: list[Action] = []
+        for part in schedule(tasks, self._plan, (x_room, y_room)):
+            if isinstance(part, Task):
+                actions.append(self._transfer(part))
+                continue
+            if self._world.size > 1:
+                actions.append(partial(self._refresh_halos, part))
+            boxes = [(visit, self._cells_of(visit)) for visit in part.visits]
+            if busy := [(visit, box) for visit, box in boxes if not box.empty]:
+                actions.append(self._engine.prepare(busy, self._buffers))
+        return actions
+
+    def _cells_of(self, visit: Visit) -> Box:
+        target = self._buffers[visit.buffers[visit.stage.target]]
+        return visit.stage.box & target.layout.part(target.place, visit.rim)
+
+    def _refresh_halos(self, sweep: Sweep, _: int) -> None:
+        """Every rank decides alike, from boxes on the whole grid, which buffers need an exchange."""
+        started = time.perf_counter()
+        for name, wanted in sweep.depths.items():
+            array, halo = self._buffers[name], self._halos[name]
+            x, y = (
+                min(max(new, old), room) for new, old, room in zip(wanted, halo.depth, array.layout.halo, strict=True)
+            )
+            inputs = sweep.inputs[name]
+            if not inputs or not any(min(pair) for pair in zip(wanted, array.layout.halo, strict=True)):
+                continue
+            if halo.route is None or (x, y) != halo.depth:
+                halo.depth, halo.route = (x, y), halo_route(array.layout, self._world.rank, (x, y))
+            elif not any(cells.overlaps(stale) for cells in inputs for stale in halo.stale):
+                continue
+            send_along(self._world, halo.route, array, array.__getitem__)
+            halo.stale.clear()
+        for name, cells in sweep.outputs.items():
+            self._halos[name].stale |= cells
+        self.exchange_seconds += time.perf_counter() - started
+
+    def _transfer(self, task: Task) -> Action:
+        transfer = task.operation
+        assert isinstance(transfer, Transfer)
+        source, target = (self._buffers[task.buffers[name]] for name in (transfer.source.field, transfer.target))
+        mine = transfer.box & target.owned
+        route = find_route(
+            source.layout,
+            self._world.rank,
+            lambda place: transfer.source.image(transfer.box & target.layout.part(place)),
+        )
+        wanted = transfer.source.image(mine)
+        direction = tuple(slice(None, None, index.scale or 1) for index in transfer.source.indices)
+        stale = self._halos[task.buffers[transfer.target]].stale
+
+        def act(_: int) -> None:
+            started = time.perf_counter()
+            cells = collect(self._world, route, source, wanted)
+            self.exchange_seconds += time.perf_counter() - started
+            if not mine.empty:
+                target[mine][...] = cells[direction]
+            stale.add(transfer.box)
+
+        return act

@@ -1,0 +1,101 @@
+"""The `numpy` engine: each stage as array operations, on blocks small enough to stay in the cache."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.box import Box
+from mpiwse.fabric.memory import TileArray
+from mpiwse.stencil import expr
+from mpiwse.stencil.engines.execution import Action
+from mpiwse.stencil.engines.schedule import Visit
+from mpiwse.stencil.expr import Expr
+from mpiwse.stencil.plan import arithmetic
+from mpiwse.stencil.plan.plan import Plan, Stage
+
+_BLOCK_CELLS = 2**15
+
+
+class NumpyEngine:
+    def __init__(self, plan: Plan) -> None:
+        self._kernels = {stage: _Kernel(stage) for stage in plan.stages}
+        if any(node.op in expr.LIBRARY_FUNCTIONS for node in expr.walk(*(stage.value for stage in plan.stages))):
+            # Loads the compiled loop now, outside the timed steps.
+            _call_library("exp", np.zeros(1))
+
+    def prepare(self, visits: list[tuple[Visit, Box]], buffers: Mapping[str, TileArray]) -> Action:
+        def sweep(first_step: int) -> None:
+            with np.errstate(all="ignore"):
+                for visit, box in visits:
+                    arrays = {name: buffers[buffer] for name, buffer in visit.buffers.items()}
+                    self._kernels[visit.stage].run(box, arrays, first_step + visit.step)
+
+        return sweep
+
+
+class _Kernel:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._nodes = expr.walk(stage.value)
+        self._register_of = _assign_registers(self._nodes)
+
+    def run(self, box: Box, arrays: Mapping[str, TileArray], step: int) -> None:
+        # Each leaf becomes a view of the whole box, and a block is then the same slice of all of them.
+        leaves = {node: _leaf(node, box, arrays, step) for node in self._nodes if not node.args}
+        views = {node: np.broadcast_to(value, box.shape) for node, value in leaves.items() if value.ndim}
+        target = arrays[self._stage.target][box]
+        operations = [node for node in self._nodes if node.args]
+        root = self._stage.value
+        registers: dict[Expr, NDArray[Any]] = {}
+        shape = None
+        for block in box.blocks(_BLOCK_CELLS):
+            if block.shape != shape:
+                shape = block.shape
+                pool = {register: np.empty(shape, register[0]) for register in set(self._register_of.values())}
+                registers = {node: pool[register] for node, register in self._register_of.items()}
+            part = block.slices(box.lo)
+            values = leaves | {node: view[part] for node, view in views.items()}
+            registers[root] = target[part]
+            for node in operations:
+                args = [values[arg] for arg in node.args]
+                values[node] = out = registers[node]
+                if node.op in arithmetic.UFUNCS:
+                    arithmetic.UFUNCS[node.op](*args, out=out)
+                else:
+                    out[...] = arithmetic.evaluate(node.op, node.dtype, args, _call_library)
+            if not root.args:
+                target[part] = values[root]
+
+
+def _assign_registers(nodes: list[Expr]) -> dict[Expr, tuple[expr.DType, int]]:
+    """A temporary array for each inner result, reused once its last reader has run."""
+    uses = Counter(arg for node in nodes for arg in node.args)
+    assigned: dict[Expr, tuple[expr.DType, int]] = {}
+    free: dict[expr.DType, list[int]] = {node.dtype: [] for node in nodes}
+    for number, node in enumerate(nodes[:-1]):
+        for arg in node.args:
+            uses[arg] -= 1
+            if not uses[arg] and arg in assigned:
+                free[arg.dtype].append(assigned[arg][1])
+        if node.args:
+            assigned[node] = node.dtype, free[node.dtype].pop() if free[node.dtype] else number
+    return assigned
+
+
+def _leaf(node: Expr, box: Box, arrays: Mapping[str, TileArray], step: int) -> Any:
+    if node.op == "read":
+        cells = arrays[node.detail.field][node.detail.image(box)]
+        return cells[tuple(slice(None, None, index.scale or 1) for index in node.detail.indices)]
+    if node.op == "position":
+        axis, (scale, offset) = node.detail
+        return (scale * np.arange(*box.spans[axis]) + offset).reshape([-1 if a == axis else 1 for a in range(3)])
+    return np.int64(step) if node.op == "step" else node.detail
+
+
+def _call_library(name: str, *args: Any) -> NDArray[np.float64]:
+    from mpiwse.stencil.engines.loops import map_library_function
+
+    return map_library_function(name, *args)

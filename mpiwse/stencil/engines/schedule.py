@@ -1,0 +1,134 @@
+"""Orders the work of several steps into sweeps over the tile, with an exchange before each.
+
+Within a sweep no rank talks to another: each also computes a shrinking rim of its neighbours' cells.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mpiwse.common.box import Box, without
+from mpiwse.fabric.tiling import Pair
+from mpiwse.stencil.plan.plan import Operation, Plan, Stage, Transfer
+
+
+class Task(NamedTuple):
+    """An operation in one step of a pass."""
+
+    operation: Operation
+    step: int
+    # The buffer that each field is in at that step. A buffer has the name of the field that it started as.
+    buffers: Mapping[str, str]
+
+
+@dataclass
+class Visit:
+    """A stage within a sweep."""
+
+    stage: Stage
+    step: int
+    buffers: Mapping[str, str]
+    # How far beyond the tile it is computed, in x and y, because later stages read there.
+    rim: Pair = (0, 0)
+    # How far it trails the front of the sweep, in x and y, so that its inputs are ready and still there.
+    lag: Pair = (0, 0)
+
+
+@dataclass(eq=False)
+class Sweep:
+    visits: list[Visit]
+    # For each buffer: the depth of halo that is read, the cells read before they are written, and those written.
+    depths: dict[str, Pair] = field(default_factory=dict)
+    inputs: dict[str, set[Box]] = field(default_factory=lambda: defaultdict(set))
+    outputs: dict[str, set[Box]] = field(default_factory=lambda: defaultdict(set))
+
+
+def is_replicated(stage: Stage, plan: Plan) -> bool:
+    """Whether it writes a field that lacks x or y, of which every tile computes its own copy."""
+    return any(axis not in plan.fields[stage.target].axes and plan.program.grid[axis] > 1 for axis in (0, 1))
+
+
+def halo_growth(stages: Iterable[Stage], axis: int) -> int:
+    """The halo that it takes to run these stages once with no exchange between them."""
+    depths: dict[str, int] = defaultdict(int)
+    for stage in stages:
+        reads = (depths[name] + stage.radius(axis, name) for name in stage.offsets)
+        depths[stage.target] = max([depths[stage.target], *reads])
+    return max(depths.values(), default=0)
+
+
+def schedule(tasks: Sequence[Task], plan: Plan, halo: tuple[int | None, int | None]) -> list[Sweep | Task]:
+    """Sweeps and transfers, in order. `halo` is the room there is, or None along an axis that is not cut."""
+    parts: list[list[Visit] | Task] = []
+    depths: dict[str, Pair] = {}
+    alone = False
+    for task in tasks:
+        stage = task.operation
+        if isinstance(stage, Transfer):
+            parts.append(task)
+            continue
+        visit = Visit(stage, task.step, task.buffers)
+        too_deep = any(
+            room is not None and depth > room for depth, room in zip(_depth(visit, depths), halo, strict=True)
+        )
+        was_alone, alone = alone, is_replicated(stage, plan)
+        if not parts or isinstance(parts[-1], Task) or too_deep or alone or was_alone:
+            parts.append([])
+            depths = {}
+        depths[task.buffers[stage.target]] = _depth(visit, depths)
+        assert isinstance(parts[-1], list)
+        parts[-1].append(visit)
+    return [part if isinstance(part, Task) else _sweep(part) for part in parts]
+
+
+def _larger(*pairs: Pair) -> Pair:
+    return max(x for x, _ in pairs), max(y for _, y in pairs)
+
+
+def _widened(depth: Pair, stage: Stage, name: str) -> Pair:
+    return depth[0] + stage.radius(0, name), depth[1] + stage.radius(1, name)
+
+
+def _depth(visit: Visit, depths: Mapping[str, Pair]) -> Pair:
+    """How far into the halo the target's values reach back, once `visit` has run."""
+    stage, buffers = visit.stage, visit.buffers
+    reads = (_widened(depths.get(buffers[name], (0, 0)), stage, name) for name in stage.offsets)
+    return _larger(depths.get(buffers[stage.target], (0, 0)), *reads)
+
+
+def _sweep(visits: list[Visit]) -> Sweep:
+    sweep = Sweep(visits)
+    for visit in reversed(visits):
+        visit.rim = sweep.depths.get(visit.buffers[visit.stage.target], (0, 0))
+        for name in visit.stage.offsets:
+            buffer = visit.buffers[name]
+            sweep.depths[buffer] = _larger(sweep.depths.get(buffer, (0, 0)), _widened(visit.rim, visit.stage, name))
+    for visit in visits:
+        for name, cells in visit.stage.read_boxes.items():
+            buffer = visit.buffers[name]
+            sweep.inputs[buffer].update(without([cells], sweep.outputs.get(buffer, ())))
+        sweep.outputs[visit.buffers[visit.stage.target]].add(visit.stage.box)
+    _set_lags(visits)
+    return sweep
+
+
+def _set_lags(visits: list[Visit]) -> None:
+    """Cell p of a visit is computed when the front reaches p + lag.
+
+    A read at offset d must trail the write that it sees by d. A write must trail every earlier read of
+    that cell, and every earlier write.
+    """
+    written: dict[str, Pair] = {}
+    last_used: dict[str, Pair] = {}
+    for visit in visits:
+        target = visit.buffers[visit.stage.target]
+        reaches = [(visit.buffers[name], x, y) for name, (x, y) in visit.stage.reach.items()]
+        ready = ((written[b][0] + x[1], written[b][1] + y[1]) for b, x, y in reaches if b in written)
+        visit.lag = lag = _larger((0, 0), last_used.get(target, (0, 0)), *ready)
+        for buffer, x, y in reaches:
+            last_used[buffer] = _larger(last_used.get(buffer, (0, 0)), (lag[0] - x[0], lag[1] - y[0]))
+        written[target] = lag
+        last_used[target] = _larger(last_used.get(target, (0, 0)), lag)

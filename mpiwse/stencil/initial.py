@@ -1,0 +1,73 @@
+"""The values that fields start with. Each depends only on a cell's index, never on the tiling."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.errors import InputError
+from mpiwse.common.units import format_shape
+from mpiwse.fabric.memory import TileArray
+from mpiwse.fabric.survey import scramble
+
+_BLOCK_CELLS = 2**16
+_ONE = np.float32(1).view(np.uint32)
+
+
+def fill_default(array: TileArray, name: str) -> None:
+    """Noise in [1, 2) that differs by field and has no symmetry, so a swapped axis or lost halo shows."""
+    layout = array.layout
+    seed = np.frombuffer(hashlib.sha256(name.encode()).digest()[:24], "<u8")
+    keys = [
+        scramble(seed[dim] + np.arange(size, dtype=np.uint64)).astype(np.uint32)
+        for dim, size in enumerate(layout.shape)
+    ]
+    along = [keys[layout.axes.index(axis)] if axis in layout.axes else np.zeros(1, np.uint32) for axis in range(3)]
+    for block in array.blocks(copies=True, cells=_BLOCK_CELLS):
+        x, y, z = (key[part] for key, part in zip(along, block.slices(layout.box.lo), strict=True))
+        bits = (x[:, None] + y)[:, :, None] + z
+        bits ^= bits >> 15
+        bits *= np.uint32(0x2C1B3C6D)
+        bits >>= 9
+        bits |= _ONE
+        array[block][...] = bits.view(np.float32)
+
+
+def fill_from(array: TileArray, name: str, source: Any) -> None:
+    """From a number, an array of the field's shape, or a function of one index array for each axis."""
+    shape = array.layout.shape
+    if not callable(source):
+        source = _real(source, name)
+        if source.ndim and source.shape != shape:
+            raise InputError(
+                f"the array for field {name!r} has shape {format_shape(source.shape)}, "
+                f"but the stencil's is {format_shape(shape)}, boundary included."
+            )
+    for block in array.blocks(copies=True):
+        where, cells = array.as_user_array(block)
+        if callable(source):
+            values = _real(source(*np.ix_(*(np.arange(part.start, part.stop) for part in where))), name)
+            if values.ndim not in (0, cells.ndim) or any(
+                n not in (1, m) for n, m in zip(values.shape, cells.shape, strict=False)
+            ):
+                raise InputError(
+                    f"the function for field {name!r} is called on one block of indices at a time, and must give "
+                    f"values of that block's shape. It gave {format_shape(values.shape)}."
+                )
+        else:
+            values = source[where] if source.ndim else source
+        with np.errstate(over="ignore", invalid="ignore"):
+            cells[...] = values
+        if cells.dtype.kind == "i" and not np.all(cells == values):
+            raise InputError(f"field {name!r} must hold whole numbers.")
+
+
+def _real(values: Any, name: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"the values for field {name!r} must be real numbers, not {values!r:.60}.")
+    return array

@@ -1,0 +1,181 @@
+"""A plain evaluation of the IR, for `--verify`.
+
+It shares nothing with the plan or the engines: no reordering, no blocking in time, no halos, every time
+level copied in full, and numpy's own maths functions.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.box import Box, hull
+from mpiwse.fabric.exchange import Route, find_route, send_along
+from mpiwse.fabric.memory import Layout, TileArray
+from mpiwse.fabric.tiling import Pair, Tiling
+from mpiwse.fabric.world import World
+from mpiwse.stencil import expr
+from mpiwse.stencil.expr import Access, DType, Expr
+from mpiwse.stencil.ir import Assign, Program, rotated
+
+_BLOCK_CELLS = 2**16
+
+_NUMPY_NAMES = {
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "neg": "negative",
+    "pow": "power",
+    "min": "minimum",
+    "max": "maximum",
+    "floordiv": "floor_divide",
+    "shl": "left_shift",
+    "shr": "right_shift",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "not": "invert",
+    "lt": "less",
+    "le": "less_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+}
+_erf = np.frompyfunc(math.erf, 1, 1)
+
+
+class _Neighbourhood:
+    """The cells of a field that this rank needs for a statement: its own, and copies of other ranks'."""
+
+    def __init__(self, world: World, source: TileArray, routes: Iterable[Route]) -> None:
+        self._dtype = source.layout.dtype
+        self._parts = [(source.owned, source[source.owned])]
+        for route in routes:
+            patches = [(box, np.empty(box.shape, self._dtype)) for _, box in route.receives]
+            send_along(world, route, source, partial(_view, patches))
+            self._parts += patches
+
+    def __getitem__(self, cells: Box) -> NDArray[Any]:
+        if any(box.contains(cells) for box, _ in self._parts):
+            return _view(self._parts, cells)
+        joined = np.empty(cells.shape, self._dtype)
+        for box, data in self._parts:
+            if box.overlaps(cells):
+                joined[(box & cells).slices(cells.lo)] = data[(box & cells).slices(box.lo)]
+        return joined
+
+
+def _view(parts: list[tuple[Box, NDArray[Any]]], cells: Box) -> NDArray[Any]:
+    return next(data[cells.slices(box.lo)] for box, data in parts if box.contains(cells))
+
+
+def _layouts(program: Program, tiling: Tiling, widen: bool) -> dict[str, Layout]:
+    return {
+        name: Layout(tiling, _widened(field.dtype, widen), field.box, field.axes)
+        for name, field in program.fields.items()
+    }
+
+
+def plain_bytes(program: Program, tiling: Tiling, place: Pair | None, *, widen: bool) -> int:
+    """The memory of a plain run on one tile: every field, and the results of a statement that reads its own."""
+    layouts = _layouts(program, tiling, widen)
+    waiting = (
+        (s.box & layouts[s.target].part(place)).size * layouts[s.target].dtype.itemsize
+        for s in program.statements
+        if any(access.field == s.target for access in s.accesses)
+    )
+    return sum(layout.bytes_on(place) for layout in layouts.values()) + max(waiting, default=0)
+
+
+def _widened(dtype: DType, widen: bool) -> DType:
+    return expr.FLOAT64 if widen and dtype.kind == "f" else dtype
+
+
+class PlainRun:
+    """The program, statement by statement. With `widen`, every float is a float64."""
+
+    def __init__(self, program: Program, world: World, tiling: Tiling, *, widen: bool = False) -> None:
+        self._program, self._world, self._widen = program, world, widen
+        layouts = _layouts(program, tiling, widen)
+        self.arrays = {name: TileArray(layout, world.rank) for name, layout in layouts.items()}
+        self._routes: dict[tuple[int, str], list[Route]] = {}
+
+    def run(self, on_step: Callable[[int], None]) -> dict[str, TileArray]:
+        """The named fields at the end."""
+        program, arrays = self._program, self.arrays
+        self._execute(program.setup, arrays, 0)
+        for step in range(program.steps):
+            self._execute(program.step, arrays, step)
+            arrays = rotated(arrays, program.rotations, 1)
+            on_step(step + 1)
+        self._execute(program.finish, arrays, program.steps)
+        final = self.arrays if program.names_follow_buffers else arrays
+        return {field.name: final[field.name] for field in program.named_fields}
+
+    def _execute(self, statements: Iterable[Assign], arrays: Mapping[str, TileArray], step: int) -> None:
+        for statement in statements:
+            target = arrays[statement.target]
+            sources = {
+                name: _Neighbourhood(self._world, arrays[name], self._routes_for(statement, name))
+                for name in dict.fromkeys(access.field for access in statement.accesses)
+            }
+            mine = statement.box & target.owned
+            if mine.empty:
+                continue
+            reads_target = statement.target in sources
+            results = np.empty(mine.shape, target.layout.dtype) if reads_target else target[mine]
+            nodes = expr.walk(statement.value)
+            # Every node's value is kept until the block is done, so a long expression gets small blocks.
+            for block in mine.blocks(min(_BLOCK_CELLS, 2**23 // len(nodes))):
+                results[block.slices(mine.lo)] = self._evaluate(nodes, block, sources, step)
+            if reads_target:
+                target[mine][...] = results
+
+    def _routes_for(self, statement: Assign, name: str) -> list[Route]:
+        """One route for all the reads whose cells overlap, so that a wide stencil fetches each cell once."""
+        if self._world.size == 1:
+            return []
+        if (id(statement), name) not in self._routes:
+            groups: list[list[Access]] = []
+            for access in (access for access in statement.accesses if access.field == name):
+                group = next((group for group in groups if _are_close(group[0], access)), None)
+                if group is None:
+                    groups.append([access])
+                else:
+                    group.append(access)
+            target = self.arrays[statement.target].layout
+
+            def wanted(group: list[Access], place: Pair) -> Box:
+                return hull(access.image(statement.box & target.part(place)) for access in group)
+
+            layout = self.arrays[name].layout
+            routes = [find_route(layout, self._world.rank, partial(wanted, group)) for group in groups]
+            self._routes[id(statement), name] = routes
+        return self._routes[id(statement), name]
+
+    def _evaluate(self, nodes: list[Expr], block: Box, sources: Mapping[str, _Neighbourhood], step: int) -> Any:
+        values: dict[Expr, Any] = {}
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                dtype = _widened(node.dtype, self._widen)
+                args = [values[arg] for arg in node.args]
+                if node.op == "read":
+                    cells = sources[node.detail.field][node.detail.image(block)]
+                    values[node] = cells[tuple(slice(None, None, index.scale or 1) for index in node.detail.indices)]
+                elif node.op == "position":
+                    axis, (scale, offset) = node.detail
+                    values[node] = scale * np.ix_(*(np.arange(*span) for span in block.spans))[axis] + offset
+                elif node.op in ("const", "step"):
+                    values[node] = dtype.type(node.detail if node.op == "const" else step)
+                elif node.op in ("cast", "erf"):
+                    values[node] = np.asarray(_erf(*args) if node.op == "erf" else args[0]).astype(dtype)
+                else:
+                    values[node] = getattr(np, _NUMPY_NAMES.get(node.op, node.op))(*args)
+        return values[nodes[-1]]
+
+
+def _are_close(one: Access, other: Access) -> bool:
+    pairs = zip(one.indices[:2], other.indices[:2], strict=True)
+    return all(a.scale == b.scale and abs(a.offset - b.offset) <= 16 for a, b in pairs)

@@ -1,0 +1,1 @@
+"""Lowers the IR to a plan: what each PE exchanges and computes in a step, and what that costs."""

@@ -1,0 +1,68 @@
+"""What a step would cost on the wafer. `docs/model.md` derives these figures, and says how far to trust them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import ceil
+
+from mpiwse.machine import Machine
+from mpiwse.stencil.plan.footprint import Footprint, busiest_pe, pes_of
+from mpiwse.stencil.plan.plan import Plan
+from mpiwse.stencil.plan.work import Work, work_of
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """Figures for the emulated machine. None depends on the ranks, the engine or this computer."""
+
+    cycles_per_step: int
+    gpts_per_s: float
+    bytes_per_pe: int
+    # On the busiest link, in one direction, in a step.
+    wavelets_per_link: int
+    chunks: int
+    # The part of `cycles_per_step` that is spent on the fabric, and the part that rests on assumed costs.
+    fabric_cycles: int
+    assumed_cycles: int
+
+
+def model(plan: Plan, machine: Machine, footprint: Footprint) -> Modelled:
+    operations = plan.steady_step
+    works = [work_of(operation, plan) for operation in operations]
+    boxes = [pes_of(operation.box, plan.fields[operation.target], plan) for operation in operations]
+    fabric = [_fabric_cycles(work, machine, footprint.chunk) for work in works]
+    compute = [_compute_cycles(work, machine, footprint.chunk) for work in works]
+    # Neighbours wait for each other, so the slowest PE sets the pace of all.
+    slowest = busiest_pe(
+        boxes, [cycles + sum(by_rate.values()) for cycles, by_rate in zip(fabric, compute, strict=True)]
+    )
+    on_fabric = sum(cycles for cycles, here in zip(fabric, slowest, strict=True) if here)
+    spent = [row for by_rate, here in zip(compute, slowest, strict=True) if here for row in by_rate.items()]
+    cycles = max(ceil(on_fabric + sum(cycles for _, cycles in spent)), 1)
+    return Modelled(
+        cycles_per_step=cycles,
+        gpts_per_s=plan.program.updated_points * machine.clock_hz / cycles / 1e9,
+        bytes_per_pe=footprint.total,
+        wavelets_per_link=max(sum((work.links for work in works), Counter[tuple[int, bool]]()).values(), default=0),
+        chunks=max((ceil(work.length / footprint.chunk) for work in works), default=1),
+        fabric_cycles=round(on_fabric),
+        assumed_cycles=round(sum(cycles for rate, cycles in spent if machine.is_assumed(rate))),
+    )
+
+
+def _fabric_cycles(work: Work, machine: Machine, chunk: int) -> float:
+    """Each column that a PE sends or receives is a vector operation at the speed of its ramp."""
+    if not work.received:
+        return 0
+    columns = work.sent + work.received + work.sent * machine.sends_to_itself
+    streaming = max(sum(columns), *work.links.values()) * machine.wavelet_cycles
+    latency = work.hops * machine.hop_cycles + 2 * machine.ramp_cycles
+    per_column = machine.operation_startup_cycles + machine.task_switch_cycles
+    return streaming + ceil(work.length / chunk) * (latency + len(columns) * per_column)
+
+
+def _compute_cycles(work: Work, machine: Machine, chunk: int) -> dict[str, float]:
+    startup = ceil(work.length / chunk) * machine.operation_startup_cycles
+    return {
+        rate: work.vector[rate] * (startup + work.length / speed) + work.once[rate] * max(1 / speed, 1)
+        for rate, speed in machine.rates.items()
+    }

@@ -1,0 +1,90 @@
+"""The plan, which the engines and the model both read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf
+
+from mpiwse.common.box import Box, hull
+from mpiwse.stencil import expr
+from mpiwse.stencil.expr import Access, Expr
+from mpiwse.stencil.ir import MAX_STEPS, Field, Program
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """`target[box] = value`, where cells may be computed in any order, and from nearby PEs only.
+
+    In x and y every read is an offset. No read sees a cell that the stage writes, other than its own.
+    """
+
+    target: str
+    box: Box
+    value: Expr
+    origin: str
+    # Set on a copy of cells that never change: after this many steps every time level has them.
+    settles_after: int | None = None
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return expr.accesses(self.value)
+
+    @cached_property
+    def offsets(self) -> dict[str, set[tuple[int, int]]]:
+        """For each field that is read, where its columns are, relative to the PE that computes."""
+        found: dict[str, set[tuple[int, int]]] = {}
+        for name, (along_x, along_y, _) in self.accesses:
+            found.setdefault(name, set()).add((along_x.offset, along_y.offset))
+        return found
+
+    @cached_property
+    def reach(self) -> dict[str, tuple[tuple[int, int], ...]]:
+        """For each field that is read, its lowest and highest offset in x and in y."""
+        return {name: tuple((min(a), max(a)) for a in zip(*at, strict=True)) for name, at in self.offsets.items()}
+
+    @cached_property
+    def read_boxes(self) -> dict[str, Box]:
+        return {name: hull(a.image(self.box) for a in self.accesses if a.field == name) for name in self.offsets}
+
+    def radius(self, axis: int, name: str | None = None) -> int:
+        spans = [reach[axis] for field, reach in self.reach.items() if name in (None, field)]
+        return max((abs(end) for span in spans for end in span), default=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    """A copy between PEs that may be far apart: a periodic face, a mirror, or a fixed position."""
+
+    target: str
+    box: Box
+    source: Access
+    origin: str
+
+
+Operation = Stage | Transfer
+
+
+@dataclass(frozen=True)
+class Plan:
+    program: Program
+    # The program's fields, less time levels that need no buffer of their own, plus any scratch.
+    fields: Mapping[str, Field]
+    rotations: tuple[tuple[str, ...], ...]
+    setup: tuple[Operation, ...]
+    step: tuple[Operation, ...]
+    finish: tuple[Operation, ...]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [op for op in self.setup + self.step + self.finish if isinstance(op, Stage)]
+
+    def step_at(self, age: int) -> list[Operation]:
+        """What a step does, `age` steps after the fields were filled."""
+        return [op for op in self.step if isinstance(op, Transfer) or age < (op.settles_after or inf)]
+
+    @property
+    def steady_step(self) -> list[Operation]:
+        """What every step does, once the fixed cells are in place."""
+        return self.step_at(MAX_STEPS)

@@ -1,0 +1,1 @@
+"""Files: fields and results in HDF5."""
