@@ -22,9 +22,7 @@ def assemble(flow: Dataflow, parameters: Mapping[str, Scalar]) -> Program:
     layout = lay_out(flow)
     demand = infer_demand(flow, layout)
     if not demand.tasks:
-        raise InputError(
-            f"{flow.origin}: @{flow.name} stores nothing to a field, so there is nothing to run."
-        )
+        raise InputError(f"{flow.origin}: @{flow.name} stores nothing to a field, so there is nothing to run.")
     phases = [schedule([task for task in demand.tasks if task.moment.phase == p], demand) for p in Phase]
     if not flow.has_loop:
         phases = [[], phases[Phase.BEFORE_LOOP], []]
@@ -63,9 +61,7 @@ def _buffer_fields(flow: Dataflow, layout: Layout, phases: Sequence[Sequence[Ass
         field = Field(buffer.name, buffer.dtype, layout.box(buffer, buffer.bounds), layout.axes[buffer])
         if buffer.allocated:
             allocations.check_written_before_read(buffer)
-            field = (
-                replace(field, scratch=True) if allocations.is_scratch(buffer) else replace(field, initial=0)
-            )
+            field = replace(field, scratch=True) if allocations.is_scratch(buffer) else replace(field, initial=0)
         fields[buffer.name] = field
     return fields
 

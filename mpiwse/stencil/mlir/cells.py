@@ -20,6 +20,8 @@ from mpiwse.stencil.mlir.refusal import Refusal, located
 
 CELL_OPERATIONS = ("stencil.access", "stencil.index", "stencil.store_result")
 
+Place = tuple[int, ...]
+
 
 class CellReader(Evaluator):
     place = "inside stencil.apply"
@@ -41,12 +43,9 @@ class CellReader(Evaluator):
             returned = [self._as_result(value) for value in last.operands]
             if last.unroll is None:
                 return returned
-            factors, count = tuple(last.unroll), last.unroll_factor
-            if len(factors) != self.rank or min(factors) < 1:
-                raise Refusal("unroll needs a positive factor for each axis.")
             for result in returned:
                 budget.accesses(origin, result.value, result.is_set)
-            return [self._rolled(returned[at : at + count], factors) for at in range(0, len(returned), count)]
+            return self._rolled(returned, tuple(last.unroll))
 
     def execute(self, op: Operation) -> Sequence[object]:
         if isinstance(op, stencil.AccessOp):
@@ -66,8 +65,13 @@ class CellReader(Evaluator):
     def _access(self, op: stencil.AccessOp) -> Expr:
         temp = self.meaning(op.temp, Temp, "an input of stencil.apply that comes from a field")
         dims = tuple(op.offset_mapping or range(self.rank))
-        if min(dims) < 0:
-            raise Refusal("offset_mapping names a negative axis.")
+        if not len(dims) == len(op.offset) == temp.rank:
+            raise Refusal(
+                f"this access needs an offset for each axis of its temp, which has {temp.rank}, and a _ for "
+                f"each other axis of the result, which has {self.rank}."
+            )
+        if list(dims) != [dim for dim in range(self.rank) if dim in dims]:
+            raise Refusal(f"the axes {list(dims)} of this access must rise from 0 to at most {self.rank - 1}.")
         offsets = dict(zip(dims, coordinates(op.offset), strict=True))
         indices = (Index(1, offsets[dim]) if dim in offsets else ABSENT for dim in range(3))
         node = expr.read(temp.name, indices, temp.dtype)
@@ -79,22 +83,31 @@ class CellReader(Evaluator):
             return self.meaning(value, CellResult, "made by stencil.store_result")
         return CellResult(self.scalar(value), TRUE)
 
-    def _rolled(self, block: Sequence[CellResult], factors: tuple[int, ...]) -> CellResult:
-        """One result for every cell, from the results for a block of cells, last axis fastest."""
+    def _rolled(self, returned: Sequence[CellResult], factors: tuple[int, ...]) -> list[CellResult]:
+        """An unrolled return has a block of cells for each result in turn, with the last axis fastest."""
+        if len(factors) != self.rank or min(factors) < 1:
+            raise Refusal("unroll needs a positive factor for each axis.")
         places = list(product(*map(range, factors)))
-        own: list[CellResult] = []
-        for place, result in zip(places, block, strict=True):
-            back = triple(Index(1, -offset) for offset in (*place, 0, 0)[:3])
-            own.append(CellResult(expr.reindex(result.value, back), expr.reindex(result.is_set, back)))
+        size, count = len(places), len(returned) // len(places)
+        blocks = [_from_own_cells(returned[at * size : (at + 1) * size], places) for at in range(count)]
         # The usual case, as left by an unrolling pass: every cell computes the same thing.
-        if all(result == own[0] for result in own):
-            return own[0]
+        if all(len(set(block)) == 1 for block in blocks):
+            return [block[0] for block in blocks]
+        if all(len(set(_from_own_cells(returned[at::count], places))) == 1 for at in range(count)):
+            raise Refusal(
+                "these values seem to be listed cell by cell, as xDSL's stencil-unroll leaves them, but the "
+                "dialect takes them result by result. Run the file as it was before unrolling."
+            )
+        return [self._by_place(block, places, factors) for block in blocks]
 
+    def _by_place(self, block: Sequence[CellResult], places: Sequence[Place], factors: Place) -> CellResult:
+        if len(set(block)) == 1:
+            return block[0]
         bounds = bounds_of(self.apply.bounds or self.apply.res[0].type)
         if bounds is None:
             raise Refusal("the cells of an unrolled block differ, so stencil.apply must declare its bounds.")
-        rolled = own[0]
-        for place, result in zip(places[1:], own[1:], strict=True):
+        rolled = block[0]
+        for place, result in zip(places[1:], block[1:], strict=True):
             is_here = TRUE
             for dim, factor in enumerate(factors):
                 if factor > 1:
@@ -103,3 +116,12 @@ class CellReader(Evaluator):
                     is_here = both(is_here, expr.apply("eq", within, expr.const(place[dim], INT64)))
             rolled = merged_results(is_here, result, rolled)
         return rolled
+
+
+def _from_own_cells(block: Sequence[CellResult], places: Sequence[Place]) -> list[CellResult]:
+    """Makes each result relative to the cell that it is for, rather than to the corner of the block."""
+    own = []
+    for place, result in zip(places, block, strict=True):
+        back = triple(Index(1, -offset) for offset in (*place, 0, 0)[:3])
+        own.append(CellResult(expr.reindex(result.value, back), expr.reindex(result.is_set, back)))
+    return own

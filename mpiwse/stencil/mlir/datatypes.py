@@ -36,9 +36,7 @@ def element_dtype(type: Attribute) -> DType:
     element = type.get_element_type()
     dtype = SCALAR_TYPES.get(element)
     if dtype is None or (dtype == BOOL and not isinstance(type, stencil.TempType)):
-        raise Refusal(
-            f"cells of type {shortened(element)} are not supported. Use f32, f64, i32, i64 or index."
-        )
+        raise Refusal(f"cells of type {shortened(element)} are not supported. Use f32, f64, i32, i64 or index.")
     return dtype
 
 

@@ -131,16 +131,12 @@ class _Inference:
                     self.writes[side].append(replace(write, box=piece))
                 elif isinstance(write.target, Temp):
                     cells = self.layout.describe(temp, piece)
-                    raise InputError(
-                        f"{temp.origin}: {temp.name} is read over {cells}, where it has no value."
-                    )
+                    raise InputError(f"{temp.origin}: {temp.name} is read over {cells}, where it has no value.")
 
     def _compute(self, temp: Computed) -> None:
         writes = self.writes[temp]
         only_stored = temp not in self.needed and all(w.moment.phase == temp.moment.phase for w in writes)
-        if temp.is_set is not TRUE and not (
-            only_stored and all(isinstance(w.target, Buffer) for w in writes)
-        ):
+        if temp.is_set is not TRUE and not (only_stored and all(isinstance(w.target, Buffer) for w in writes)):
             raise InputError(
                 f"{temp.origin}: an empty stencil.store_result leaves cells of {temp.name} without a value, "
                 "so it cannot be read by another apply, or be kept for the time loop or beyond."
@@ -148,9 +144,7 @@ class _Inference:
         value, is_set = self.layout.placed(temp, temp.value), self.layout.placed(temp, temp.is_set)
         if only_stored:
             for write in writes:
-                self._add_task(
-                    replace(write, guard=both(write.guard, is_set), origin=temp.origin), value, temp
-                )
+                self._add_task(replace(write, guard=both(write.guard, is_set), origin=temp.origin), value, temp)
             return
 
         box = hull([*(write.box for write in writes), *([self.needed[temp]] if temp in self.needed else [])])
@@ -168,9 +162,7 @@ class _Inference:
         if not isinstance(write.target, Buffer) or write.box != box or write.guard is not TRUE:
             return False
         uses = self.uses[write.target]
-        return (
-            write.moment.phase == temp.moment.phase and uses[bisect_right(uses, temp.moment)] == write.moment
-        )
+        return write.moment.phase == temp.moment.phase and uses[bisect_right(uses, temp.moment)] == write.moment
 
     def _copy_out(self, temp: Temp, writes: list[_Write]) -> None:
         for write in writes:
@@ -200,9 +192,7 @@ class _Inference:
         )
 
     def _scratch_write(self, temp: Temp, box: Box) -> _Write:
-        self.demand.scratch[temp.name] = Field(
-            temp.name, temp.dtype, box, self.layout.axes[temp], scratch=True
-        )
+        self.demand.scratch[temp.name] = Field(temp.name, temp.dtype, box, self.layout.axes[temp], scratch=True)
         return _Write(temp, box, TRUE, temp.origin, temp.moment)
 
     def _add_task(self, write: _Write, value: Expr, of: Temp) -> None:
@@ -221,9 +211,7 @@ class _Inference:
     def _append(self, write: _Write, value: Expr) -> None:
         if len(self.demand.tasks) == MAX_STATEMENTS:
             raise too_many_statements(write.origin)
-        self.demand.tasks.append(
-            Task(Assign(write.target.name, write.box, value, write.origin), write.moment)
-        )
+        self.demand.tasks.append(Task(Assign(write.target.name, write.box, value, write.origin), write.moment))
 
     def _centre(self, array: Array, name: str) -> Expr:
         axes = self.layout.axes[array]

@@ -59,9 +59,7 @@ def _only_stencil(source: Source, headings: list[Heading]) -> Heading:
 def _named(source: Source, headings: list[Heading], name: str, line: int | None) -> Heading:
     matches = [heading for heading in headings if heading.name == name]
     if not matches:
-        raise unknown(
-            "function", name, (heading.name for heading in headings if heading.body), source.origin(1)
-        )
+        raise unknown("function", name, (heading.name for heading in headings if heading.body), source.origin(1))
     matches = [heading for heading in matches if heading.body] or matches
     chosen = [heading for heading in matches if line in (None, heading.line)]
     if len(chosen) != 1:

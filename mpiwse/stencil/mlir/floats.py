@@ -21,9 +21,7 @@ def _extreme(which: str, a: Expr, b: Expr) -> Expr:
     """Passes a NaN on, as the IR's `min` and `max` do, but also puts -0.0 below 0.0."""
     if any(value is not None and value != 0 for value in (known(a), known(b))):
         return apply(which, a, b)
-    return where(
-        apply("eq", a, b), apply("copysign", a, apply(which, _sign(a), _sign(b))), apply(which, a, b)
-    )
+    return where(apply("eq", a, b), apply("copysign", a, apply(which, _sign(a), _sign(b))), apply(which, a, b))
 
 
 def _round_half_away(a: Expr) -> Expr:

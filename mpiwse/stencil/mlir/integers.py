@@ -144,9 +144,7 @@ INTEGER_OPERATIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
-def _orderings(
-    compare: Callable[..., Expr], extend: Callable[[Expr, DType], Expr]
-) -> list[Callable[..., Expr]]:
+def _orderings(compare: Callable[..., Expr], extend: Callable[[Expr, DType], Expr]) -> list[Callable[..., Expr]]:
     tests: list[Callable[..., Expr]] = [
         lambda a, b: compare("lt", a, b),
         lambda a, b: compare("le", a, b),

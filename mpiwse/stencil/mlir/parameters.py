@@ -35,9 +35,7 @@ def bind_parameters(
             values[name] = value
         elif argument.first_use is not None:
             values[name] = dtype.type(1).item()
-            notify(
-                f"{function.origin}: %{name} has no value, so it is 1. Give it one with --set {name}=VALUE."
-            )
+            notify(f"{function.origin}: %{name} has no value, so it is 1. Give it one with --set {name}=VALUE.")
     return values
 
 

@@ -11,7 +11,7 @@ from math import prod
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects import arith, get_all_dialects
+from xdsl.dialects import arith, get_all_dialects, stencil
 from xdsl.dialects.builtin import IndexType, IntegerType, StringAttr, UnregisteredOp
 from xdsl.ir import AttributeInvT, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, base, irdl_op_definition, operand_def, result_def
@@ -149,7 +149,11 @@ class PartParser(Parser):
             return
         try:
             modernise_operation(op)
-            op.verify(verify_nested_ops=False)
+            if isinstance(op, stencil.AccessOp):
+                # Its own checks go over the whole apply for each access, so the cell reader makes them.
+                op.get_irdl_definition().verify(op)
+            else:
+                op.verify(verify_nested_ops=False)
         except Exception as error:
             raise InputError(f"{origin}: invalid {name_of(op)}: {_sentence(error)}") from None
 

@@ -106,9 +106,7 @@ class _FunctionReader(Evaluator):
         self.flow.buffers.append(new_buffer(name, value.type, origin, allocated=allocated))
         return _Reference(self.flow.buffers[-1])
 
-    def _new_temp(
-        self, kind: Callable[..., AnyTemp], like: SSAValue, op: Operation, *details: object
-    ) -> AnyTemp:
+    def _new_temp(self, kind: Callable[..., AnyTemp], like: SSAValue, op: Operation, *details: object) -> AnyTemp:
         name, origin = self._unique(self.name(like)), self.function.origins[op]
         temp = kind(name, element_dtype(like.type), rank_of(like.type), origin, self._now(), *details)
         self.flow.temps[name] = temp
@@ -183,9 +181,7 @@ class _FunctionReader(Evaluator):
     def _apply(self, op: Operation) -> Sequence[object]:
         assert isinstance(op, stencil.ApplyOp)
         inputs = [
-            self._loaded(value, value, op)
-            if isinstance(value.type, stencil.FieldType)
-            else self.values.get(value)
+            self._loaded(value, value, op) if isinstance(value.type, stencil.FieldType) else self.values.get(value)
             for value in op.args
         ]
         outputs: Sequence[SSAValue] = op.results or op.dest
@@ -205,9 +201,7 @@ class _FunctionReader(Evaluator):
     def _combine(self, op: Operation) -> Sequence[object]:
         assert isinstance(op, stencil.CombineOp)
         if len(op.lower) != len(op.upper) or len(op.results) != len(op.operands) - len(op.upper):
-            raise Refusal(
-                "stencil.combine has a result for each pair of lower and upper, and for each extra."
-            )
+            raise Refusal("stencil.combine has a result for each pair of lower and upper, and for each extra.")
         sides: list[tuple[Temp | None, Temp | None]] = [
             *zip(map(self._temp, op.lower), map(self._temp, op.upper), strict=True),
             *((self._temp(value), None) for value in op.lowerext),
@@ -261,9 +255,7 @@ class _FunctionReader(Evaluator):
         origin, body = self.function.origins[op], op.regions[0].block
         if [value.type for value in op.operands[3:]] != list(op.result_types):
             raise Refusal("the results of scf.for must have the types of its iter_args.")
-        carried = [
-            self.meaning(value, _Reference, "a field for the loop to carry it") for value in op.operands[3:]
-        ]
+        carried = [self.meaning(value, _Reference, "a field for the loop to carry it") for value in op.operands[3:]]
         places = [reference.buffer for reference in carried]
         if len(set(places)) < len(places):
             raise Refusal("the loop carries the same buffer twice.")
@@ -313,9 +305,7 @@ class _FunctionReader(Evaluator):
     def _loop_bound(self, value: SSAValue) -> int:
         number = known(self.scalar(value))
         if number is None:
-            raise Refusal(
-                f"the loop bound {self.name(value)} must follow from constants and arguments by arith."
-            )
+            raise Refusal(f"the loop bound {self.name(value)} must follow from constants and arguments by arith.")
         return int(number)
 
     def _return(self, op: Operation) -> None:
@@ -330,9 +320,7 @@ class _FunctionReader(Evaluator):
 
 def _expect_counts(op: Operation, operands: int, results: int) -> None:
     if (len(op.operands), len(op.results)) != (operands, results):
-        raise Refusal(
-            f"{op.name} with {len(op.operands)} operands and {len(op.results)} results is not supported."
-        )
+        raise Refusal(f"{op.name} with {len(op.operands)} operands and {len(op.results)} results is not supported.")
 
 
 def _cycles(successor: dict[Buffer, Buffer]) -> list[tuple[Buffer, ...]]:

@@ -30,9 +30,7 @@ _PLAIN: dict[str, Callable[..., Expr]] = {
 }
 _CASTS: dict[str, Callable[[Expr, DType], Expr]] = {
     **dict.fromkeys(("arith.extf", "arith.truncf"), expr.cast),
-    **dict.fromkeys(
-        ("arith.extsi", "arith.trunci", "arith.index_cast", "arith.sitofp"), integers.sign_extend
-    ),
+    **dict.fromkeys(("arith.extsi", "arith.trunci", "arith.index_cast", "arith.sitofp"), integers.sign_extend),
     **dict.fromkeys(("arith.extui", "arith.index_castui"), integers.zero_extend),
     "arith.uitofp": integers.unsigned_to_float,
     "arith.fptosi": integers.float_to_signed,

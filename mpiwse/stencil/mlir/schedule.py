@@ -71,9 +71,7 @@ class _Scheduler:
 
     def _add_dependences(self, number: int, statement: Assign) -> None:
         waits_for = self.waits_for[number]
-        waits_for.update(
-            other for other in self._writers_of(statement.target, statement.box) if other < number
-        )
+        waits_for.update(other for other in self._writers_of(statement.target, statement.box) if other < number)
         images: dict[str, list[Box]] = defaultdict(list)
         for access in statement.accesses:
             # A task reads its target, rather than a temp, only to keep the cells that it does not set.

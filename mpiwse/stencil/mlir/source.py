@@ -75,9 +75,7 @@ class Source:
             elif kind == "quote":
                 cut_off = "\n" not in text[at:].rstrip()
                 problem = "the file ends in a string. Is it cut off?"
-                raise self.error(
-                    line_at(at), problem if cut_off else "a string is unclosed or has a bad escape."
-                )
+                raise self.error(line_at(at), problem if cut_off else "a string is unclosed or has a bad escape.")
             elif kind == "wide":
                 raise self.error(line_at(at), "this integer type is too wide.")
             elif kind == "placeholder":

@@ -50,9 +50,7 @@ class Mlir:
         """The line and the rest of the message."""
         with pytest.raises(mw.InputError) as caught:
             mw.run(self.write(text), engine="numpy", **options)
-        match = re.fullmatch(
-            rf"{re.escape(str(self.path))}:(\d+):(?:\d+:)? (.*)", str(caught.value), re.DOTALL
-        )
+        match = re.fullmatch(rf"{re.escape(str(self.path))}:(\d+):(?:\d+:)? (.*)", str(caught.value), re.DOTALL)
         assert match, caught.value
         return int(match[1]), match[2]
 

@@ -78,9 +78,7 @@ def test_integer_operations(mlir, bits, engine):
     cases = {name: (f"%r = arith.{name} %a, %b : {type}", type) for name in SIGNED | UNSIGNED}
     predicates = {"s" + name: test for name, test in ORDERS.items()} | EQUALITIES
     unsigned_predicates = {"u" + name: test for name, test in ORDERS.items()}
-    cases |= {
-        name: as_i32(f"arith.cmpi {name}, %a, %b : {type}") for name in predicates | unsigned_predicates
-    }
+    cases |= {name: as_i32(f"arith.cmpi {name}, %a, %b : {type}") for name in predicates | unsigned_predicates}
     got = evaluate(mlir, type, pairs, cases, engine)
     for name, function in (SIGNED | predicates).items():
         assert got[name] == [signed(function(a, b), bits) for a, b in pairs], name
@@ -97,18 +95,14 @@ def test_shifts_and_powers(mlir, bits):
         "arith.shrui": lambda a, b: a % 2**bits >> b,
         "math.ipowi": operator.pow,
     }
-    got = evaluate(
-        mlir, f"i{bits}", pairs, {name: (f"%r = {name} %a, %b : i{bits}", f"i{bits}") for name in expected}
-    )
+    got = evaluate(mlir, f"i{bits}", pairs, {name: (f"%r = {name} %a, %b : i{bits}", f"i{bits}") for name in expected})
     for name, function in expected.items():
         assert got[name] == [signed(function(a, b), bits) for a, b in pairs], name
 
 
 def test_negative_integer_powers(mlir):
     pairs = [(1, -4), (-1, -4), (-1, -3), (2, -1), (-3, -2)]
-    assert evaluate(mlir, "i32", pairs, {"r": ("%r = math.ipowi %a, %b : i32", "i32")}) == {
-        "r": [1, 1, -1, 0, 0]
-    }
+    assert evaluate(mlir, "i32", pairs, {"r": ("%r = math.ipowi %a, %b : i32", "i32")}) == {"r": [1, 1, -1, 0, 0]}
 
 
 def test_a_set_i1_is_minus_one_when_signed(mlir):
@@ -183,9 +177,7 @@ def test_minimum_and_maximum(mlir, engine):
     back = "%lost = arith.cmpf uno, %m, %m : f32\n%r = arith.select %lost, %nine, %m : f32"
     names = ("maximumf", "minimumf", "maxf", "minf", "maxnumf", "minnumf")
     cases = {name: (f"%m = arith.{name} %s, %t : f32\n{back}", "f32") for name in names}
-    got = evaluate(
-        mlir, "f32", [(1, 2), (2, 1), (9, 1), (1, 9), (9, 9), (0.0, -0.0), (-0.0, 0.0)], cases, engine, NANS
-    )
+    got = evaluate(mlir, "f32", [(1, 2), (2, 1), (9, 1), (1, 9), (9, 9), (0.0, -0.0), (-0.0, 0.0)], cases, engine, NANS)
     assert str(got["maximumf"]) == str(got["maxf"]) == "[2.0, 2.0, 9.0, 9.0, 9.0, 0.0, 0.0]"
     assert str(got["minimumf"]) == str(got["minf"]) == "[1.0, 1.0, 9.0, 9.0, 9.0, -0.0, -0.0]"
     assert (got["maxnumf"], got["minnumf"]) == ([2, 2, 1, 1, 9, 0, 0], [1, 1, 1, 1, 9, 0, 0])
@@ -193,10 +185,7 @@ def test_minimum_and_maximum(mlir, engine):
 
 def test_rounding(mlir):
     values = [0.5, -0.5, 2.5, -1.5, 0.49999997, 8388609]
-    cases = {
-        name: (f"%r = math.{name} %a : f32", "f32")
-        for name in ("round", "roundeven", "floor", "ceil", "trunc")
-    }
+    cases = {name: (f"%r = math.{name} %a : f32", "f32") for name in ("round", "roundeven", "floor", "ceil", "trunc")}
     assert evaluate(mlir, "f32", [(value, 0) for value in values], cases) == {
         "round": [1, -1, 3, -2, 0, 8388609],
         "roundeven": [0, 0, 2, -2, 0, 8388609],
@@ -209,9 +198,7 @@ def test_rounding(mlir):
 def test_maths_functions(mlir):
     unary = "sqrt cbrt erf exp exp2 expm1 log log2 log10 log1p"
     unary += " sin cos tan asin acos atan sinh cosh tanh asinh atanh"
-    expected = {
-        f"math.{name} %a : f64": lambda a, b, name=name: getattr(math, name)(a) for name in unary.split()
-    }
+    expected = {f"math.{name} %a : f64": lambda a, b, name=name: getattr(math, name)(a) for name in unary.split()}
     expected |= {
         "math.acosh %two : f64": lambda a, b: math.acosh(2),
         "math.rsqrt %a : f64": lambda a, b: a**-0.5,

@@ -46,7 +46,9 @@ def kernel(cell="", after=""):
         ("%w = arith.addf %v, %v : f64", "previously used or defined with type f32"),
         ("%w = arith.addi %v, %v : f32", "arith.addi"),
         ("%v = arith.addf %v, %v : f32", "%v is already defined"),
-        ("%w = stencil.access %u[0, 0] : !t", "invalid stencil.access"),
+        ("%w = stencil.access %u[0, 0] : !t", "an offset for each axis"),
+        ("%w = stencil.access %u[_, 0] : !t", "the axes [1] of this access"),
+        ('%w = "stencil.access"(%u) : (!t) -> f32', "invalid stencil.access"),
         ("%w = stencil.access %u[12345678901] : !t", "beyond 1,000,000,000"),
         ("%w = stencil.index 1 <[0]>", "no axis 1"),
         ("%w = arith.addf %v, %v ) : f32", "does not match the '{' on line 5"),
@@ -89,9 +91,7 @@ def test_a_result_must_be_stored(mlir):
     mlir.refuses(text, "returning the temp %y is not supported")
 
 
-@pytest.mark.parametrize(
-    "end", ["stencil.access %u[", '"stencil.st', '"sym_name" = "peak"} : () -> ()\n}) : (']
-)
+@pytest.mark.parametrize("end", ["stencil.access %u[", '"stencil.st', '"sym_name" = "peak"} : () -> ()\n}) : ('])
 def test_cut_off_files(mlir, end):
     text = mlir.sample("wave" if "%u" in end else "generic")
     text = text[: text.index(end) + len(end)]
@@ -100,16 +100,12 @@ def test_cut_off_files(mlir, end):
 
 
 def test_size_placeholders(mlir):
-    mlir.refuses(
-        kernel().replace("[0,6]xf32>", "[0,#x_dim_pad]xf32> // here"), "#x_dim_pad is a size placeholder"
-    )
+    mlir.refuses(kernel().replace("[0,6]xf32>", "[0,#x_dim_pad]xf32> // here"), "#x_dim_pad is a size placeholder")
 
 
 def test_nesting_up_to_the_limit(mlir):
     def nested(depth):
-        return kernel(
-            "%c = arith.cmpf olt, %v, %v : f32\n" + "scf.if %c { " * depth + "}" * depth + " // here"
-        )
+        return kernel("%c = arith.cmpf olt, %v, %v : f32\n" + "scf.if %c { " * depth + "}" * depth + " // here")
 
     mlir.load(nested(MAX_NESTING - 2))
     mlir.refuses(nested(MAX_NESTING - 1), f"more than {MAX_NESTING} deep")
@@ -145,9 +141,7 @@ def mutated(text, chance):
         lines.insert(chance.randrange(len(lines)), lines.pop(chance.randrange(len(lines))))
         return "\n".join(lines)
     if kind == 2:
-        tokens[place] = chance.choice(
-            ["", "0", "-1", "9" * 30, "?", "_", "f64", "i1", "index", "²", ",", "[]"]
-        )
+        tokens[place] = chance.choice(["", "0", "-1", "9" * 30, "?", "_", "f64", "i1", "index", "²", ",", "[]"])
     else:
         # Another token of the same sort gets past the parser most often.
         first = tokens[place][0]

@@ -74,9 +74,7 @@ def test_lines_survive_older_spellings(mlir):
 
 def test_strings_and_comments_are_left_alone(mlir):
     name = "^0 // ([0] : [1]) #x_dim {"
-    text = KERNEL.replace("@shift", f'@"{name}"').replace(
-        "  %x =", '  // "} #x_dim stencil.dyn_access\n  %x ='
-    )
+    text = KERNEL.replace("@shift", f'@"{name}"').replace("  %x =", '  // "} #x_dim stencil.dyn_access\n  %x =')
     assert mlir.load(text, entry=name).name == name
 
 

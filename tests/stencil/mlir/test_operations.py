@@ -41,9 +41,7 @@ def test_combine_and_skipped_cells(mlir, engine):
     assert mlir.scratch(mlir.sample("split")) == []
 
 
-@pytest.mark.parametrize(
-    ("result", "words"), [("%c#1", "where it has no value"), ("%right#1", "without a value")]
-)
+@pytest.mark.parametrize(("result", "words"), [("%c#1", "where it has no value"), ("%right#1", "without a value")])
 def test_cells_without_a_value_cannot_be_read(mlir, result, words):
     reader = f"""%copy = stencil.apply(%a = {result} : !cells) -> (!cells) {{
       %v = stencil.access %a[0, 0] : !cells
@@ -202,6 +200,17 @@ def test_fields_that_lack_axes(mlir, engine):
     mlir.check(PROFILES, fields, {"out": slope[None, :, None] * fields["xz"][:, None, 1:]}, engine=engine)
 
 
+@pytest.mark.parametrize("engine", ["numpy", "fused"])
+def test_a_field_that_lacks_axes_can_be_written(mlir, engine):
+    update = "stencil.store %slope to %y(<[-2], [4]>) : !line to !stencil.field<[-2,5]xf32>\n  return"
+    fields = mlir.arrays("y", 7) | mlir.arrays("xz", (4, 4))
+    y = fields["y"].copy()
+    for _ in range(3):
+        y[:6] = y[1:] + np.arange(-2, 4)
+    expected = {"y": y, "out": y[None, :5, None] * fields["xz"][:, None, 1:]}
+    mlir.check(PROFILES.replace("\n  return", "\n" + update), fields, expected, steps=3, engine=engine)
+
+
 def test_a_field_cannot_lie_along_two_axes(mlir):
     assert "one direction" in mlir.refusal(PROFILES.replace("mulf %u, %v", "mulf %u, %dead"))[1]
 
@@ -235,6 +244,22 @@ def test_the_cells_of_an_unrolled_block_may_differ(mlir):
     expected = fields["b"].copy()
     expected[1:5, 1:7] = np.tile([[0, 1, 2], [3, 4, 5]], (2, 2))
     mlir.check(UNROLLED.format(body=body), fields, {"b": expected})
+
+
+def test_unrolled_results_come_one_after_the_other(mlir):
+    def unrolled(order):
+        apply = f"""%r:2 = stencil.apply(%u = %x : !t) -> (!t, !t) {{
+          %p0 = stencil.access %u[-1] : !t
+          %p1 = stencil.access %u[0] : !t
+          %q0 = stencil.access %u[1] : !t
+          %q1 = stencil.access %u[2] : !t
+          stencil.return {order} unroll <[2]> : f32, f32, f32, f32 // here
+        }}\n"""
+        return function(load("%x", "%a"), apply, store("%r#0", "%b"), store("%r#1", "%c"))
+
+    a, b, c = (fields := mlir.arrays("a b c", 10)).values()
+    mlir.check(unrolled("%p0, %p1, %q0, %q1"), fields, {"b": updated(b, a[1:7]), "c": updated(c, a[3:9])})
+    mlir.refuses(unrolled("%p0, %q0, %p1, %q1"), "listed cell by cell")
 
 
 def test_memrefs_get_their_bounds_from_their_fields(mlir):

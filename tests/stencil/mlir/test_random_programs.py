@@ -105,9 +105,7 @@ class RandomProgram:
             self.random.randrange(2),
             self.random.randrange(5),
         )
-        self.lines.append(
-            f"{name} = stencil.combine {dim} at {index} lower = ({p} : !t) upper = ({q} : !t) : !t"
-        )
+        self.lines.append(f"{name} = stencil.combine {dim} at {index} lower = ({p} : !t) upper = ({q} : !t) : !t")
 
         def make(values):
             return lambda *cell: values[p if cell[dim] < index else q](*cell)
@@ -117,9 +115,7 @@ class RandomProgram:
     def store(self, name, fields, temps):
         temp, field = self.random.choice(temps), self.random.choice(fields)
         (x0, x1), (y0, y1) = (
-            (lo + REACH, hi - REACH)
-            if self.random.random() < 0.6
-            else sorted(self.random.sample(range(5), 2))
+            (lo + REACH, hi - REACH) if self.random.random() < 0.6 else sorted(self.random.sample(range(5), 2))
             for lo, hi in (X, Y)
         )
         self.lines.append(f"stencil.store {temp} to {field}(<[{x0}, {y0}], [{x1}, {y1}]>) : !t to !f")

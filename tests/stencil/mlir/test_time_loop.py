@@ -187,8 +187,7 @@ PLAIN = "scf.for %i = %c0 to %c4 step %c1 {"
         (f"{SWAP.replace('%b', '%a')} // here\nscf.yield %y, %x : !f, !f }}", "the same buffer twice"),
         ("scf.for %i = %c0 to %c4 step %c0 { } // here", "must be positive"),
         (
-            "%r = scf.for %i = %c0 to %c4 step %c1 iter_args(%n = %c0) -> (index) { // here\n"
-            "scf.yield %i : index }",
+            "%r = scf.for %i = %c0 to %c4 step %c1 iter_args(%n = %c0) -> (index) { // here\nscf.yield %i : index }",
             "must be a field",
         ),
     ],
