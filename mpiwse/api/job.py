@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from os import PathLike
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,7 @@ def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) 
     if engine not in ENGINES:
         raise unknown("engine", str(settings.engine), ENGINES, "--engine")
     machine = load_machine(settings.machine)
+    _protect_sources(settings.output, {"workload": problem.workload, "machine": settings.machine})
     notices: list[str] = []
     program = load_program(problem, notices.append)
     _require_wafer(program, machine)
@@ -122,12 +124,23 @@ def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) 
     return Job(settings, plan, footprint, tiling, blocking, layouts, from_input, forecast)
 
 
+def _protect_sources(output: Path | None, sources: Mapping[str, object]) -> None:
+    for role, source in sources.items():
+        if (
+            output
+            and isinstance(source, str | PathLike)
+            and Path(source).suffix
+            and realpath(source) == realpath(output)
+        ):
+            raise InputError(f"--output {output} is the {role}'s own file. Choose another name.")
+
+
 def _require_wafer(program: Program, machine: Machine) -> None:
     width, height = program.pes
     if width > machine.width or height > machine.height:
         raise InputError(
             f"{program.name}: the grid {format_shape(program.grid)} needs {width}x{height} PEs, beyond the "
-            f"{machine.width}x{machine.height} of a {machine.name} wafer. Use a smaller --grid, other --axes, "
+            f"{machine.width}x{machine.height} of a {machine.name} wafer. Use a smaller grid, other --axes, "
             "or a --machine file with a larger width and height."
         )
 

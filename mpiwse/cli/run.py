@@ -27,7 +27,9 @@ def run(
     assignments: Annotated[
         list[str] | None, _option("--set", metavar="NAME=VALUE", help="A scalar parameter. Repeats.")
     ] = None,
-    entry: Annotated[str | None, _option(metavar="NAME", help="Which function of the file to run.")] = None,
+    entry: Annotated[
+        str | None, _option(metavar="NAME", help="Which function of the file; NAME:LINE if the name repeats.")
+    ] = None,
     axes: Annotated[str | None, _option(metavar="xyz", help="The wafer's axis for each axis of the array.")] = None,
     macros: Annotated[list[str] | None, _option("-D", metavar="NAME[=VALUE]", help="A macro for a .F90 file.")] = None,
     machine: Annotated[str, _option(metavar="wse2|wse3|FILE.toml", help="The machine. Default: wse3.")] = "wse3",

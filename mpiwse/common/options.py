@@ -48,7 +48,7 @@ def whole_number(value: Any, option: str) -> int:
         number = _number(value.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+", value) else value)
     if isinstance(number, bool) or not isinstance(number, Real) or not 0 <= float(number) < 2**63 or number % 1:
         raise InputError(f"{option} must be a whole number of 0 or more, not {value!r}.")
-    return round(number)
+    return int(float(number))
 
 
 def parse_scalar(value: Any, like: Any, option: str) -> Any:

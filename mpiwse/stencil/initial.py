@@ -16,7 +16,10 @@ _ONE = np.float32(1).view(np.uint32)
 
 
 def fill_default(array: TileArray, name: str) -> None:
-    """Noise in [1, 2) that differs by field and has no symmetry, so a swapped axis or lost halo shows."""
+    """Noise in [1, 2) that differs by field and has no symmetry, so a swapped axis or lost halo shows.
+
+    A field of whole numbers gets 1 to 100.
+    """
     layout = array.layout
     seed = np.frombuffer(hashlib.sha256(name.encode()).digest()[:24], "<u8")
     keys = [
@@ -31,7 +34,7 @@ def fill_default(array: TileArray, name: str) -> None:
         bits *= np.uint32(0x2C1B3C6D)
         bits >>= 9
         bits |= _ONE
-        array[block][...] = bits.view(np.float32)
+        array[block][...] = bits.view(np.float32) if layout.dtype.kind == "f" else 1 + bits % 100
 
 
 def fill_from(array: TileArray, name: str, source: Any) -> None:

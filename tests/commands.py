@@ -1,0 +1,50 @@
+"""Runs mpiwse as a user does, in a process of its own, always with a time limit."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from mpiwse.fabric.launcher import launch_command
+
+ROOT = Path(__file__).parents[1]
+MPIWSE = str(Path(sys.executable).parent / "mpiwse")
+
+
+def start(command, ranks=None, env=None, **options):
+    """With `ranks`, under a real mpiexec."""
+    command, environment = [str(word) for word in command], dict(os.environ)
+    if ranks:
+        command, environment = launch_command(ranks, command)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL} | options
+    return subprocess.Popen(command, env=environment | (env or {}), text=True, start_new_session=True, **options)
+
+
+def finish(process, seconds=120):
+    try:
+        out, err = process.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGTERM)
+        raise AssertionError(f"still running after {seconds} s: {process.communicate(timeout=30)}") from None
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def mpiwse(*arguments, ranks=None, env=None, **options):
+    return finish(start([MPIWSE, *arguments], ranks, env, **options))
+
+
+def run_json(*arguments, **options):
+    done = mpiwse("run", *arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def assert_refused(done, *phrases, status=2):
+    """One message, once, with no traceback."""
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    assert done.stderr.count("mpiwse: error:") == 1, done.stderr
+    for phrase in phrases:
+        assert phrase in done.stderr

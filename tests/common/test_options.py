@@ -1,0 +1,33 @@
+import pytest
+
+from mpiwse.common.errors import InputError
+from mpiwse.common.options import parse_scalar, parse_shape, whole_number
+
+
+@pytest.mark.parametrize(
+    "text", ["100x100x64", "100X100X64", "100,100,64", " (100, 100, 64) ", "100 x 100 x 64", "100\u00d7100\u00d764"]
+)
+def test_shapes_as_people_type_them(text):
+    assert parse_shape(text, "--grid") == (100, 100, 64)
+
+
+@pytest.mark.parametrize("text", ["", "10x", "10xx10", "10x-1", "0x5", "1x2x3x4", "2.5x4", "ten", "1e30", "1,000x5x5"])
+def test_bad_shapes(text):
+    with pytest.raises(InputError, match="--grid must be"):
+        parse_shape(text, "--grid")
+
+
+def test_numbers_as_people_type_them():
+    assert {whole_number(text, "--steps") for text in ("100000", "100_000", "100,000", "1e5")} == {100_000}
+    assert [parse_scalar(*pair, "--set") for pair in [("1e-3", 0.1), ("4", 2), ("0.5", 1), ("No", True)]] == [
+        1e-3,
+        4,
+        0.5,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("text", ["0,1", "nan", "", "fast"])
+def test_bad_scalars(text):
+    with pytest.raises(InputError, match="--set dt must be a finite number"):
+        parse_scalar(text, 0.1, "--set dt")

@@ -1,0 +1,48 @@
+import re
+from dataclasses import asdict
+
+import pytest
+
+import mpiwse as mw
+from mpiwse.machine import load_machine, machine_names
+
+
+@pytest.mark.parametrize("name", machine_names())
+def test_every_number_has_a_source(name):
+    machine = load_machine(name)
+    numbers = {key for key, value in asdict(machine).items() if isinstance(value, int | float)}
+    assert set(machine.sources) == numbers | {f"rates.{operation}" for operation in machine.rates}
+    assert all(machine.sources.values())
+
+
+def test_a_derived_machine_changes_only_what_it_names(tmp_path):
+    path = tmp_path / "wse3.toml"
+    path.write_bytes('\ufeff# Größer\r\nbase = "WSE3"\r\nclock_hz\t= 1.7e9\r\n[rates]\r\ndivide = 1\r\n'.encode())
+    base, mine = (mw.run("jacobian", grid=(5, 5, 50), steps=0, machine=machine) for machine in ("wse3", path))
+    assert mine.modelled.gpts_per_s == 2 * base.modelled.gpts_per_s
+    assert mine.machine == "wse3.toml"
+    assert load_machine(path).rates == load_machine("wse3").rates | {"divide": 1}
+    assert not load_machine(path).is_assumed("divide")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('base = "wse3"\n# clock = 1\nclock = 9e8', "m.toml:3: unknown key 'clock'. Did you mean 'clock_hz'?"),
+        ('base = "wse3"\n[rates]\nad = 4', "m.toml:3: unknown operation 'ad'. Did you mean 'add'?"),
+        ('base = "wse4"', "m.toml:1: unknown base machine 'wse4'"),
+        ("width = 5", 'needs a line such as base = "wse3"'),
+        ('base = "wse3"\nwidth = "wide"', "m.toml:2: width must be a number"),
+        ('base = "wse3"\nwidth = 7.5', "m.toml:2: width must be a whole number"),
+        ('base = "wse3"\nclock_hz = nan', "m.toml:2: clock_hz must be above zero"),
+        ('base = "wse3"\nrates.add = 0', "m.toml:2: rates.add must be above zero"),
+        ('base = "wse3"\nrates = 2', "m.toml:2: rates must be a table"),
+        ('base = "wse3"\nname = "cut', "m.toml:2: not valid TOML"),
+        ("a = " + "[" * 5000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bad_machine_files(tmp_path, text, message):
+    (tmp_path / "m.toml").write_text(text)
+    with pytest.raises(mw.InputError, match=re.escape(message)):
+        load_machine(tmp_path / "m.toml")

@@ -1,0 +1,100 @@
+import h5py
+import numpy as np
+import pytest
+
+import mpiwse as mw
+from tests.stencils import BUILT_INS, random_stencil, run_on, with_numpy
+
+pytestmark = pytest.mark.mpi(min_size=2)
+
+
+def assert_same_as_one_rank(world, workload, tiles=None, seed=None, **problem):
+    alone = run_on(None, workload, engine="numpy", **problem)
+    for engine, blocking_seed in (("numpy", None), ("fused", seed)):
+        spread = run_on(
+            world,
+            workload,
+            engine=engine,
+            blocking_seed=blocking_seed,
+            tiles=tiles,
+            verify=engine == "fused",
+            **problem,
+        )
+        assert (spread.ranks, spread.digest, spread.modelled) == (world.size, alone.digest, alone.modelled)
+        for name, values in alone.fields.items():
+            assert spread.fields[name].tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("grid", [(13, 11, 19), (131, 97, 12)], ids=["tiles narrower than the halo", "deep halos"])
+def test_built_ins(world, name, grid):
+    assert_same_as_one_rank(world, name, grid=grid, steps=11)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_stencils(world, seed):
+    stencil = random_stencil(seed + 100 * (seed % 2) * world.size)
+    tiles = (1, world.size) if seed % 4 == 0 and len(stencil.grid) > 1 else None
+    assert_same_as_one_rank(world, stencil, tiles, seed)
+
+
+def test_other_axes(world):
+    assert_same_as_one_rank(world, "acoustic", grid=(9, 14, 21), steps=5, axes="zxy")
+
+
+def test_ranks_without_a_tile_stay_idle(world):
+    result = mw.run("jacobian", grid=(3, 3, 9), steps=2, verify=True)
+    assert result.digest == run_on(None, "jacobian", engine="numpy", grid=(3, 3, 9), steps=2).digest
+    assert any("idle" in notice for notice in result.notices) == (world.size == 7)
+
+
+def test_a_periodic_grid_against_numpy(world):
+    @mw.stencil(grid=(24, 17, 6))
+    def periodic(u):
+        u.next = sum(np.roll(u, shift, axis) for shift in (-1, 1) for axis in range(3)) / 6
+
+    start = {"u": np.random.default_rng(1).random((24, 17, 6), np.float32)}
+    result = mw.run(periodic, steps=4, fields=start)
+    np.testing.assert_array_equal(result.fields["u"], with_numpy(periodic, start, 4)["u"])
+
+
+def test_output_is_one_whole_file_and_a_valid_input(world, shared_folder):
+    @mw.stencil(grid=(15, 14, 7), dims={"damping": "y"})
+    def damped(u, damping):
+        u.next[1:-1] = (u[2:] + u[:-2] - u.prev[1:-1]) / damping[:, None]
+
+    path = shared_folder / "half way.h5"
+    half = mw.run(damped, steps=3, output=path, axes="yxz")
+    with h5py.File(path, "r", locking=False) as file:
+        assert {name: file["fields"][name][...].tobytes() for name in file["fields"]} == {
+            name: values.tobytes() for name, values in half.fields.items()
+        }
+    assert mw.run(damped, steps=4, input=path).digest == mw.run(damped, steps=7).digest
+    assert [entry.name for entry in shared_folder.iterdir()] == [path.name]
+
+
+def test_verification_against_float64(world):
+    @mw.stencil(grid=(16, 15, 14))
+    def wave(u):
+        neighbours = (np.s_[2:, 1:-1], np.s_[:-2, 1:-1], np.s_[1:-1, 2:], np.s_[1:-1, :-2])
+        u.next[1:-1, 1:-1] = 1.99609375 * u[1:-1, 1:-1] - u.prev[1:-1, 1:-1] + sum(u[s] / 1024 for s in neighbours)
+
+    verification = mw.run(wave, steps=12, verify=True).verification
+    assert verification == run_on(None, wave, engine="fused", steps=12, verify=True).verification
+
+
+def test_an_error_on_one_rank_is_raised_on_all(world):
+    def only_the_last_corner_fails(x, y, z):
+        return 1 / (0 if x.max() == y.max() == 19 else 1)
+
+    with pytest.raises(mw.InputError, match=r"test_tiling_is_invisible.py:\d+: ZeroDivisionError"):
+        mw.run("jacobian", grid=(20, 20, 5), fields={"u": only_the_last_corner_fails})
+
+
+def test_ranks_that_trace_different_stencils_are_refused(world):
+    @mw.stencil(grid=(20, 20))
+    def by_rank(u):
+        u.next = u + world.rank
+
+    with pytest.raises(mw.InputError, match="rank 1 has a different stencil from rank 0"):
+        mw.run(by_rank)

@@ -1,0 +1,17 @@
+import pytest
+
+from tests.stencils import assert_agrees_with_numpy, random_stencil, run_on
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_both_engines_agree_with_numpy(seed):
+    stencil = random_stencil(seed)
+    # numpy widens float32 to float64 where it meets a coordinate, so float64 is the sharper test.
+    assert_agrees_with_numpy(stencil, stencil.steps, tolerance=1e-12 if stencil.dtype == "float64" else 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_no_blocking_changes_a_bit(seed):
+    stencil = random_stencil(seed)
+    expected = run_on(None, stencil, engine="numpy").digest
+    assert {run_on(None, stencil, engine="fused", blocking_seed=seed + 1000 * i).digest for i in range(3)} == {expected}

@@ -1,0 +1,14 @@
+import sys
+
+import pytest
+
+from tests.commands import ROOT, finish, start
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4, 6, 7])
+def test_the_multi_rank_tests_pass(ranks):
+    command = [sys.executable, "-m", "pytest", "--only-mpi", "-xq", "-p", "no:cacheprovider", "tests/ranks"]
+    done = finish(start(command, ranks, cwd=ROOT), seconds=400)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count(" passed") == ranks
+    assert "skipped" not in done.stdout
