@@ -15,8 +15,8 @@ from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.fabric.tiling import Pair, Tiling
 from mpiwse.fabric.world import World
 
-# Bounds both the size of a message and the memory that packing takes.
-_MESSAGE_CELLS = 2**19
+# Bounds both the size of a message and the memory that MPI takes to pack it.
+_MESSAGE_CELLS = 2**18
 
 
 class Route(NamedTuple):
@@ -63,11 +63,8 @@ def send_along(world: World, route: Route, source: TileArray, landing: Callable[
     """Sends the route's cells of `source`, and puts each box that arrives in the view `landing(box)`."""
     # Round k carries piece k of every box, so both ends post a message in the same round.
     for sends, receives in zip_longest(_rounds(route.sends), _rounds(route.receives), fillvalue=()):
-        outgoing = [(rank, np.ascontiguousarray(source[piece]).reshape(-1)) for rank, piece in sends]
-        incoming = [(rank, np.empty(piece.size, source.layout.dtype)) for rank, piece in receives]
-        world.exchange(outgoing, incoming)
-        for (_, piece), (_, data) in zip(receives, incoming, strict=True):
-            landing(piece)[...] = data.reshape(piece.shape)
+        outgoing = [(rank, source[piece]) for rank, piece in sends]
+        world.exchange(outgoing, [(rank, landing(piece)) for rank, piece in receives])
 
 
 def _rounds(messages: Iterable[tuple[int, Box]]) -> Iterator[list[tuple[int, Box]]]:

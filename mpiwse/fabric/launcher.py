@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -68,6 +69,7 @@ def in_batch_job() -> bool:
     return any(name in os.environ for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"))
 
 
+@cache
 def load_mpi() -> Any:
     """mpi4py's `MPI` module, without starting MPI."""
     try:

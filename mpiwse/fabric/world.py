@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from math import inf
 from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
@@ -16,10 +17,11 @@ from mpiwse.common.errors import Error, InputError
 from mpiwse.fabric.launcher import Launcher, current_launcher, load_mpi, mpi_library
 
 T = TypeVar("T")
-# The other rank, and a contiguous array.
+# The other rank, and an array whose strides are not negative.
 Message = tuple[int, NDArray[Any]]
 
-# MPI's own waits spin, which starves the rank being waited for when ranks outnumber cores.
+# MPI's own waits spin, which starves the rank being waited for when ranks outnumber cores. Ours yield.
+# Only a barrier goes on to sleep: a long message moves only while both ends keep calling MPI.
 _SPIN_SECONDS = 0.002
 _NAP_SECONDS = 0.0002
 # Long enough for the launcher to pass on the last words of a rank before it kills the job.
@@ -36,7 +38,7 @@ class World:
 
     def barrier(self) -> None:
         if self.size > 1:
-            _wait([self._communicator.Ibarrier()])
+            _wait([self._communicator.Ibarrier()], nap_after=_SPIN_SECONDS)
 
     def gather_all(self, value: T) -> list[T]:
         """Every rank's small value, in rank order."""
@@ -55,8 +57,8 @@ class World:
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> None:
         """Posts all of these without blocking, then waits. Messages between two ranks match in order."""
         if sends or receives:
-            requests = [self._communicator.Irecv(data.view("u1"), rank) for rank, data in receives]
-            _wait(requests + [self._communicator.Isend(data.view("u1"), rank) for rank, data in sends])
+            requests = [self._communicator.Irecv(_in_place(cells), rank) for rank, cells in receives]
+            _wait(requests + [self._communicator.Isend(_in_place(cells), rank) for rank, cells in sends])
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -102,9 +104,29 @@ class World:
         os._exit(status)
 
 
-def _wait(requests: list[Any]) -> None:
+def _in_place(cells: NDArray[Any]) -> list[Any]:
+    """Describes a strided view to MPI, which saves packing it at one end and unpacking it at the other."""
+    span = cells.itemsize + sum((size - 1) * stride for size, stride in zip(cells.shape, cells.strides, strict=True))
+    memory = load_mpi().buffer.fromaddress(cells.ctypes.data, span)
+    return [memory, 1, _strided_type(cells.shape, cells.strides, cells.itemsize)]
+
+
+@cache
+def _strided_type(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> Any:
+    datatype = load_mpi().BYTE.Create_contiguous(itemsize)
+    for size, stride in zip(shape[::-1], strides[::-1], strict=True):
+        is_dense = stride == datatype.size == datatype.extent
+        inner, datatype = (
+            datatype,
+            datatype.Create_contiguous(size) if is_dense else datatype.Create_hvector(size, 1, stride),
+        )
+        inner.Free()
+    return datatype.Commit()
+
+
+def _wait(requests: list[Any], nap_after: float = inf) -> None:
     all_done = type(requests[0]).Testall
-    patience = time.perf_counter() + _SPIN_SECONDS
+    patience = time.perf_counter() + nap_after
     while not all_done(requests):
         if time.perf_counter() < patience:
             os.sched_yield()

@@ -8,7 +8,7 @@ from mpiwse.stencil.engines.schedule import halo_growth, is_replicated
 from mpiwse.stencil.plan.plan import Plan, Stage
 
 # Beyond this, a pass saves little more memory traffic, and signals wait longer for its end.
-_MOST_STEPS = 8
+_MOST_STEPS = 12
 # A halo of more than this share of a tile costs more in repeated work than it saves.
 _HALO_SHARE = 1 / 8
 _MOST_CACHE_BYTES = 12 * 2**20

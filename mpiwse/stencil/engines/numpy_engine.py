@@ -16,7 +16,10 @@ from mpiwse.stencil.expr import Expr
 from mpiwse.stencil.plan import arithmetic
 from mpiwse.stencil.plan.plan import Plan, Stage
 
-_BLOCK_CELLS = 2**15
+_BLOCK_CELLS = 2**17
+_MOST_REGISTER_CELLS = 2**23
+# numpy copies operands whose rows are shorter than its buffer, which is no gain for rows of this length.
+_BUFFER_CELLS = 256
 
 
 class NumpyEngine:
@@ -29,6 +32,7 @@ class NumpyEngine:
     def prepare(self, visits: list[tuple[Visit, Box]], buffers: Mapping[str, TileArray]) -> Action:
         def sweep(first_step: int) -> None:
             with np.errstate(all="ignore"):
+                np.setbufsize(_BUFFER_CELLS)
                 for visit, box in visits:
                     arrays = {name: buffers[buffer] for name, buffer in visit.buffers.items()}
                     self._kernels[visit.stage].run(box, arrays, first_step + visit.step)
@@ -41,6 +45,7 @@ class _Kernel:
         self._stage = stage
         self._nodes = expr.walk(stage.value)
         self._register_of = _assign_registers(self._nodes)
+        self._block_cells = min(_BLOCK_CELLS, _MOST_REGISTER_CELLS // (1 + len(set(self._register_of.values()))))
 
     def run(self, box: Box, arrays: Mapping[str, TileArray], step: int) -> None:
         # Each leaf becomes a view of the whole box, and a block is then the same slice of all of them.
@@ -51,7 +56,7 @@ class _Kernel:
         root = self._stage.value
         registers: dict[Expr, NDArray[Any]] = {}
         shape = None
-        for block in box.blocks(_BLOCK_CELLS):
+        for block in box.blocks(self._block_cells):
             if block.shape != shape:
                 shape = block.shape
                 pool = {register: np.empty(shape, register[0]) for register in set(self._register_of.values())}
@@ -96,6 +101,6 @@ def _leaf(node: Expr, box: Box, arrays: Mapping[str, TileArray], step: int) -> A
 
 
 def _call_library(name: str, *args: Any) -> NDArray[np.float64]:
-    from mpiwse.stencil.engines.loops import map_library_function
+    from mpiwse.stencil.engines.native import map_library_function
 
     return map_library_function(name, *args)

@@ -9,15 +9,16 @@ def test_many_processes_fill_one_cold_cache_and_damage_is_repaired(tmp_path):
     racers = [start([MPIWSE, "run", *SMALL], env=env) for _ in range(4)]
     assert all(expected in finish(racer).stdout for racer in racers)
 
-    (kernel,) = tmp_path.rglob("*.kernel")
-    whole, written = kernel.read_bytes(), kernel.stat().st_mtime_ns
+    whole = {path: path.read_bytes() for path in tmp_path.rglob("*.code")}
+    written = [path.stat().st_mtime_ns for path in whole]
+    assert len(whole) == len(list(tmp_path.glob("*/*"))) == 2
     assert run_json(*SMALL, env=env)["digest"] == expected
-    assert kernel.stat().st_mtime_ns == written
+    assert [path.stat().st_mtime_ns for path in whole] == written
 
-    for path in filter(lambda path: path.is_file(), tmp_path.rglob("*")):
-        path.write_bytes(path.read_bytes()[:100])
-    assert run_json(*SMALL, env=env)["digest"] == expected
-    assert kernel.read_bytes() == whole
+    for path, content in whole.items():
+        path.write_bytes(content[:-100])
+    assert run_json(*SMALL, env=env | {"NUMBA_BOUNDSCHECK": "1"})["digest"] == expected
+    assert {path: path.read_bytes() for path in whole} == whole
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import secrets
-import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -32,27 +31,27 @@ def processor() -> tuple[str, str]:
 
 def cache_folder() -> Path:
     """A folder for this kind of processor, since the nodes that share a home folder may differ."""
-    identity = repr((processor(), llvm.get_process_triple(), llvmlite.__version__, sys.version_info[:2]))
+    identity = repr((processor(), llvm.get_process_triple(), llvmlite.__version__))
     return cache_root() / f"{processor()[0]}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
 
 
-def _path_of(source: str) -> Path:
-    return cache_folder() / f"{hashlib.sha256(source.encode()).hexdigest()[:32]}.kernel"
+def _path_of(key: str) -> Path:
+    return cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.code"
 
 
-def load(source: str) -> bytes | None:
-    """The code that was compiled from `source`, if the cache has it whole."""
+def load(key: str) -> bytes | None:
+    """The code that was stored under `key`, if the cache has it whole."""
     try:
-        stored = _path_of(source).read_bytes()
+        stored = _path_of(key).read_bytes()
     except OSError:
         return None
     code = stored[_CHECKSUM_BYTES:]
     return code if hashlib.sha256(code).digest() == stored[:_CHECKSUM_BYTES] else None
 
 
-def store(source: str, code: bytes) -> None:
+def store(key: str, code: bytes) -> None:
     """Ranks that compile at once each rename a whole file into place, so none needs a lock."""
-    path = _path_of(source)
+    path = _path_of(key)
     partial = path.with_suffix(f".{secrets.token_hex(8)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
