@@ -54,13 +54,11 @@ class _Kernel:
         target = arrays[self._stage.target][box]
         operations = [node for node in self._nodes if node.args]
         root = self._stage.value
-        registers: dict[Expr, NDArray[Any]] = {}
-        shape = None
+        cells = min(box.size, max(self._block_cells, box.shape[2]))
+        pool = {register: np.empty(cells, register[0]) for register in set(self._register_of.values())}
         for block in box.blocks(self._block_cells):
-            if block.shape != shape:
-                shape = block.shape
-                pool = {register: np.empty(shape, register[0]) for register in set(self._register_of.values())}
-                registers = {node: pool[register] for node, register in self._register_of.items()}
+            shaped = {register: flat[: block.size].reshape(block.shape) for register, flat in pool.items()}
+            registers = {node: shaped[register] for node, register in self._register_of.items()}
             part = block.slices(box.lo)
             values = leaves | {node: view[part] for node, view in views.items()}
             registers[root] = target[part]
