@@ -4,7 +4,7 @@ A route says what goes where. Every rank works its own out from the tiling, with
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import product, zip_longest
+from itertools import accumulate, product, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.fabric.tiling import Pair, Tiling
 from mpiwse.fabric.world import World
 
-# Bounds both the size of a message and the memory that MPI takes to pack it.
+# Bounds both the size of a message and the memory that packing takes.
 _MESSAGE_CELLS = 2**18
 
 
@@ -59,12 +59,49 @@ def halo_route(layout: Layout, rank: int, depth: Pair) -> Route:
     return find_route(layout, rank, lambda place: layout.part(place, depth))
 
 
+def fill_halo(world: World, route: Route, array: TileArray) -> None:
+    """Follows a `halo_route`. Where y is not cut, whole planes of x travel as they lie, padding and all."""
+    if array.layout.tiling.tiles[1] > 1:
+        send_along(world, route, array, array.__getitem__)
+        return
+    sends, receives = (
+        [(rank, part) for rank, box in messages for part in _in_parts(array.planes(*box.spans[0]))]
+        for messages in (route.sends, route.receives)
+    )
+    world.exchange(sends, receives)
+
+
+def _in_parts(cells: NDArray[Any]) -> list[NDArray[Any]]:
+    return [cells[start : start + 16 * _MESSAGE_CELLS] for start in range(0, len(cells), 16 * _MESSAGE_CELLS)]
+
+
 def send_along(world: World, route: Route, source: TileArray, landing: Callable[[Box], NDArray[Any]]) -> None:
     """Sends the route's cells of `source`, and puts each box that arrives in the view `landing(box)`."""
     # Round k carries piece k of every box, so both ends post a message in the same round.
-    for sends, receives in zip_longest(_rounds(route.sends), _rounds(route.receives), fillvalue=()):
-        outgoing = [(rank, source[piece]) for rank, piece in sends]
-        world.exchange(outgoing, [(rank, landing(piece)) for rank, piece in receives])
+    for sends, receives in zip_longest(_rounds(route.sends), _rounds(route.receives), fillvalue=[]):
+        packed = _PACKING.arrays([piece for _, piece in sends + receives], source.layout.dtype)
+        messages = [(rank, data) for (rank, _), data in zip(sends + receives, packed, strict=True)]
+        for (_, piece), data in zip(sends, packed, strict=False):
+            data[...] = source[piece]
+        world.exchange(messages[: len(sends)], messages[len(sends) :])
+        for (_, piece), data in zip(receives, packed[len(sends) :], strict=True):
+            landing(piece)[...] = data
+
+
+class _PackingSpace:
+    """Memory that is kept between exchanges. Fresh pages, or MPI's own strided types, take twice as long."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def arrays(self, boxes: list[Box], dtype: np.dtype[Any]) -> list[NDArray[Any]]:
+        starts = list(accumulate((box.size * dtype.itemsize for box in boxes), initial=0))
+        if starts[-1] > len(self._memory):
+            self._memory = np.empty(starts[-1], np.uint8)
+        return [np.ndarray(box.shape, dtype, self._memory, start) for box, start in zip(boxes, starts, strict=False)]
+
+
+_PACKING = _PackingSpace()
 
 
 def _rounds(messages: Iterable[tuple[int, Box]]) -> Iterator[list[tuple[int, Box]]]:

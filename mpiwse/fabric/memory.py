@@ -97,12 +97,18 @@ class TileArray:
         lead += -(memory.ctypes.data + lead + (layout.aligned_z - self.held.lo[2]) * itemsize) % _LINE_BYTES
         strides = tuple(stride * itemsize for stride in layout.strides)
         self.data: NDArray[Any] = np.ndarray(self.held.shape, layout.dtype, memory, lead, strides)
+        self._flat = memory[lead : lead + layout.bytes_on(self.place)].view(layout.dtype)
         # Where cell (0, 0, 0) of the grid would be, were it held here.
         self.origin_address: int = self.data.ctypes.data - sum(map(int.__mul__, self.held.lo, strides))
 
     def __getitem__(self, box: Box) -> NDArray[Any]:
         """A view of these cells, indexed by x, y and z."""
         return self.data[box.slices(self.held.lo)]
+
+    def planes(self, lo: int, hi: int) -> NDArray[Any]:
+        """The memory of these planes of x, with its padding."""
+        stride = self.layout.strides[0]
+        return self._flat[(lo - self.held.lo[0]) * stride : (hi - self.held.lo[0]) * stride]
 
     def as_user_array(self, box: Box) -> tuple[tuple[slice, ...], NDArray[Any]]:
         """Where these cells lie in the user's array, and a view of them with that array's axes."""

@@ -17,7 +17,7 @@ from mpiwse.common.errors import Error, InputError
 from mpiwse.fabric.launcher import Launcher, current_launcher, load_mpi, mpi_library
 
 T = TypeVar("T")
-# The other rank, and an array whose strides are not negative.
+# The other rank, and a contiguous array.
 Message = tuple[int, NDArray[Any]]
 
 # MPI's own waits spin, which starves the rank being waited for when ranks outnumber cores. Ours yield.
@@ -57,8 +57,8 @@ class World:
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> None:
         """Posts all of these without blocking, then waits. Messages between two ranks match in order."""
         if sends or receives:
-            requests = [self._communicator.Irecv(_in_place(cells), rank) for rank, cells in receives]
-            _wait(requests + [self._communicator.Isend(_in_place(cells), rank) for rank, cells in sends])
+            requests = [self._communicator.Irecv(data, rank) for rank, data in receives]
+            _wait(requests + [self._communicator.Isend(data, rank) for rank, data in sends])
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -102,26 +102,6 @@ class World:
         time.sleep(_LAST_WORDS_SECONDS)
         self._communicator.Abort(status)
         os._exit(status)
-
-
-def _in_place(cells: NDArray[Any]) -> list[Any]:
-    """Describes a strided view to MPI, which saves packing it at one end and unpacking it at the other."""
-    span = cells.itemsize + sum((size - 1) * stride for size, stride in zip(cells.shape, cells.strides, strict=True))
-    memory = load_mpi().buffer.fromaddress(cells.ctypes.data, span)
-    return [memory, 1, _strided_type(cells.shape, cells.strides, cells.itemsize)]
-
-
-@cache
-def _strided_type(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> Any:
-    datatype = load_mpi().BYTE.Create_contiguous(itemsize)
-    for size, stride in zip(shape[::-1], strides[::-1], strict=True):
-        is_dense = stride == datatype.size == datatype.extent
-        inner, datatype = (
-            datatype,
-            datatype.Create_contiguous(size) if is_dense else datatype.Create_hvector(size, 1, stride),
-        )
-        inner.Free()
-    return datatype.Commit()
 
 
 def _wait(requests: list[Any], nap_after: float = inf) -> None:

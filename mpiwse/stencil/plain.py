@@ -21,7 +21,8 @@ from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Access, DType, Expr
 from mpiwse.stencil.ir import Assign, Program, rotated
 
-_BLOCK_CELLS = 2**16
+_BLOCK_CELLS = 2**15
+_MOST_LIVE_CELLS = 2**24
 
 _NUMPY_NAMES = {
     "sub": "subtract",
@@ -127,8 +128,7 @@ class PlainRun:
             reads_target = statement.target in sources
             results = np.empty(mine.shape, target.layout.dtype) if reads_target else target[mine]
             nodes = expr.walk(statement.value)
-            # Every node's value is kept until the block is done, so a long expression gets small blocks.
-            for block in mine.blocks(min(_BLOCK_CELLS, 2**23 // len(nodes))):
+            for block in mine.blocks(min(_BLOCK_CELLS, _MOST_LIVE_CELLS // len(nodes))):
                 results[block.slices(mine.lo)] = self._evaluate(nodes, block, sources, step)
             if reads_target:
                 target[mine][...] = results
@@ -157,10 +157,14 @@ class PlainRun:
 
     def _evaluate(self, nodes: list[Expr], block: Box, sources: Mapping[str, _Neighbourhood], step: int) -> Any:
         values: dict[Expr, Any] = {}
+        last_reader = {arg: node for node in nodes for arg in node.args}
         with np.errstate(all="ignore"):
+            np.setbufsize(256)
             for node in nodes:
                 dtype = _widened(node.dtype, self._widen)
                 args = [values[arg] for arg in node.args]
+                for arg in {arg for arg in node.args if last_reader[arg] is node}:
+                    del values[arg]
                 if node.op == "read":
                     cells = sources[node.detail.field][node.detail.image(block)]
                     values[node] = cells[tuple(slice(None, None, index.scale or 1) for index in node.detail.indices)]

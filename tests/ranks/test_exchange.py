@@ -10,7 +10,7 @@ pytestmark = pytest.mark.mpi(min_size=2)
 
 
 @pytest.mark.parametrize("depth", [(1, 1), (2, 0), (6, 7)])
-@pytest.mark.parametrize("message_cells", [3, 2**19])
+@pytest.mark.parametrize("message_cells", [1, 2**19])
 def test_a_halo_gets_its_neighbours_cells_with_corners(world, monkeypatch, depth, message_cells):
     monkeypatch.setattr(exchange, "_MESSAGE_CELLS", message_cells)
     whole = np.arange(1, 1 + 11 * 9 * 3, dtype=np.float32).reshape(11, 9, 3)
@@ -18,7 +18,7 @@ def test_a_halo_gets_its_neighbours_cells_with_corners(world, monkeypatch, depth
     array = TileArray(layout, world.rank)
     array[array.owned][...] = whole[array.owned.slices()]
 
-    exchange.send_along(world, exchange.halo_route(layout, world.rank, depth), array, array.__getitem__)
+    exchange.fill_halo(world, exchange.halo_route(layout, world.rank, depth), array)
 
     assert array.held != array.owned
     assert all(world.gather_all(np.array_equal(array.data, whole[array.held.slices()])))

@@ -8,7 +8,7 @@ from math import lcm
 from typing import Protocol
 
 from mpiwse.common.box import Box
-from mpiwse.fabric.exchange import Route, collect, find_route, halo_route, send_along
+from mpiwse.fabric.exchange import Route, collect, fill_halo, find_route, halo_route
 from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.fabric.tiling import Pair
 from mpiwse.fabric.world import World
@@ -128,7 +128,7 @@ class Execution:
                 halo.depth, halo.route = (x, y), halo_route(array.layout, self._world.rank, (x, y))
             elif not any(cells.overlaps(stale) for cells in inputs for stale in halo.stale):
                 continue
-            send_along(self._world, halo.route, array, array.__getitem__)
+            fill_halo(self._world, halo.route, array)
             halo.stale.clear()
         for name, cells in sweep.outputs.items():
             self._halos[name].stale |= cells
