@@ -78,7 +78,8 @@ def _in_parts(cells: NDArray[Any]) -> list[NDArray[Any]]:
 def send_along(world: World, route: Route, source: TileArray, landing: Callable[[Box], NDArray[Any]]) -> None:
     """Sends the route's cells of `source`, and puts each box that arrives in the view `landing(box)`."""
     # Round k carries piece k of every box, so both ends post a message in the same round.
-    for sends, receives in zip_longest(_rounds(route.sends), _rounds(route.receives), fillvalue=[]):
+    nothing: list[tuple[int, Box]] = []
+    for sends, receives in zip_longest(_rounds(route.sends), _rounds(route.receives), fillvalue=nothing):
         packed = _PACKING.arrays([piece for _, piece in sends + receives], source.layout.dtype)
         messages = [(rank, data) for (rank, _), data in zip(sends + receives, packed, strict=True)]
         for (_, piece), data in zip(sends, packed, strict=False):
