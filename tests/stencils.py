@@ -8,7 +8,8 @@ import numpy as np
 
 import mpiwse as mw
 from mpiwse.api.job import Settings
-from mpiwse.api.running import Watcher, execute, prepare_together
+from mpiwse.api.running import execute, prepare_together
+from mpiwse.api.stepping import Watcher
 from mpiwse.api.workloads import Problem
 from mpiwse.fabric.world import World
 from mpiwse.stencil.engines.blocking import Blocking, layouts_for

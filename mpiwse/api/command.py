@@ -8,8 +8,10 @@ from math import prod
 
 from mpiwse.api.job import Settings, prepare
 from mpiwse.api.result import Result
-from mpiwse.api.running import Watcher, execute, prepare_together
+from mpiwse.api.running import execute, prepare_together
+from mpiwse.api.stepping import Watcher
 from mpiwse.api.workloads import Problem
+from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
 from mpiwse.common.options import parse_shape, whole_number
 from mpiwse.common.units import counted
@@ -72,4 +74,4 @@ def _start_ranks(problem: Problem, settings: Settings, ranks: int, watcher: Watc
         demands = [here._replace(needed=here.needed + job.bytes_on(rank)) for rank in range(ranks)]
         host.require_memory(demands, "the run")
     # -P keeps a folder named mpiwse in the working directory from being imported in place of this package.
-    become_launcher(ranks, [sys.executable, "-P", "-m", "mpiwse", *arguments], watcher.handover())
+    become_launcher(ranks, [sys.executable, "-P", "-m", "mpiwse", *arguments], watcher.handover() | stopping.handover())

@@ -89,7 +89,7 @@ def _launcher() -> tuple[State, str]:
 
 def _hdf5() -> tuple[State, str]:
     import mpiwse
-    from mpiwse.store.fields import library_version
+    from mpiwse.store.hdf5 import library_version
 
     if current_world().size == 1:
         with tempfile.TemporaryDirectory() as folder:

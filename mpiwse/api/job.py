@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.api.result import Result
-from mpiwse.api.workloads import Problem, load_program
+from mpiwse.api.workloads import Problem, is_built_in, load_program
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.options import parse_shape
 from mpiwse.common.units import counted, format_shape
@@ -20,12 +20,20 @@ from mpiwse.machine import Machine, load_machine
 from mpiwse.stencil.engines.blocking import Blocking, choose_blocking, layouts_for
 from mpiwse.stencil.ir import Program
 from mpiwse.stencil.plain import plain_bytes
-from mpiwse.stencil.plan.footprint import Footprint, fit
+from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.model import model
 from mpiwse.stencil.plan.plan import Plan
 
 ENGINES = ("fused", "numpy")
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+    every: int | None = None
+    max_seconds: float | None = None
+    resume: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,13 +48,14 @@ class Settings:
     output: Path | None = None
     verify: bool = False
     gather: bool = False
+    checkpoints: Checkpoints | None = None
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
+    machine: Machine
     plan: Plan
-    footprint: Footprint
     tiling: Tiling
     blocking: Blocking
     layouts: dict[str, Layout]
@@ -107,6 +116,7 @@ def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) 
     layouts = layouts_for(plan, tiling, blocking)
     forecast = Result(
         workload=program.name,
+        built_in=is_built_in(problem.workload),
         machine=machine.name,
         grid=program.grid,
         pes=program.pes,
@@ -121,7 +131,7 @@ def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) 
         notices=tuple(notices),
         version=__version__,
     )
-    return Job(settings, plan, footprint, tiling, blocking, layouts, from_input, forecast)
+    return Job(settings, machine, plan, tiling, blocking, layouts, from_input, forecast)
 
 
 def _protect_sources(output: Path | None, sources: Mapping[str, object]) -> None:
@@ -171,7 +181,7 @@ def _check_sources(program: Program, settings: Settings, notices: list[str]) -> 
             raise unknown("field", str(name), shapes, "fields")
     from_input = []
     if settings.input is not None:
-        from mpiwse.store.fields import check_input
+        from mpiwse.store.inputs import check_input
 
         from_input = check_input(settings.input, shapes)
     given = {*settings.fields, *from_input, *(f.name for f in program.named_fields if f.initial is not None)}

@@ -15,10 +15,14 @@ from mpiwse.stencil.plan.model import Modelled
 class Measured:
     """The step loop on this computer. Set-up, compilation, files and verification are not in it."""
 
+    # The steps that this leg took: fewer than the run's if it was resumed or stopped.
+    steps: int
     seconds: float
     gpts_per_s: float
     # The mean, over ranks, of the part of `seconds` spent exchanging cells or waiting for them.
     exchange_seconds: float
+    # Input, output and checkpoints, which are apart from `seconds`.
+    io_seconds: float
     # The most that any rank held in memory at once, in the whole run.
     peak_bytes_per_rank: int
 
@@ -40,6 +44,8 @@ class Result:
     """A run's fields and figures. `docs/cli.md` describes each, under `--json`."""
 
     workload: str
+    # Whether it is one of mpiwse's own workloads, rather than a user's of the same name.
+    built_in: bool
     machine: str
     grid: tuple[int, int, int]
     pes: tuple[int, int]
@@ -57,30 +63,34 @@ class Result:
     measured: Measured | None = None
     digest: str | None = None
     verification: Verification | None = None
+    completed_steps: int = 0
     resumed_from: int | None = None
+    # The newest checkpoint, and why the run stopped early: a signal's name, or "--max-time".
+    checkpoint: str | None = None
+    stopped: str | None = None
     # Why the run failed, if it did.
     failure: str | None = None
     fields: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         """Everything but the fields, as `--json` prints it."""
-        summary = {f.name: _plain(getattr(self, f.name)) for f in fields(self) if f.name != "fields"}
+        summary = {f.name: as_json_value(getattr(self, f.name)) for f in fields(self) if f.name != "fields"}
         # The keys are always there, so that a script can read them without checking first.
         for name, kind in (("measured", Measured), ("modelled", Modelled)):
             summary[name] = summary[name] or {f.name: None for f in fields(kind)}
         return summary
 
 
-def _plain(value: Any) -> Any:
+def as_json_value(value: Any) -> Any:
     """As strict JSON can hold it."""
     if is_dataclass(value) and not isinstance(value, type):
         value = asdict(value)
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): as_json_value(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
+        return [as_json_value(item) for item in value]
     if isinstance(value, float) and not isfinite(value):
         return None
     return value if value is None or isinstance(value, bool | int | float | str) else repr(value)

@@ -1,6 +1,5 @@
 """Runs a job on the ranks of this world."""
 
-import time
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,35 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.api.job import Job, Settings, prepare
-from mpiwse.api.result import Measured, Result, Verification
-from mpiwse.api.starting import fill_fields
+from mpiwse.api.result import Result, Verification
+from mpiwse.api.stepping import Leg, Watcher, non_finite_report
 from mpiwse.api.verifying import MOST_TIMES_PLAIN_ERROR, verify
 from mpiwse.api.workloads import Problem, Workload
 from mpiwse.common.errors import InputError, RunError
 from mpiwse.common.options import Scalar
-from mpiwse.common.units import counted
 from mpiwse.fabric import host
 from mpiwse.fabric.exchange import gather_everywhere
-from mpiwse.fabric.memory import TileArray
-from mpiwse.fabric.survey import digest, find_non_finite
+from mpiwse.fabric.survey import digest
 from mpiwse.fabric.world import World, current_world
-from mpiwse.stencil.engines.execution import Engine, Execution
-from mpiwse.stencil.ir import rotation_of
-
-# A long run looks for infinities at this step, and then each time it has gone eight times as far.
-_FIRST_HEALTH_CHECK = 512
-
-
-class Watcher:
-    """Hears how a run is going. This one ignores it."""
-
-    def notice(self, text: str) -> None: ...
-
-    def progress(self, activity: str, step: int, steps: int) -> None: ...
-
-    def handover(self) -> dict[str, str]:
-        """Environment variables for the watchers of ranks that this process starts."""
-        return {}
 
 
 def run(
@@ -109,84 +89,48 @@ def execute(job: Job, world: World, watcher: Watcher) -> Result:
         host.require_memory(demands, "the run")
         if world.rank == 0:
             job.check_output()
-    final, measured = _step_loop(job, world, watcher)
-    result = replace(job.forecast, measured=measured, digest=digest(world, final))
-    result = replace(result, failure=_non_finite_report(job, world, final, job.program.steps))
-
     with ExitStack() as cleanup:
+        keeper = None
+        if job.settings.checkpoints:
+            from mpiwse.api.checkpointing import Keeper
+            from mpiwse.store.folder import CheckpointFolder
+
+            keeper = Keeper(job, world, cleanup.enter_context(CheckpointFolder(world, job.settings.checkpoints.folder)))
+        leg = Leg(job, world, watcher, keeper)
+        final = leg.run()
+        if leg.stopped:
+            return leg.result()
+
         # Verification may need the room that the fields take, so they are put to every other use first.
-        draft = None
-        if job.settings.output is not None and not result.failure:
+        fingerprint, failure = digest(world, final), non_finite_report(job, world, final, job.program.steps)
+        gathered = {name: gather_everywhere(world, final[name]) for name in final} if job.settings.gather else {}
+        draft = verdict = None
+        if job.settings.output is not None and not failure:
             from mpiwse.store.fields import FieldFile
 
             draft = cleanup.enter_context(FieldFile(world, job.settings.output))
-            draft.write(final)
-        if job.settings.gather:
-            result = replace(result, fields={name: gather_everywhere(world, array) for name, array in final.items()})
-        if job.settings.verify and not result.failure:
-            verdict = verify(job, world, final, lambda step: watcher.progress("verifying", step, job.program.steps))
-            result = replace(result, verification=verdict, failure=_mismatch_report(verdict))
-        peak = max(world.gather_all(host.peak_memory()))
-        result = replace(result, measured=replace(measured, peak_bytes_per_rank=peak))
-        if draft and not result.failure:
+            with leg.timing("io"):
+                draft.write(final)
+
+        def on_step(step: int) -> None:
+            watcher.progress("verifying", step, job.program.steps)
+            if keeper and (reason := keeper.reason_to_stop(clock=False)):
+                raise _Stop(reason)
+
+        if job.settings.verify and not failure:
+            try:
+                verdict = verify(job, world, final, on_step)
+            except _Stop as stop:
+                return replace(leg.result(), stopped=str(stop))
+            failure = _mismatch_report(verdict)
+        result = replace(leg.result(), digest=fingerprint, fields=gathered, verification=verdict, failure=failure)
+        if draft and not failure:
             draft.publish(result.as_dict())
-    return result
+        return result
 
 
-def _engine_for(job: Job) -> Engine:
-    if job.forecast.engine == "numpy":
-        from mpiwse.stencil.engines.numpy_engine import NumpyEngine
-
-        return NumpyEngine(job.plan)
-    from mpiwse.stencil.engines.fused import FusedEngine
-
-    return FusedEngine(job.plan, job.layouts, job.blocking)
-
-
-def _step_loop(job: Job, world: World, watcher: Watcher) -> tuple[dict[str, TileArray], Measured]:
-    steps = job.program.steps
-    execution = Execution(job.plan, world, job.layouts, job.blocking, _engine_for(job))
-    with world.together():
-        fill_fields(job, execution.named_arrays())
-    execution.run_once(job.plan.setup)
-    execution.exchange_seconds = seconds = 0.0
-    stop, healthy = _FIRST_HEALTH_CHECK, True
-    watcher.progress("running", 0, steps)
-    while execution.step < steps:
-        stop = min(stop, steps)
-        execution.plan_ahead(stop)
-        world.barrier()
-        started = time.perf_counter()
-        while execution.step < stop:
-            execution.advance(stop)
-            watcher.progress("running", execution.step, steps)
-        world.barrier()
-        seconds += time.perf_counter() - started
-        if stop < steps and healthy and (report := _non_finite_report(job, world, execution.named_arrays(), stop)):
-            # It goes on, since a stencil may start from infinities and replace them all in time.
-            watcher.notice(report)
-            healthy = False
-        stop *= 8
-    times = world.gather_all((seconds, execution.exchange_seconds))
-    execution.run_once(job.plan.finish)
-    seconds = max(total for total, _ in times)
-    rate = job.program.updated_points * steps / seconds / 1e9 if seconds else 0.0
-    return execution.named_arrays(), Measured(seconds, rate, sum(part for _, part in times) / world.size, 0)
-
-
-def _non_finite_report(job: Job, world: World, arrays: Mapping[str, TileArray], step: int) -> str | None:
-    written = {name for s in job.program.statements for name in rotation_of(s.target, job.program.rotations)}
-    found = find_non_finite(world, {name: array for name, array in arrays.items() if name in written})
-    if not found:
-        return None
-    places = "; ".join(
-        f"{name} has {counted(bad.cells, 'infinite or NaN cell')}, the first at {list(bad.first)}"
-        for name, bad in found.items()
-    )
-    return (
-        f"the result is non-finite after {counted(step, 'step')}: {places}. "
-        "The scheme may be unstable with these parameters, or the input not finite."
-    )
+class _Stop(Exception):
+    """Leaves a verification, on every rank at once."""
 
 
 def _mismatch_report(verdict: Verification) -> str | None:

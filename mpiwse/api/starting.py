@@ -14,7 +14,7 @@ def fill_fields(job: Job, arrays: Mapping[str, TileArray]) -> None:
     given = job.settings.fields
     from_input = {name: arrays[name] for name in job.from_input if name not in given}
     if job.settings.input is not None:
-        from mpiwse.store.fields import read_fields
+        from mpiwse.store.inputs import read_fields
 
         read_fields(job.settings.input, from_input)
     for field in job.program.named_fields:

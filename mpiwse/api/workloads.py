@@ -37,6 +37,10 @@ def built_ins() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("workloads").glob("*.py"))}
 
 
+def is_built_in(workload: Workload) -> bool:
+    return isinstance(workload, str) and workload.lower() in built_ins()
+
+
 def load_program(problem: Problem, notify: Notify) -> Program:
     if problem.size is not None and problem.grid is not None:
         raise InputError("--size and --grid both give the size. Use one of them.")
@@ -69,8 +73,8 @@ def _find(workload: Workload) -> Stencil | Path:
         return workload
     if not isinstance(workload, str | PathLike):
         raise InputError(f"{workload!r:.60} is not a stencil. Put @mpiwse.stencil(grid=...) on the function.")
-    if isinstance(workload, str) and workload.lower() in built_ins():
-        return built_ins()[workload.lower()]
+    if is_built_in(workload):
+        return built_ins()[str(workload).lower()]
     path = Path(workload)
     if path.suffix.lower() in (".f90", ".f"):
         raise InputError(f"{path}: this version of mpiwse has no Fortran front end. It runs .py and .mlir files.")

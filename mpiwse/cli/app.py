@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mpiwse.cli import info, run
+from mpiwse.cli import files, info, run
 from mpiwse.common.errors import Error, InputError
 from mpiwse.common.version import __version__
 from mpiwse.fabric.launcher import current_launcher
@@ -20,6 +20,8 @@ _TIME_TO_EXPLAIN_SECONDS = 3
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command("run")(run.run)
+app.command("inspect")(files.inspect)
+app.command("diff")(files.diff)
 app.command("list")(info.list_built_ins)
 app.command("doctor")(info.doctor)
 

@@ -1,11 +1,10 @@
 """`mpiwse list` and `mpiwse doctor`."""
 
 import json
-from typing import Annotated
 
 import typer
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+from mpiwse.cli.options import AsJson
 
 
 def list_built_ins(as_json: AsJson = False) -> None:

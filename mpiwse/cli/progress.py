@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from mpiwse.api.running import Watcher
+from mpiwse.api.stepping import Watcher
 from mpiwse.common.units import format_duration
 
 # Ranks write to a pipe, so the process that starts them tells them the width of its terminal.
@@ -33,7 +33,7 @@ class Progress(Watcher):
         self._bar: Any = None
         self._activity: str | None = None
         self._started = self._due = 0.0
-        self._first_step = 0
+        self._first_step = self._last_step = 0
 
     def __enter__(self) -> "Progress":
         return self
@@ -51,10 +51,11 @@ class Progress(Watcher):
 
     def progress(self, activity: str, step: int, steps: int) -> None:
         now = time.monotonic()
-        if activity != self._activity or step == 0:
+        if activity != self._activity or step < self._last_step:
             self._clear()
             self._activity, self._started, self._first_step = activity, now, step
             self._due = now + (_QUIET_SECONDS if self._width else _FIRST_LINE_SECONDS)
+        self._last_step = step
         if step == steps:
             self._clear()
         elif now >= self._due and step > self._first_step and not self._silent:

@@ -1,46 +1,59 @@
 """`mpiwse run`."""
 
 import json
-import os
 import sys
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mpiwse.cli.options import AsJson, option, path_of
+from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
+from mpiwse.common.options import parse_duration, whole_number
 from mpiwse.fabric.world import current_world
 
+if TYPE_CHECKING:
+    from mpiwse.api.job import Checkpoints
 
-def _option(*names: str, metavar: str, help: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+# EX_TEMPFAIL: try again.
+STOPPED_STATUS = 75
 
 
 def run(
     workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help="A built-in's name, or a .py or .mlir file.")],
     size: Annotated[
         str | None,
-        _option(metavar="small|medium|large", help="100x100, 500x500 or 750x994 PEs, with the stencil's own z."),
+        option(metavar="small|medium|large", help="100x100, 500x500 or 750x994 PEs, with the stencil's own z."),
     ] = None,
-    grid: Annotated[str | None, _option(metavar="XxYxZ", help="Array size, the fixed boundary included.")] = None,
-    steps: Annotated[str | None, _option(metavar="N", help="Time steps, in place of the stencil's own number.")] = None,
+    grid: Annotated[str | None, option(metavar="XxYxZ", help="Array size, the fixed boundary included.")] = None,
+    steps: Annotated[str | None, option(metavar="N", help="Time steps, in place of the stencil's own number.")] = None,
     assignments: Annotated[
-        list[str] | None, _option("--set", metavar="NAME=VALUE", help="A scalar parameter. Repeats.")
+        list[str] | None, option("--set", metavar="NAME=VALUE", help="A scalar parameter. Repeats.")
     ] = None,
     entry: Annotated[
-        str | None, _option(metavar="NAME", help="Which function of the file; NAME:LINE if the name repeats.")
+        str | None, option(metavar="NAME", help="Which function of the file; NAME:LINE if the name repeats.")
     ] = None,
-    axes: Annotated[str | None, _option(metavar="xyz", help="The wafer's axis for each axis of the array.")] = None,
-    macros: Annotated[list[str] | None, _option("-D", metavar="NAME[=VALUE]", help="A macro for a .F90 file.")] = None,
-    machine: Annotated[str, _option(metavar="wse2|wse3|FILE.toml", help="The machine. Default: wse3.")] = "wse3",
-    engine: Annotated[str, _option(metavar="fused|numpy", help="Both give the same bits. Default: fused.")] = "fused",
-    ranks: Annotated[str | None, _option(metavar="N", help="Start this many MPI ranks.")] = None,
-    tiles: Annotated[str | None, _option(metavar="AxB", help="Tiles along x and y, one for each rank.")] = None,
-    input: Annotated[str | None, _option(metavar="FILE.h5", help="Initial fields.")] = None,
-    output: Annotated[str | None, _option(metavar="FILE.h5", help="Where to write the final fields.")] = None,
+    axes: Annotated[str | None, option(metavar="xyz", help="The wafer's axis for each axis of the array.")] = None,
+    macros: Annotated[list[str] | None, option("-D", metavar="NAME[=VALUE]", help="A macro for a .F90 file.")] = None,
+    machine: Annotated[str, option(metavar="wse2|wse3|FILE.toml", help="The machine. Default: wse3.")] = "wse3",
+    engine: Annotated[str, option(metavar="fused|numpy", help="Both give the same bits. Default: fused.")] = "fused",
+    ranks: Annotated[str | None, option(metavar="N", help="Start this many MPI ranks.")] = None,
+    tiles: Annotated[str | None, option(metavar="AxB", help="Tiles along x and y, one for each rank.")] = None,
+    input: Annotated[str | None, option(metavar="FILE.h5", help="Initial fields.")] = None,
+    output: Annotated[str | None, option(metavar="FILE.h5", help="Where to write the final fields.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check the result against a plain evaluation.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show tiling, memory and modelled figures only.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")] = False,
+    checkpoint: Annotated[
+        str | None, option(metavar="DIR", help="Save here: at the end, and on SIGTERM or SIGUSR1.")
+    ] = None,
+    every: Annotated[str | None, option(metavar="N", help="Also save every N steps.")] = None,
+    max_time: Annotated[
+        str | None, option(metavar="1h30m", help="Save and stop after this long, with status 75.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue from the newest whole checkpoint, if any.")
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run a stencil on an emulated wafer."""
     from mpiwse.api.command import run_from_command_line
@@ -53,7 +66,15 @@ def run(
     world = current_world()
     with world.together():
         problem = Problem(workload, size, grid, steps, _parameters(assignments or []), entry, axes, macros or [])
-        settings = Settings(machine, engine, tiles, {}, _path("--input", input), _path("--output", output), verify)
+        if output and output.endswith("/"):
+            raise InputError(f"--output needs the name of a file, not {output!r}.")
+        files = (
+            None if input is None else path_of(input, "--input"),
+            None if output is None else path_of(output, "--output"),
+        )
+        settings = Settings(
+            machine, engine, tiles, {}, *files, verify, False, _checkpoints(checkpoint, every, max_time, resume)
+        )
     with Progress(silent=world.rank > 0) as progress:
         result = run_from_command_line(problem, settings, ranks, dry_run, progress, sys.argv[1:])
     if as_json:
@@ -62,6 +83,32 @@ def run(
         print(summarise(result, None if dry_run else settings.output))
     if result.failure:
         raise failure_of(result)
+    if result.stopped:
+        raise typer.Exit(STOPPED_STATUS)
+
+
+def _checkpoints(folder: str | None, every: str | None, max_time: str | None, resume: bool) -> "Checkpoints | None":
+    from mpiwse.api.job import Checkpoints
+
+    if folder is None:
+        for name, given in (
+            ("--every", every is not None),
+            ("--max-time", max_time is not None),
+            ("--resume", resume),
+        ):
+            if given:
+                raise InputError(f"{name} needs --checkpoint DIR, the folder for the checkpoints.")
+        return None
+    if every is not None and whole_number(every, "--every") < 1:
+        raise InputError("--every must be at least 1.")
+    # Again, since starting MPI may have taken these signals over.
+    stopping.listen()
+    return Checkpoints(
+        path_of(folder, "--checkpoint"),
+        None if every is None else whole_number(every, "--every"),
+        None if max_time is None else parse_duration(max_time, "--max-time"),
+        resume,
+    )
 
 
 def _parameters(assignments: list[str]) -> dict[str, str]:
@@ -72,12 +119,3 @@ def _parameters(assignments: list[str]) -> dict[str, str]:
             raise InputError(f"--set takes NAME=VALUE, like dt=0.1, not {assignment!r}.")
         parameters[name.strip()] = value.strip()
     return parameters
-
-
-def _path(option: str, text: str | None) -> Path | None:
-    if text is None:
-        return None
-    if not text or text.endswith("/"):
-        raise InputError(f"{option} needs the name of a file, not {text!r}.")
-    # A shell leaves the tilde of --output=~/out.h5 alone.
-    return Path(os.path.expanduser(text))

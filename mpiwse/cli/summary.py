@@ -17,7 +17,9 @@ def summarise(result: Result, output: Path | None) -> str:
     measured, modelled = result.measured, result.modelled
     memory = f"{format_bytes(result.bytes_per_rank)} of fields a rank"
     rows = [("ranks", f"{result.ranks}, as {format_shape(result.tiles)} tiles, {memory}")]
-    if measured:
+    if result.resumed_from is not None:
+        rows.append(("resumed", f"from step {result.resumed_from:,}"))
+    if measured and measured.steps:
         rate = f"{measured.gpts_per_s:.3g} GPts/s on this computer"
         rows.append(("measured", f"{rate} ({format_duration(measured.seconds)}, {result.engine} engine)"))
     if modelled:
@@ -31,7 +33,11 @@ def summarise(result: Result, output: Path | None) -> str:
         rows.append(("verified", _verdict(result.verification)))
     if result.digest:
         rows.append(("digest", result.digest))
-    if output and not result.failure:
+    if result.checkpoint:
+        rows.append(("saved", result.checkpoint))
+    if result.stopped:
+        rows.append(("stopped", f"by {result.stopped} at step {result.completed_steps:,}; continue with --resume"))
+    elif output and not result.failure:
         rows.append(("output", str(output)))
     title = (
         f"{result.workload} on {result.machine}: grid {format_shape(result.grid)} on {format_shape(result.pes)} PEs, "

@@ -51,6 +51,17 @@ def whole_number(value: Any, option: str) -> int:
     return int(float(number))
 
 
+def parse_duration(text: str, option: str) -> float:
+    """Seconds, from "1h30m", "90s", "90", or a batch system's "1:30:00", "90:00" or "1-12:00:00"."""
+    compact, number = text.lower().replace(" ", ""), r"(\d+\.?\d*|\.\d+)"
+    found = re.fullmatch(rf"(?:{number}d)?(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?", compact)
+    found = found or re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]\d)", compact)
+    found = found or re.fullmatch(rf"()()(){number}", compact)
+    if not compact or not found:
+        raise InputError(f"{option} must be a time like 1h30m, 45m, 90s or 1:30:00, not {text!r}.")
+    return sum(float(part or 0) * unit for part, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True))
+
+
 def parse_scalar(value: Any, like: Any, option: str) -> Any:
     """Text as the kind of value that the default `like` is. Anything else stays as it is."""
     if not isinstance(value, str) or isinstance(like, str):

@@ -41,6 +41,11 @@ class Layout:
         """The shape of the user's array."""
         return tuple(self.box.shape[axis] for axis in self.axes)
 
+    @property
+    def origin(self) -> tuple[int, ...]:
+        """Where on the grid index 0 of each axis of the user's array lies."""
+        return tuple(self.box.lo[axis] for axis in self.axes)
+
     def part(self, place: Pair | None, halo: Pair = (0, 0)) -> Box:
         """The cells on the tile at `place`, and within `halo` of it."""
         if place is None:

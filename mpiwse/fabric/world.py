@@ -4,6 +4,7 @@ import os
 import sys
 import time
 import traceback
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -46,6 +47,14 @@ class World:
             return [value]
         self.barrier()
         return list(self._communicator.allgather(value))
+
+    def any(self, flag: bool) -> bool:
+        """Whether any rank's flag is set. It is cheap enough to ask after every pass."""
+        if self.size == 1:
+            return flag
+        flags = array("i", [flag])
+        _wait([self._communicator.Iallreduce(load_mpi().IN_PLACE, flags)])
+        return bool(flags[0])
 
     def from_first(self, value: T) -> T:
         """Rank 0's small value."""

@@ -135,12 +135,14 @@ class Program:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of what is computed. The step count, starting values and source lines are not in it."""
-        fields = sorted((f.name, f.dtype.name, f.box.spans, f.axes, f.scratch) for f in self.fields.values())
-        parts = [
-            [(s.target, s.box.spans, expr.describe(s.value)) for s in statements]
-            for statements in (self.setup, self.step, self.finish)
-        ]
+        """A hash of what decides the state after each step, which is what a checkpoint must match.
+
+        The step count is not in it, nor `finish`, which may depend on that; nor are starting values.
+        """
+        written = {statement.target for statement in self.setup + self.step}
+        used = [f for f in self.fields.values() if not f.scratch or f.name in written]
+        fields = sorted((f.name, f.dtype.name, f.box.spans, f.axes, f.scratch) for f in used)
+        parts = [[(s.target, s.box.spans, expr.describe(s.value)) for s in part] for part in (self.setup, self.step)]
         whole = [self.grid, fields, self.rotations, self.names_follow_buffers, parts]
         return hashlib.sha256(json.dumps(whole, default=int).encode()).hexdigest()
 

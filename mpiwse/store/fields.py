@@ -1,4 +1,4 @@
-"""Field files: `--input` and `--output`. Each rank reads and writes its own cells with serial HDF5."""
+"""Field files, which `--output` writes and `--input` reads, with serial HDF5."""
 
 import json
 import os
@@ -11,80 +11,45 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
-from mpiwse.common.errors import InputError, unknown
+from mpiwse.common.errors import InputError
 from mpiwse.common.units import format_bytes, format_shape
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
+from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, reason, sync
 
 FORMAT = "mpiwse-fields"
 FORMAT_VERSION = 1
 
-# h5py raises all of these for a damaged file or a failed write.
-HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
-
-
-def open_hdf5(path: Path, mode: str) -> Any:
-    # Many parallel file systems have no locks, and ranks never write one file at the same time.
-    return h5py.File(path, mode, locking=False)
-
-
-def library_version() -> str:
-    return str(h5py.version.hdf5_version)
-
-
-def reason(error: Exception) -> str:
-    number = getattr(error, "errno", None)
-    return os.strerror(number) if number else str(error).partition("\n")[0]
-
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Any]:
+def reading(path: Path, label: str) -> Iterator[Any]:
     try:
-        with open_hdf5(path, "r") as file:
-            yield file
+        file = open_hdf5(path, "r")
     except HDF5_ERRORS as error:
-        cause = reason(error)
-        if "signature not found" in cause:
-            cause = "it is not an HDF5 file"
-        elif "truncated" in cause:
-            cause = "it is cut off"
-        raise InputError(f"--input {path}: cannot be read: {cause}.") from None
+        raise InputError(f"{label}: cannot be read: {reason(error)}.") from None
+    with file:
+        yield file
 
 
-def check_input(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    """The fields that the file gives, having checked them against the `shapes` that the stencil has."""
-    where = f"--input {path}"
-    with _reading(path) as file:
-        if file.attrs.get("format") == FORMAT and (version := file.attrs["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{where}: has format version {version}, and this mpiwse reads up to {FORMAT_VERSION}. Upgrade mpiwse."
-            )
-        group = file.get("fields")
-        if not isinstance(group, h5py.Group) or not len(group):
-            raise InputError(f"{where}: has no datasets under /fields, such as /fields/{next(iter(shapes))}.")
-        for name in group:
-            if name not in shapes:
-                raise unknown("field", name, shapes, where)
-            dataset = group.get(name)
-            if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "fiub":
-                raise InputError(f"{where}: /fields/{name} is not a dataset of real numbers.")
-            if _squeezed(dataset.shape or ()) != _squeezed(shapes[name]) or not dataset.shape:
-                raise InputError(
-                    f"{where}: /fields/{name} has shape {format_shape(dataset.shape or ()) or 'scalar'}, "
-                    f"but the stencil's is {format_shape(shapes[name])}, boundary included."
-                )
-            _require_virtual_sources(dataset, f"{where}: /fields/{name}")
-        return list(group)
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Without trailing axes of one cell, so that 64x64x1 is as good as 64x64."""
-    while shape and shape[-1] == 1:
-        shape = shape[:-1]
-    return shape
+def datasets_of(file: Any, label: str) -> dict[str, Any]:
+    """The fields of an open file, each checked to be one."""
+    if file.attrs.get("format") == FORMAT and (version := file.attrs["format_version"]) > FORMAT_VERSION:
+        raise InputError(newer_format(label, version, FORMAT_VERSION))
+    group = file.get("fields")
+    if not isinstance(group, h5py.Group) or not len(group):
+        raise InputError(f"{label}: has no datasets under /fields, such as /fields/u.")
+    datasets = {name: group.get(name) for name in group}
+    for name, dataset in datasets.items():
+        where = f"{label}: /fields/{name}"
+        if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "fiub":
+            raise InputError(f"{where} is not a dataset of real numbers.")
+        if not dataset.size or not 1 <= dataset.ndim <= 3:
+            shape = format_shape(dataset.shape or ()) or "scalar"
+            raise InputError(f"{where} has shape {shape}, but a field has one, two or three axes with cells.")
+        _require_virtual_sources(dataset, where)
+    return datasets
 
 
 def _require_virtual_sources(dataset: Any, where: str) -> None:
@@ -98,20 +63,6 @@ def _require_virtual_sources(dataset: Any, where: str) -> None:
                 if source.dset_name in file:
                     continue
         raise InputError(f"{where} is a virtual dataset, and its part in {source.file_name} is missing.")
-
-
-def read_fields(path: Path, arrays: Mapping[str, TileArray]) -> None:
-    """Fills this rank's cells of `arrays` from a file that `check_input` has passed."""
-    with _reading(path) as file:
-        for name, array in arrays.items():
-            dataset = file["fields"][name]
-            for block in array.blocks(copies=True):
-                where, cells = array.as_user_array(block)
-                values = dataset[where[: dataset.ndim]].reshape(cells.shape)
-                if cells.dtype.kind == "i" and not np.array_equal(values, np.rint(values)):
-                    raise InputError(f"--input {path}: /fields/{name} must hold whole numbers.")
-                with np.errstate(over="ignore", invalid="ignore"):
-                    cells[...] = values
 
 
 def check_output(path: Path, size: int) -> None:
@@ -176,7 +127,9 @@ def _create(path: Path, arrays: Mapping[str, TileArray]) -> None:
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, creator=f"mpiwse {__version__}")
         group = file.create_group("fields")
         for name, array in arrays.items():
-            group.create_dataset(name, array.layout.shape, array.layout.dtype, fill_time="never")
+            layout = array.layout
+            dataset = group.create_dataset(name, layout.shape, layout.dtype, fill_time="never")
+            dataset.attrs.update(wafer_axes=layout.axes, wafer_origin=layout.origin)
 
 
 def _write_own_cells(path: Path, arrays: Mapping[str, TileArray]) -> None:
@@ -189,18 +142,6 @@ def _write_own_cells(path: Path, arrays: Mapping[str, TileArray]) -> None:
     sync(path)
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError:
-        # Some network file systems cannot sync a folder.
-        if not path.is_dir():
-            raise
-    finally:
-        os.close(descriptor)
-
-
 def _partial_name(target: Path) -> Path:
     return target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.partial")
 
@@ -210,9 +151,7 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except HDF5_ERRORS as error:
-        # A failed write also fails the close that follows, and only the first error has the cause.
-        first = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise _unwritable(path, reason(first)) from None
+        raise _unwritable(path, reason(error)) from None
 
 
 def _unwritable(path: Path, cause: str) -> InputError:

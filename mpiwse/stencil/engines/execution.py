@@ -45,16 +45,18 @@ class Execution:
         layouts: Mapping[str, Layout],
         blocking: Blocking,
         engine: Engine,
-        step: int = 0,
     ) -> None:
         self._plan, self._world, self._blocking, self._engine = plan, world, blocking, engine
         self._buffers = {name: TileArray(layout, world.rank, i) for i, (name, layout) in enumerate(layouts.items())}
         self._halos = {name: _Halo() for name in layouts}
         self._passes: dict[object, list[Action]] = {}
-        self._first_step = step
         self._settling = max((stage.settles_after or 0 for stage in plan.stages), default=0)
-        self.step = step
+        self.step = self._first_step = 0
         self.exchange_seconds = 0.0
+
+    def start_at(self, step: int) -> None:
+        """Before any step is taken: the arrays will be filled with the state at this one."""
+        self.step = self._first_step = step
 
     def _buffers_at(self, step: int) -> dict[str, str]:
         return rotated({name: name for name in self._buffers}, self._plan.rotations, step)
@@ -63,6 +65,11 @@ class Execution:
         program = self._plan.program
         buffers = self._buffers_at(0 if program.names_follow_buffers else self.step)
         return {field.name: self._buffers[buffers[field.name]] for field in program.named_fields}
+
+    def lasting_scratch(self) -> dict[str, TileArray]:
+        """Scratch that `setup` fills for the steps to read. With the named arrays, it is the whole state."""
+        program = self._plan.program
+        return {s.target: self._buffers[s.target] for s in program.setup if program.fields[s.target].scratch}
 
     def run_once(self, operations: Iterable[Operation]) -> None:
         """Runs the plan's `setup` or `finish`."""

@@ -1,13 +1,16 @@
 """What a step would cost on the wafer. `docs/model.md` derives these figures, and says how far to trust them."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 
 from mpiwse.machine import Machine
 from mpiwse.stencil.plan.footprint import Footprint, busiest_pe, pes_of
 from mpiwse.stencil.plan.plan import Plan
-from mpiwse.stencil.plan.work import Work, work_of
+from mpiwse.stencil.plan.work import WAVELET_BYTES, Work, work_of
+
+_FLOPS = {"multiply_add": 2, **dict.fromkeys(("add", "multiply", "maximum", "divide", "function"), 1)}
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Modelled:
     # The part of `cycles_per_step` that is spent on the fabric, and the part that rests on assumed costs.
     fabric_cycles: int
     assumed_cycles: int
+    # For a roofline, for each updated point: arithmetic, bytes to and from PE memory, and bytes received.
+    flops_per_point: float
+    memory_bytes_per_point: float
+    fabric_bytes_per_point: float
 
 
 def model(plan: Plan, machine: Machine, footprint: Footprint) -> Modelled:
@@ -38,6 +45,11 @@ def model(plan: Plan, machine: Machine, footprint: Footprint) -> Modelled:
     on_fabric = sum(cycles for cycles, here in zip(fabric, slowest, strict=True) if here)
     spent = [row for by_rate, here in zip(compute, slowest, strict=True) if here for row in by_rate.items()]
     cycles = max(ceil(on_fabric + sum(cycles for _, cycles in spent)), 1)
+
+    def per_point(for_a_column: Callable[[Work], int]) -> float:
+        total = sum(for_a_column(work) * work.box.shape[0] * work.box.shape[1] for work in works)
+        return total / max(plan.program.updated_points, 1)
+
     return Modelled(
         cycles_per_step=cycles,
         gpts_per_s=plan.program.updated_points * machine.clock_hz / cycles / 1e9,
@@ -46,6 +58,10 @@ def model(plan: Plan, machine: Machine, footprint: Footprint) -> Modelled:
         chunks=max((ceil(work.length / footprint.chunk) for work in works), default=1),
         fabric_cycles=round(on_fabric),
         assumed_cycles=round(sum(cycles for rate, cycles in spent if machine.is_assumed(rate))),
+        flops_per_point=per_point(lambda w: w.length * sum(_FLOPS.get(rate, 0) * n for rate, n in w.vector.items())),
+        memory_bytes_per_point=WAVELET_BYTES
+        * per_point(lambda w: w.length * w.memory_words + sum(w.sent + w.received)),
+        fabric_bytes_per_point=WAVELET_BYTES * per_point(lambda w: sum(w.received)),
     )
 
 

@@ -31,6 +31,8 @@ class Work:
     once: Counter[str] = field(default_factory=Counter)
     # Vectors that are alive at the same time, besides the target.
     temporaries: int = 0
+    # Words that the vector operations read from memory or write to it, for each cell.
+    memory_words: int = 0
     # The length of each column that this PE sends, and of each that it receives.
     sent: list[int] = field(default_factory=list)
     received: list[int] = field(default_factory=list)
@@ -125,6 +127,9 @@ def _count_arithmetic(work: Work, value: Expr) -> None:
     work.once.update(rate for node, rate in rates.items() if node not in varying)
     if value.op == "read" or (value not in varying and work.length > 1):
         work.vector["move"] += 1
+        work.memory_words += 1 + (value in varying)
+    executed = (node for node in rates if node in varying and node not in fused)
+    work.memory_words += sum(1 + sum(arg in varying for arg in node.args) for node in executed)
 
     alive = 0
     for node in nodes:

@@ -21,6 +21,12 @@ def test_jacobian_by_hand():
     assert figures.gpts_per_s == pytest.approx(8 * 10 * z * 0.85 / 1491)
     assert figures.bytes_per_pe == 2 * 400 + 4 * 4 * z + 2 * 4 * z + 4176
     assert (figures.wavelets_per_link, figures.chunks, figures.assumed_cycles) == (z, 1, 0)
+    words = 5 * 3 + 2 + 8
+    assert (figures.flops_per_point, figures.memory_bytes_per_point, figures.fabric_bytes_per_point) == (
+        6,
+        4 * words,
+        16,
+    )
 
 
 def test_links_carry_each_column_once_however_many_pes_take_it():

@@ -1,0 +1,173 @@
+"""`mpiwse inspect` and `mpiwse diff`."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import typer
+
+from mpiwse.cli.options import AsJson, option, path_of
+from mpiwse.common.errors import InputError
+from mpiwse.common.options import parse_scalar
+from mpiwse.common.units import counted, format_duration, format_shape
+from mpiwse.fabric.world import current_world
+
+_FILE_HELP = "An --output file, a checkpoint, or a --checkpoint folder for its newest."
+
+
+def inspect(
+    file: Annotated[str, typer.Argument(metavar="FILE", help=_FILE_HELP)],
+    field: Annotated[str | None, option(metavar="NAME", help="One field: its statistics, column or slice.")] = None,
+    pe: Annotated[str | None, option(metavar="X,Y", help="Print the column that this PE holds.")] = None,
+    cut: Annotated[
+        str | None, option("--slice", metavar="z=N", help="The slice for --png. Default: half way up z.")
+    ] = None,
+    png: Annotated[str | None, option(metavar="FILE.png", help="Draw a slice.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Look into a result or a checkpoint."""
+    from mpiwse.api.result import as_json_value
+    from mpiwse.store.stored import open_stored
+
+    world = current_world()
+    with world.together(), open_stored(path_of(file, "FILE")) as stored:
+        if cut is not None and png is None:
+            raise InputError("--slice needs --png FILE.png, to draw it in.")
+        chosen = {field: stored.field(field)} if field is not None else stored.fields
+        views = [_columns(chosen, pe)] if pe is not None else []
+        if png is not None and world.rank == 0:
+            views.append(_picture(stored, next(iter(chosen)), cut, png))
+        views = views or [_summary(stored) if field is None else _statistics(field, chosen[field])]
+    merged = {key: value for data, _ in views for key, value in data.items()}
+    print(json.dumps(as_json_value(merged)) if as_json else "\n".join(text for _, text in views))
+
+
+def _summary(stored: Any) -> tuple[dict[str, Any], str]:
+    from mpiwse.cli.summary import table
+
+    result, checkpoint = stored.result, stored.checkpoint
+    kind = "checkpoint" if checkpoint else "result" if result else "fields"
+    rows = [("field", f"{name}: {format_shape(f.shape)} {f.dtype.name}") for name, f in stored.fields.items()]
+    if result:
+        measured, modelled = result["measured"], result["modelled"]
+        settings = "".join(f", {name}={value}" for name, value in result["parameters"].items())
+        step = result.get("completed_steps", result["steps"])
+        rows += [
+            ("run", f"{result['workload']} on {format_shape(result['pes'])} PEs of {result['machine']}{settings}"),
+            ("step", f"{step:,} of {result['steps']:,}"),
+            (
+                "measured",
+                f"{measured['gpts_per_s']:.3g} GPts/s on {counted(result['ranks'], 'rank')}, {result['engine']} engine",
+            ),
+        ]
+        if modelled["cycles_per_step"]:
+            rows.append(
+                ("modelled", f"{modelled['gpts_per_s']:,.6g} GPts/s, {modelled['cycles_per_step']:,} cycles a step")
+            )
+        rows += [("digest", result["digest"])] * bool(result["digest"])
+    if checkpoint:
+        spent = f"{format_duration(checkpoint.counters['seconds'])} in {counted(checkpoint.counters['legs'], 'leg')}"
+        rows += [("so far", spent), ("pieces", f"{len(checkpoint.pieces)}, checked as their cells are read")]
+    data = {
+        "path": str(stored.path),
+        "kind": kind,
+        "fields": {name: {"shape": f.shape, "dtype": f.dtype.name} for name, f in stored.fields.items()},
+        "result": result,
+        "counters": checkpoint and checkpoint.counters,
+    }
+    return data, f"{stored.path}: {kind}\n{table(rows)}"
+
+
+def _statistics(name: str, field: Any) -> tuple[dict[str, Any], str]:
+    from mpiwse.api.inspecting import statistics
+    from mpiwse.cli.summary import table
+
+    found = statistics(field)
+    rows = [("non-finite", f"{found.non_finite:,} of {counted(found.cells, 'cell')}")]
+    if found.minimum_at and found.maximum_at:
+        rows += [
+            ("minimum", f"{found.minimum:.9g} at {list(found.minimum_at)}"),
+            ("maximum", f"{found.maximum:.9g} at {list(found.maximum_at)}"),
+            ("mean", f"{found.mean:.9g}"),
+            ("deviation", f"{found.standard_deviation:.9g}"),
+        ]
+    return {
+        "field": name,
+        "statistics": found,
+    }, f"{name}: {format_shape(field.shape)} {field.dtype.name}\n{table(rows)}"
+
+
+def _columns(fields: dict[str, Any], text: str) -> tuple[dict[str, Any], str]:
+    from mpiwse.api.inspecting import column
+    from mpiwse.cli.summary import table
+
+    found = re.fullmatch(r"\W*?(?<!-)(\d{1,9})(?:\s*[,xX ]\s*(\d{1,9}))?\W*", text)
+    if not found:
+        raise InputError(f"--pe takes the x and y of a PE, counted from 0, like 3,7, not {text!r}.")
+    pe = int(found[1]), int(found[2] or 0)
+    columns = {name: cells for name, field in fields.items() if (cells := column(field, pe)) is not None}
+    if not columns:
+        shapes = ", ".join(f"{name} is {format_shape(field.shape)}" for name, field in fields.items())
+        raise InputError(f"--pe {text}: that PE is outside the grid ({shapes}).")
+    depth = max(map(len, columns.values()))
+    rows = [(str(z), *(str(cells[z]) if z < len(cells) else "" for cells in columns.values())) for z in range(depth)]
+    data = {"pe": pe, "columns": {name: cells.tolist() for name, cells in columns.items()}}
+    return data, f"PE {pe[0]},{pe[1]}\n{table([('z', *columns), *rows])}"
+
+
+def _picture(stored: Any, name: str, text: str | None, png: str) -> tuple[dict[str, Any], str]:
+    from mpiwse.api.inspecting import plane
+    from mpiwse.api.picture import save_slice
+
+    found = re.fullmatch(r"\s*([xyz])\s*=\s*(-?\d{1,9})\s*", (text or "").lower())
+    if text is not None and not found:
+        raise InputError(f"--slice takes an axis and an index, like z=10, not {text!r}.")
+    cells, cut = plane(stored.fields[name], ("xyz".index(found[1]), int(found[2])) if found else None)
+    title = name + (f" at {'xyz'[cut[0]]} = {cut[1]}" if cut else "")
+    if stored.result:
+        title = f"{stored.result['workload']}: {title}, step {stored.result.get('completed_steps', stored.result['steps']):,}"
+    save_slice(path_of(png, "--png"), name, title, cells, "xyz".replace("xyz"[cut[0]], "") if cut else "xy")
+    return {"png": png}, f"{png}: {title}"
+
+
+def diff(
+    first: Annotated[str, typer.Argument(metavar="A", help=_FILE_HELP)],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    tolerance: Annotated[
+        str, option(metavar="1e-5", help="The difference to allow, over each field's largest value. Default: 0.")
+    ] = "0",
+    field: Annotated[str | None, option(metavar="NAME", help="Compare only this field.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the fields of two results or checkpoints. Exits with 1 if they differ."""
+    from mpiwse.api.inspecting import compare_files
+    from mpiwse.api.result import as_json_value
+    from mpiwse.cli.summary import table
+    from mpiwse.store.stored import open_stored
+
+    with (
+        current_world().together(),
+        open_stored(path_of(first, "A")) as one,
+        open_stored(path_of(second, "B")) as other,
+    ):
+        allowed = parse_scalar(tolerance, 0.0, "--tolerance")
+        if allowed < 0:
+            raise InputError("--tolerance cannot be negative.")
+        found = compare_files(one, other, field)
+    rows, agree = [], True
+    for name, gap in found.items():
+        if isinstance(gap, str):
+            verdict, detail = "DIFFERS", gap
+        elif gap.at is None:
+            verdict, detail = "equal", ""
+        else:
+            verdict = "agrees" if allowed and gap.relative <= allowed else "DIFFERS"
+            detail = (
+                f"in {counted(gap.cells_differing, 'cell')}, by at most {gap.largest:.3g} ({gap.relative:.3g} of the "
+                f"largest value) at {list(gap.at)}: {gap.first:.9g} and {gap.second:.9g}"
+            )
+            detail = f"but differs {detail}" if verdict == "agrees" else detail
+        agree &= verdict != "DIFFERS"
+        rows.append((name, verdict, detail))
+    print(json.dumps(as_json_value({"agree": agree, "fields": found})) if as_json else table(rows, indent=""))
+    raise typer.Exit(0 if agree else 1)

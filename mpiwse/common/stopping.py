@@ -1,0 +1,41 @@
+"""Requests to save and stop: a signal, or the clock. It imports nothing heavy, so it can listen early."""
+
+import os
+import signal
+import time
+from types import FrameType
+
+SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
+# A signal that arrives before the ranks are started is passed on to them in this variable.
+_PENDING_VARIABLE = "_MPIWSE_SIGNAL"
+
+_started = time.monotonic()
+_received: list[str] = [name for name in [os.environ.pop(_PENDING_VARIABLE, "")] if name]
+
+
+def listen() -> None:
+    def note(number: int, _: FrameType | None) -> None:
+        _received.append(signal.Signals(number).name)
+
+    for number in SIGNALS:
+        signal.signal(number, note)
+        # Reads and writes under way, in HDF5 or MPI, go on rather than fail.
+        signal.siginterrupt(number, False)
+
+
+def ignore() -> None:
+    """For the last moments, in which Python would put the default back, and a signal would spoil the status."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def received() -> str | None:
+    return _received[0] if _received else None
+
+
+def handover() -> dict[str, str]:
+    return {_PENDING_VARIABLE: _received[0]} if _received else {}
+
+
+def seconds_since_start() -> float:
+    return time.monotonic() - _started

@@ -1,0 +1,155 @@
+"""The folder of `--checkpoint`: adds checkpoints atomically, finds the newest whole one, and keeps two."""
+
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mpiwse.common.errors import InputError
+from mpiwse.common.units import format_bytes
+from mpiwse.fabric.memory import TileArray
+from mpiwse.fabric.world import World
+from mpiwse.store.checkpoint import INDEX, OWN_FILE, Checkpoint, piece_name, write_index
+from mpiwse.store.claim import Claim
+from mpiwse.store.hdf5 import HDF5_ERRORS, reason, sync
+from mpiwse.store.pieces import Damaged, write_piece
+
+Arrays = Mapping[str, TileArray]
+
+KEPT = 2
+_CHECKPOINT = re.compile(r"checkpoint-(\d{13})")
+_PARTIAL = re.compile(r"\.mpiwse-partial-[0-9a-f]{16}")
+_MARKER = "mpiwse-checkpoints.txt"
+_MARKER_TEXT = "mpiwse has saved checkpoints here. While this file exists, it will not start afresh in this folder.\n"
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Newest first, whole or not."""
+    return sorted((entry for entry in folder.iterdir() if _CHECKPOINT.fullmatch(entry.name)), reverse=True)
+
+
+class CheckpointFolder:
+    """Claimed for the length of a `with` block. Rank 0 keeps the folder, and every rank its own piece."""
+
+    def __init__(self, world: World, path: Path) -> None:
+        self._world, self._path = world, path
+        self._claim: Claim | None = None
+
+    def __enter__(self) -> "CheckpointFolder":
+        with self._step("cannot be used"):
+            if self._world.rank == 0:
+                if self._path.exists() and not self._path.is_dir():
+                    raise InputError(f"--checkpoint {self._path}: is a file, and must be a folder.")
+                self._path.mkdir(parents=True, exist_ok=True)
+                self._claim = Claim(self._path)
+                for entry in self._path.iterdir():
+                    if _PARTIAL.fullmatch(entry.name):
+                        _remove(entry)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._claim:
+            self._claim.release()
+
+    @contextmanager
+    def _step(self, trouble: str) -> Iterator[None]:
+        with self._world.together():
+            try:
+                yield
+            except HDF5_ERRORS as error:
+                raise InputError(f"--checkpoint {self._path}: {trouble}: {reason(error)}.") from None
+
+    def _from_first(self, look: Callable[[], Any]) -> Any:
+        found = None
+        with self._step("cannot be read"):
+            if self._world.rank == 0:
+                found = look()
+        return self._world.from_first(found)
+
+    def has_held_any(self) -> bool:
+        return bool(self._from_first(lambda: checkpoints_in(self._path) or (self._path / _MARKER).exists()))
+
+    def require_room(self, size: int) -> None:
+        with self._step("cannot be used"):
+            if self._world.rank == 0 and (free := shutil.disk_usage(self._path).free) < size:
+                raise InputError(
+                    f"--checkpoint {self._path}: a checkpoint needs {format_bytes(size)}, "
+                    f"and the disk has {format_bytes(free)} free."
+                )
+
+    def restore_newest(self, accept: Callable[[Checkpoint], Arrays], notify: Callable[[str], None]) -> Checkpoint:
+        """Restores the newest whole checkpoint into the arrays that `accept` gives, unless that raises."""
+        damage: dict[Path, str] = {}
+        for folder in self._from_first(lambda: checkpoints_in(self._path)):
+            try:
+                checkpoint: Checkpoint = self._from_first(partial(Checkpoint.open, folder / INDEX))
+                with self._world.together():
+                    checkpoint.restore(accept(checkpoint))
+            except Damaged as error:
+                damage[folder] = str(error)
+                continue
+            for damaged, report in damage.items():
+                notify(f"{report}. Using {folder.name} instead; the damaged one is now {self._set_aside(damaged)}.")
+            return checkpoint
+        with self._world.together():
+            reports = "; ".join(damage.values()) or f"it has held checkpoints (see {_MARKER}), but they are gone"
+            raise InputError(
+                f"--checkpoint {self._path}: no whole checkpoint to resume from: {reports}. "
+                "Nothing was changed. To start afresh, use another folder."
+            )
+
+    def _set_aside(self, folder: Path) -> str:
+        """So that it is neither counted among those kept, nor in the way when its step is reached again."""
+        name = self._world.from_first(f"damaged-{folder.name}-{secrets.token_hex(2)}")
+        with self._step(f"cannot set {folder.name} aside"):
+            if self._claim:
+                self._claim.confirm()
+                folder.rename(folder.with_name(name))
+        return name
+
+    def save(self, arrays: Arrays, record: Mapping[str, Any]) -> Path:
+        """If it fails, or the job dies at any point in it, the earlier checkpoints are as they were."""
+        world, step = self._world, record["step"]
+        draft = self._path / world.from_first(f".mpiwse-partial-{secrets.token_hex(8)}")
+        final = self._path / f"checkpoint-{step:013}"
+        trouble = f"step {step:,} cannot be saved, and the earlier checkpoints stand"
+        try:
+            with self._step(trouble):
+                if self._claim:
+                    self._claim.confirm()
+                    draft.mkdir()
+            with self._step(trouble):
+                piece = write_piece(draft / piece_name(world.rank), arrays, step)
+            pieces = [piece for piece in world.gather_all(piece) if piece]
+            with self._step(trouble):
+                if self._claim:
+                    write_index(draft, arrays, pieces, record)
+                    sync(draft)
+                    self._claim.confirm()
+                    draft.rename(final)
+                    sync(self._path)
+                    self._tidy()
+        finally:
+            if self._claim:
+                _remove(draft)
+        return final
+
+    def _tidy(self) -> None:
+        with suppress(OSError), (self._path / _MARKER).open("x") as marker:
+            marker.write(_MARKER_TEXT)
+        for old in checkpoints_in(self._path)[KEPT:]:
+            _remove(old)
+
+
+def _remove(folder: Path) -> None:
+    """Our own files only. The folder stays if anything else is in it, and a link is left alone."""
+    with suppress(OSError):
+        if not folder.is_symlink():
+            for entry in sorted(folder.iterdir()):
+                if OWN_FILE.fullmatch(entry.name):
+                    entry.unlink()
+            folder.rmdir()

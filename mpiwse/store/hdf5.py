@@ -1,0 +1,47 @@
+"""What field files and checkpoints share: opening HDF5, syncing, and putting a failure into words."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+# h5py raises all of these for a damaged file or a failed write.
+HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
+
+
+def open_hdf5(path: Path, mode: str, **options: Any) -> Any:
+    # Many parallel file systems have no locks, and ranks never write one file at the same time.
+    return h5py.File(path, mode, locking=False, **options)
+
+
+def library_version() -> str:
+    return str(h5py.version.hdf5_version)
+
+
+def reason(error: BaseException) -> str:
+    # A failed write also fails the close that follows, and only the first error has the cause.
+    if isinstance(error.__context__, OSError) and error.__context__.errno:
+        error = error.__context__
+    if number := getattr(error, "errno", None):
+        return os.strerror(number)
+    text = str(error).partition("\n")[0]
+    if "signature not found" in text:
+        return "it is not an HDF5 file"
+    return "it is cut off" if "truncated" in text else text
+
+
+def newer_format(where: object, version: int, newest: int) -> str:
+    return f"{where}: has format version {version}, and this mpiwse reads up to {newest}. Upgrade mpiwse."
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError:
+        # Some network file systems cannot sync a folder.
+        if not path.is_dir():
+            raise
+    finally:
+        os.close(descriptor)
