@@ -1,0 +1,102 @@
+#!/bin/bash
+# Runs a stencil under PBS for as long as it takes: before its walltime ends, each job saves and submits the next.
+#
+#   launch/pbs.sh [QSUB OPTION... --] WORKLOAD [RUN OPTION...]
+#
+# Run this in place of qsub, which gives a script no arguments and a job no way to repeat its options.
+# It has been tested against a mock only. See docs/batch.md.
+set -u
+
+say() { printf 'pbs.sh: %s\n' "$*" >&2; }
+
+refuse() {
+    say "$1"
+    exit 2
+}
+
+stop() {
+    say "$1 To go on, submit it again with --checkpoint $(printf %q "$folder")"
+    exit "$2"
+}
+
+checkpoints() { printf '%s\n' "$folder"/checkpoint-*[0-9]; }
+
+# The job script is these functions and their variables, quoted by bash itself, so a job depends on no other file.
+submit() {
+    {
+        printf '%s\n' '#!/bin/bash' '#PBS -S /bin/bash' '#PBS -N mpiwse' '#PBS -j oe' '#PBS -r y' '#PBS -V' 'set -u'
+        declare -p directory mpiwse folder leg qsub_options arguments
+        declare -f say refuse stop checkpoints submit run_leg
+        echo run_leg
+    } | qsub ${qsub_options[@]+"${qsub_options[@]}"}
+}
+
+run_leg() {
+    local terminated='' options=(--resume) ranks seconds before status next
+    # qdel sends SIGTERM, on which the ranks save and exit with 75 just as they do at --max-time.
+    trap 'terminated=1' TERM
+    cd "$directory" || exit 2
+    folder=${folder:-mpiwse-${PBS_JOBID%%.*}}
+    ranks=$(grep -c . "$PBS_NODEFILE")
+    options+=(--checkpoint "$folder" --ranks "$ranks")
+
+    # PBS gives no warning, so the run keeps its own time. A --max-time among the arguments comes later, and wins.
+    seconds=$(qstat -f "$PBS_JOBID" | awk '$1 == "Resource_List.walltime" {
+        count = split($3, part, ":"); for (i = 1; i <= count; i++) total = total * 60 + part[i]; print total }')
+    if [ -n "$seconds" ]; then
+        options+=(--max-time "$((seconds - (seconds < 480 ? seconds / 4 : 120)))s")
+    else
+        say "qstat shows no walltime, so only a --max-time of your own ends this leg early."
+    fi
+
+    say "job $PBS_JOBID, leg $leg, checkpoints in $folder"
+    shopt -s nullglob
+    before=$(checkpoints)
+    "$mpiwse" run "${options[@]}" "${arguments[@]}"
+    status=$?
+
+    if ((status == 0 || status == 2)); then
+        exit "$status"
+    elif [ -n "$terminated" ]; then
+        stop "PBS has ended this leg." "$status"
+    elif ((status != 75)); then
+        stop "the run failed with status $status, so no job follows." "$status"
+    elif ! checkpoints | grep -qvxF -e "$before" -e ''; then
+        stop "this leg made no progress, so no job follows. It needs more time." 1
+    fi
+    leg=$((leg + 1))
+    next=$(submit) || stop "qsub refused the next job." 75
+    say "saved; job $next goes on."
+    exit 75
+}
+
+qsub_options=()
+if [[ ${1:-} == -* ]]; then
+    while [ $# -gt 0 ] && [ "$1" != -- ]; do
+        qsub_options+=("$1")
+        shift
+    done
+    [ $# = 0 ] || shift
+fi
+[ $# -gt 0 ] || refuse "usage: launch/pbs.sh [QSUB OPTION... --] WORKLOAD [RUN OPTION...]"
+for option in ${qsub_options[@]+"${qsub_options[@]}"}; do
+    [[ $option != -[Jt]* ]] || refuse "job arrays are not supported: each member would submit the whole array again."
+done
+type -P qsub >/dev/null || refuse "there is no qsub on PATH."
+
+arguments=("$@") directory=$PWD leg=1 folder='' previous=''
+for argument; do
+    [ "$previous" != --checkpoint ] || folder=$argument
+    [[ $argument != --checkpoint=* ]] || folder=${argument#*=}
+    previous=$argument
+done
+[[ $folder != \~/* ]] || folder=$HOME/${folder#*/}
+
+if [ -n "${MPIWSE_VENV:-}" ]; then
+    mpiwse=$MPIWSE_VENV/bin/mpiwse
+elif ! mpiwse=$(type -P mpiwse); then
+    mpiwse=$(dirname "${BASH_SOURCE[0]}")/../.venv/bin/mpiwse
+fi
+[ -x "$mpiwse" ] || refuse "there is no $mpiwse. Activate the environment that has mpiwse, or set MPIWSE_VENV."
+
+submit

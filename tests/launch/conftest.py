@@ -1,0 +1,42 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.slurm import slurm_cluster  # noqa: F401
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(autouse=True)
+def _installed_mpiwse(monkeypatch):
+    monkeypatch.setenv("MPIWSE_VENV", str(Path(sys.executable).parents[1]))
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Makes programs of the scripts in mocks/, and returns their folder."""
+
+    def install(*names):
+        programs = tmp_path / "my tools" / "bin"
+        programs.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            (programs / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" "{HERE / "mocks" / name}.py" "$@"\n')
+            (programs / name).chmod(0o755)
+        return programs
+
+    return install
+
+
+@pytest.fixture
+def mock_mpiwse(folder, install, monkeypatch):
+    """Puts mocks/mpiwse.py in the place of mpiwse. Returns a function that lists the arguments of each leg so far."""
+    monkeypatch.setenv("MPIWSE_VENV", str(install("mpiwse").parent))
+    (folder / "legs").touch()
+    return lambda: [json.loads(line) for line in (folder / "legs").read_text().splitlines()]
+
+
+@pytest.fixture
+def awkward_words():
+    return ["a b", "it's", '"q"', "$HOME", "$(touch ran)", "`touch ran`", "*", "", "a,b=c", "\\", "x\n#PBS -h", "é;<p>"]

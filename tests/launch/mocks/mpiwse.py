@@ -1,0 +1,25 @@
+"""Stands in for `mpiwse run`. The workload `plan:A,B` does A in the first leg and B in the second."""
+
+import json
+import signal
+import sys
+import time
+from pathlib import Path
+
+arguments = sys.argv[1:]
+with open("legs", "a") as legs:
+    print(json.dumps(arguments), file=legs)
+leg = len(Path("legs").read_text().splitlines())
+action = next(word for word in arguments if word.startswith("plan:")).removeprefix("plan:").split(",")[leg - 1]
+
+if action == "start-slowly":
+    time.sleep(3)
+if action in ("wait", "start-slowly"):
+    stops = {signal.SIGTERM, signal.SIGUSR1}
+    signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    Path("waiting").touch()
+    assert signal.sigtimedwait(stops, 60)
+    time.sleep(1)
+if action != "stall":
+    Path(arguments[arguments.index("--checkpoint") + 1], f"checkpoint-{leg}").mkdir(parents=True)
+sys.exit({"finish": 0, "fail": 1}.get(action, 75))
