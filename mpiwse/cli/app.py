@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mpiwse.cli import files, info, run
+from mpiwse.cli import files, info, run, study
 from mpiwse.common.errors import Error, InputError
 from mpiwse.common.version import __version__
 from mpiwse.fabric.launcher import current_launcher
@@ -22,6 +22,8 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 app.command("run")(run.run)
 app.command("inspect")(files.inspect)
 app.command("diff")(files.diff)
+app.command("study")(study.study)
+app.command("compare")(study.compare)
 app.command("list")(info.list_built_ins)
 app.command("doctor")(info.doctor)
 

@@ -1,0 +1,79 @@
+"""`mpiwse study` and `mpiwse compare`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mpiwse.common.errors import InputError, RunError
+from mpiwse.common.units import counted
+from mpiwse.fabric.world import current_world
+
+# As for a run that stopped early: the same command goes on from here.
+_NOT_DONE_YET = 75
+
+
+def study(
+    file: Annotated[str, typer.Argument(metavar="STUDY.toml", help="Workloads, machines, sizes and ranks to run.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where the runs, results.csv and report.html go.")],
+) -> None:
+    """Run a scaling study, or what is missing of it, and write its report."""
+    from mpiwse.study.conduct import conduct
+    from mpiwse.study.folder import REPORT, RESULTS
+    from mpiwse.study.tables import printable
+
+    with current_world().together():
+        folder = _path("--out", out)
+        outcome = conduct(_path("STUDY.toml", file), folder, lambda line: print(printable(line), file=sys.stderr))
+        counts = {"failed": len(outcome.failed), "queued or running": len(outcome.waiting)}
+        counts["with more ranks than cores"] = sum(run.oversubscribed for run in outcome.finished)
+        rest = "".join(f", {count:,} {state}" for state, count in counts.items() if count)
+        print(f"{counted(len(outcome.finished), 'run')} finished{rest}\n{folder / RESULTS}\n{folder / REPORT}")
+        if outcome.failed and not outcome.waiting:
+            first = printable(outcome.failed[0].error or "")
+            raise RunError(
+                f"{counted(len(outcome.failed), 'run')} failed; the same command retries. The first: {first}"
+            )
+    if outcome.waiting:
+        print("Run the same command later to collect the jobs.", file=sys.stderr)
+        raise typer.Exit(_NOT_DONE_YET)
+
+
+def compare(
+    results: Annotated[
+        list[str], typer.Argument(metavar="RESULT...", help="--output files, checkpoints, or saved --json objects.")
+    ],
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
+) -> None:
+    """Set results beside the published GPU, CPU and wafer figures."""
+    from mpiwse.study.comparison import comparison_text
+    from mpiwse.study.folder import write_atomically
+    from mpiwse.study.runs import read_run
+
+    world = current_world()
+    with world.together():
+        page = None if html is None else _page_path(html)
+        # A file that is named twice is still one measurement.
+        paths = {os.path.realpath(path): path for path in (_path("RESULT", name) for name in results)}
+        runs = [read_run(path) for path in paths.values()]
+        if page and world.rank == 0:
+            from mpiwse.study.page import render_page
+
+            write_atomically(page, render_page("Results beside the published figures", runs))
+    print(comparison_text(runs))
+
+
+def _path(option: str, text: str) -> Path:
+    if not text:
+        raise InputError(f"{option} is empty.")
+    return Path(os.path.expanduser(text))
+
+
+def _page_path(text: str) -> Path:
+    """`compare --html *.json` would take the first result for the page, so only a page is ever replaced."""
+    path = Path(os.path.realpath(_path("--html", text)))
+    if text.endswith("/") or (os.path.exists(path) and (not path.is_file() or path.suffix not in (".html", ".htm"))):
+        raise InputError(f"--html {text} would replace something that is not an .html file. Choose another name.")
+    return path

@@ -1,0 +1,105 @@
+"""The tables that set results beside the published figures, and `mpiwse compare`'s text."""
+
+import textwrap
+from collections.abc import Sequence
+
+from mpiwse.common.units import counted, format_shape
+from mpiwse.study import published, wafer
+from mpiwse.study.runs import Run
+from mpiwse.study.tables import NOTHING, Column, Table, figure, printable
+from mpiwse.study.wafer import Estimate
+
+MODEL_CAVEAT = (
+    "Modelled figures are counted from a table of published costs, and have never been checked against the same code "
+    "on a real wafer. Treat them as optimistic, and good to a few tens of percent."
+)
+_TEXT_WIDTH = 110
+
+
+def baseline_caveat() -> str:
+    clusters = list(published.clusters().values())
+    grids = " and ".join(f"{cluster.grid} on {cluster.unit}s" for cluster in clusters)
+    return (
+        f"The problems differ. The baselines solve the {clusters[0].equation} wave equation at space order "
+        f"{clusters[0].space_order}, on grids of {grids}. The built-in acoustic is of a lower order, with less work a "
+        "point, and any other workload is a different stencil. A ratio is of points a second, not of time to solution."
+    )
+
+
+def _ratio_columns() -> list[Column]:
+    return [Column(f"Over {counted(c.most, c.unit)}", "derived") for c in published.clusters().values()]
+
+
+def _ratios(rate: float | None) -> list[str]:
+    return [figure(rate and rate / c.gpts_per_s[c.most], "x") for c in published.clusters().values()]
+
+
+def _differences(estimate: Estimate) -> str:
+    run = estimate.run
+    assumed = " (some cycles rest on assumed costs)" * bool(run.assumed_cycles)
+    return wafer.difference_from_baselines(estimate) + assumed
+
+
+def baselines_table(estimates: Sequence[Estimate]) -> Table:
+    columns = [
+        Column("Problem"),
+        Column("Wafer, GPts/s", "modelled"),
+        *_ratio_columns(),
+        Column("Differs in", prose=True),
+    ]
+    return Table(columns, [[e.label, figure(e.gpts_per_s), *_ratios(e.gpts_per_s), _differences(e)] for e in estimates])
+
+
+def claims_table(estimates: Sequence[Estimate]) -> Table:
+    columns = [Column("Claim", prose=True), Column("The paper", "published"), Column("mpiwse", "derived")]
+    rows = [[claim.subject, claim.theirs, claim.ours, claim.remark] for claim in wafer.claims(estimates)]
+    return Table([*columns, Column("Basis", prose=True)], rows)
+
+
+def _handwritten_rows() -> list[list[str]]:
+    rows = published.rows("handwritten_seismic")
+    return [
+        [f"one real {row['machine']}", f"hand-written 25-point wave, {row['x']}x{row['y']}x{row['z']}", f"{rate:,}"]
+        for row in (rows[0], rows[-1])
+        for rate in [float(row["gpts_per_s"])]
+    ]
+
+
+def handwritten_table() -> Table:
+    columns = [Column("Machine"), Column("Problem", prose=True), Column("GPts/s", "published")]
+    return Table(columns, _handwritten_rows())
+
+
+def comparison_text(runs: Sequence[Run]) -> str:
+    names = wafer.names_of(runs)
+    rows = []
+    for run in runs:
+        rate = run.modelled_gpts_per_s
+        differences = _differences(Estimate(names[run], run, rate)) if rate else NOTHING
+        problem = [names[run], run.machine, format_shape(run.grid), str(run.ranks)]
+        rows.append([*problem, figure(run.gpts_per_s), figure(rate), *_ratios(rate), differences])
+    columns = [*map(Column, ("Workload", "Machine", "Grid", "Ranks")), Column("Emulator, GPts/s", "measured")]
+    columns += [Column("Wafer, GPts/s", "modelled"), *_ratio_columns(), Column("Differs in")]
+
+    others = [
+        [counted(count, c.unit), f"{c.equation}, order {c.space_order}, {c.grid}", f"{c.gpts_per_s[count]:,}"]
+        for c in published.clusters().values()
+        for count in (min(c.gpts_per_s), c.most)
+    ]
+    claims = [
+        _wrapped(f"{claim.subject}: {claim.theirs} (published); ours, {ours}. {claim.remark}", "  ", "    ")
+        for claim in wafer.claims(wafer.estimates_of(runs))
+        for ours in ["none" if claim.ours == NOTHING else f"{claim.ours} (derived)"]
+    ]
+    parts = [
+        Table(columns, rows).as_text(),
+        Table(handwritten_table().columns, others + _handwritten_rows()).as_text(),
+        "\n".join(["The claims of arXiv 2601.17754:", *claims]),
+        _wrapped(baseline_caveat()),
+        _wrapped(MODEL_CAVEAT),
+    ]
+    return "\n\n".join(parts)
+
+
+def _wrapped(text: str, first: str = "", rest: str = "") -> str:
+    return textwrap.fill(printable(text), _TEXT_WIDTH, initial_indent=first, subsequent_indent=rest)

@@ -1,0 +1,95 @@
+"""The folder of a study: a record of each run, written so that no reader ever sees half of one."""
+
+import errno
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mpiwse.common.errors import InputError
+
+RESULTS, REPORT = "results.csv", "report.html"
+_RUNS = "mpiwse-runs"
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".mpiwse-{secrets.token_hex(6)}.part")
+    try:
+        with draft.open("x", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()
+
+
+def read_object(path: Path) -> dict[str, Any] | None:
+    """None if the file is missing or damaged."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    return value if isinstance(value, dict) else None
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A record is a run's `--json` object, or its `error`, with the `provenance` of either."""
+
+    path: Path
+
+    def file(self, name: str) -> Path:
+        return self.path / _RUNS / name
+
+    # Failures have files of their own, so that one recorded late can never replace a measurement.
+    def _record(self, key: str, repeat: int, failed: bool) -> Path:
+        return self.file(f"{key}-{repeat}.{'failed' if failed else 'json'}")
+
+    def finished(self, key: str, repeat: int) -> dict[str, Any] | None:
+        return read_object(self._record(key, repeat, failed=False))
+
+    def failure(self, key: str, repeat: int) -> dict[str, Any] | None:
+        return read_object(self._record(key, repeat, failed=True))
+
+    def store(self, key: str, repeat: int, record: dict[str, Any]) -> None:
+        failed = "error" in record
+        write_atomically(self._record(key, repeat, failed), json.dumps(record, indent=1) + "\n")
+        if not failed:
+            self.forget_failure(key, repeat)
+
+    def forget_failure(self, key: str, repeat: int) -> None:
+        self._record(key, repeat, failed=True).unlink(missing_ok=True)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Makes the folder, and keeps other studies out of it. The claim ends with this process, however that ends."""
+        lock = self.file("lock")
+        for name in (RESULTS, REPORT):
+            if os.path.lexists(self.path / name) and not os.path.isdir(lock.parent):
+                raise InputError(f"{self.path / name} is not from a study here. Move it, or choose another --out.")
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            file = lock.open("a")
+        except OSError as error:
+            raise InputError(f"--out {self.path}: cannot be used as a folder: {error.strerror}.") from None
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                # Where the file system has no locks, two studies may repeat a run, but every file stays whole.
+                if error.errno in (errno.EAGAIN, errno.EACCES):
+                    raise InputError(
+                        f"another study is using {self.path}. Wait for it, or choose another --out."
+                    ) from None
+            yield

@@ -1,0 +1,149 @@
+"""Measures one run in a process of its own. A Slurm job runs this module, with the file of its order."""
+
+import ctypes
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from mpiwse.study.folder import Folder
+from mpiwse.study.provenance import provenance
+
+_SECONDS_TO_STOP = 10
+_LONGEST_MESSAGE = 1000
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that it takes to measure a point, in a form that JSON holds."""
+
+    key: str
+    arguments: list[str]
+    stamps: dict[str, list[int]]
+    output: bool
+    launcher: list[str]
+
+
+def stamp_of(name: str) -> list[int]:
+    """Empty if the file is gone. Whole seconds, since the nodes of a cluster may see no more than that."""
+    try:
+        status = os.stat(name)
+    except OSError:
+        return []
+    return [status.st_size, int(status.st_mtime)]
+
+
+def measure(order: Order, repeat: int, folder: Folder) -> dict[str, Any]:
+    """Runs it, and stores and returns its record."""
+    origin = provenance()
+    command = [*order.launcher, sys.executable, "-P", "-m", "mpiwse", "run", *order.arguments, "--json"]
+    scratch = folder.file(f"{order.key}-{repeat}.scratch").absolute()
+    try:
+        if order.output:
+            scratch.mkdir(exist_ok=True)
+            command.append(f"--output={scratch / 'output.h5'}")
+        record = _change_of_sources(order) or _record_of(_run(command))
+    except OSError as error:
+        record = {"error": f"{error.filename or command[0]}: {error.strerror}."}
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    record = (_change_of_sources(order) or record) | {"provenance": origin}
+    folder.store(order.key, repeat, record)
+    return record
+
+
+def _change_of_sources(order: Order) -> dict[str, Any] | None:
+    """Such a run would be stored under the key of a file that it did not read."""
+    for name, stamp in order.stamps.items():
+        if stamp_of(name) != stamp:
+            return {"error": f"{name} changed after the study had started."}
+    return None
+
+
+def _record_of(done: subprocess.CompletedProcess[str]) -> dict[str, Any]:
+    if done.returncode == 0:
+        # A site's launcher may print lines of its own.
+        for line in reversed(done.stdout.splitlines()):
+            with suppress(ValueError):
+                if isinstance(result := json.loads(line), dict) and "measured" in result:
+                    return result
+        return {"error": "the run printed no result."}
+    _, ours, message = done.stderr.partition("mpiwse: error: ")
+    if ours:
+        return {"error": message.strip()[:_LONGEST_MESSAGE]}
+    ending = f"was killed by signal {-done.returncode}" if done.returncode < 0 else f"exited with {done.returncode}"
+    last_words = (done.stderr.strip() or done.stdout.strip())[-_LONGEST_MESSAGE:]
+    return {"error": f"the run {ending}. {last_words}".strip()}
+
+
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    prctl = getattr(ctypes.CDLL(None), "prctl", None)
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        # Even after a SIGKILL, no run may stay behind to slow down those of the next attempt.
+        preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))) if prctl else None,
+    ) as child:
+        try:
+            out, err = child.communicate()
+        except BaseException:
+            _end(child)
+            raise
+    return subprocess.CompletedProcess(command, child.returncode, out, err)
+
+
+def _end(child: subprocess.Popen[str]) -> None:
+    family = []
+    with suppress(psutil.Error):
+        family = psutil.Process(child.pid).children(recursive=True)
+    child.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(_SECONDS_TO_STOP)
+    child.kill()
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+@contextmanager
+def termination_as_interrupt() -> Iterator[None]:
+    """SIGTERM and SIGHUP unwind as Ctrl-C does, unless they are ignored, as under nohup."""
+    caught = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in caught:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _work_off(job_file: Path) -> None:
+    job = json.loads(job_file.read_bytes())
+    order, folder = Order(**job["order"]), Folder(job_file.parents[1])
+    with termination_as_interrupt():
+        for repeat in job["repeats"]:
+            # A job that Slurm requeued may have done some already.
+            if folder.finished(order.key, repeat) is None:
+                measure(order, repeat, folder)
+
+
+if __name__ == "__main__":
+    try:
+        _work_off(Path(sys.argv[1]))
+    except KeyboardInterrupt:
+        raise SystemExit("mpiwse: interrupted.") from None

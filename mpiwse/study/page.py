@@ -1,0 +1,68 @@
+"""The report, as one HTML page that needs no other file and runs no script."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from mpiwse.common.units import counted
+from mpiwse.common.version import __version__
+from mpiwse.study import sections
+from mpiwse.study.comparison import MODEL_CAVEAT
+from mpiwse.study.runs import Run
+from mpiwse.study.scaling import series_of
+from mpiwse.study.tables import percent
+from mpiwse.study.wafer import estimates_of
+
+_KINDS = {
+    "measured": "Timed on the computer that ran the emulator.",
+    "modelled": MODEL_CAVEAT,
+    "published": "Taken from a source that is named at the end of this page.",
+    "derived": "Calculated from the others, and no better than they are.",
+}
+
+
+def render_page(
+    title: str,
+    runs: Sequence[Run],
+    failed: Sequence[Run] = (),
+    waiting: Sequence[Run] = (),
+    study_text: str | None = None,
+) -> str:
+    series, estimates = series_of(runs), estimates_of(runs)
+    measured = [sections.scaling(series), sections.times(series)]
+    modelled = [
+        make(estimates) for make in (sections.claims, sections.baselines, sections.generations, sections.roofline)
+    ]
+    # What the runs were chosen to show comes first.
+    parts = modelled + measured if measured[0].absent else measured + modelled
+    parts += [sections.unfinished(failed, waiting)] if failed or waiting else []
+    parts += [sections.origins(runs), sections.sources(parts)]
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["percent"] = percent
+    environment.filters["data_url"] = lambda svg: f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return template.render(
+        title=title,
+        summary=f"{counted(len(runs), 'result')}, reported by mpiwse {__version__}.",
+        warnings=_warnings(runs, failed, waiting),
+        kinds=_KINDS,
+        sections=[part for part in parts if not part.absent],
+        left_out=[part for part in parts if part.absent],
+        study_text=study_text,
+    )
+
+
+def _warnings(runs: Sequence[Run], failed: Sequence[Run], waiting: Sequence[Run]) -> list[str]:
+    origins = [run.origin for run in runs if run.origin]
+    crowded = sum(run.oversubscribed for run in runs)
+    facts = {
+        f"{counted(len(failed), 'run')} failed.": failed,
+        f"The study is incomplete: {counted(len(waiting), 'run')} to come.": waiting,
+        f"{counted(crowded, 'run')} had more ranks than cores, and cannot show how the emulator scales.": crowded,
+        "The runs were measured on different processors.": len({origin.processor for origin in origins}) > 1,
+        "The runs were measured with different software.": len({(o.commit, o.versions) for o in origins}) > 1,
+    }
+    return [text for text, holds in facts.items() if holds]

@@ -1,0 +1,188 @@
+"""Expands a study into its points, each checked as `mpiwse run` would check it, and each with a key."""
+
+import hashlib
+import io
+import json
+import os
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from math import prod
+from pathlib import Path
+
+from mpiwse.api.job import Job, Settings, prepare
+from mpiwse.api.result import Result
+from mpiwse.api.workloads import Problem, built_ins, load_program
+from mpiwse.common.errors import InputError
+from mpiwse.common.units import counted, format_shape
+from mpiwse.fabric import host
+from mpiwse.machine import Machine, load_machine, machine_names
+from mpiwse.study.measuring import stamp_of
+from mpiwse.study.studyfile import Study, place_of
+
+MOST_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Point:
+    """One workload, machine, size and rank count. The names are as the study file has them."""
+
+    workload: str
+    machine: str
+    # The grid that a scaling series keeps fixed: the whole, or in weak scaling the share of a rank.
+    fixed_grid: tuple[int, ...]
+    forecast: Result
+    # Those of `mpiwse run`.
+    arguments: tuple[str, ...]
+    # For each file that the run reads, what tells whether it has changed since the key was made.
+    stamps: dict[str, list[int]]
+    # A hash of all that defines the measurement.
+    key: str
+
+    def __str__(self) -> str:
+        run = self.forecast
+        return f"{self.workload} on {self.machine}, {format_shape(run.grid)}, {counted(run.ranks, 'rank')}"
+
+
+def points_of(study: Study) -> list[Point]:
+    sweeps = (study.workloads, study.sizes, study.machines, study.ranks)
+    if (count := prod(map(len, sweeps))) > MOST_POINTS:
+        raise InputError(
+            f"{study.file.path}: its workloads, sizes, machines and ranks make {count:,} points, "
+            f"and the limit is {MOST_POINTS:,}. Split it into several studies."
+        )
+    expander = _Expander(study)
+    points: dict[str, Point] = {}
+    # What a workload's file prints as it loads would come once for every point.
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        for workload, size, machine, ranks in product(study.workloads, study.sizes, study.machines, study.ranks):
+            try:
+                point = expander.point(workload, size, machine, ranks)
+            except InputError as error:
+                raise _with_line(study, str(error), workload) from None
+            if point.key in points:
+                raise InputError(f"{study.file.path}: it names {point} twice. To run it again, set repeats.")
+            points[point.key] = point
+    return list(points.values())
+
+
+class _Expander:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._cache_bytes = host.cache_bytes_per_core()
+        self._files: dict[str, tuple[list[int], str]] = {}
+        self._machines = {name: self._load_machine(name) for name in study.machines}
+        self._input = self._path(study.input) if study.input else None
+
+    def point(self, workload: str, size: str | tuple[int, ...] | None, machine: str, ranks: int) -> Point:
+        study = self._study
+        workload = workload.lower() if workload.lower() in built_ins() else workload
+        problem = Problem(
+            self._resolve(workload),
+            size=size if isinstance(size, str) else None,
+            grid=size if isinstance(size, tuple) else None,
+            steps=study.steps,
+            parameters=study.parameters,
+            entry=study.entry,
+        )
+        share = tiles = None
+        if study.weak:
+            share = load_program(problem, lambda _: None).grid
+            tiles = weak_tiles(share, ranks, list(self._machines.values()))
+            grid = (share[0] * tiles[0], share[1] * tiles[1], share[2])
+            axes = len(size) if isinstance(size, tuple) else 1 + max(a for a in range(3) if grid[a] > 1 or not a)
+            problem = replace(problem, size=None, grid=grid[:axes])
+        settings = Settings(self._resolve(machine), tiles=tiles, input=Path(self._input) if self._input else None)
+        job = prepare(problem, settings, ranks, self._cache_bytes)
+        machine = machine.lower() if machine.lower() in machine_names() else machine
+        sources = [str(name) for name in (problem.workload, settings.machine, self._input) if name]
+        files = {name: self._read_once(name) for name in sources if os.path.isabs(name)}
+        return Point(
+            workload=workload,
+            machine=machine,
+            fixed_grid=share or job.forecast.grid,
+            forecast=job.forecast,
+            arguments=_arguments(problem, settings, ranks),
+            stamps={name: stamp for name, (stamp, _) in files.items()},
+            key=self._key(job, [workload, machine], [content for _, content in files.values()]),
+        )
+
+    def _key(self, job: Job, names: list[str], contents: list[str]) -> str:
+        run, slurm = job.forecast, self._study.slurm
+        definition = [
+            [names, contents, job.program.fingerprint, self._study.parameters, self._study.output],
+            [run.version, run.grid, run.steps, run.ranks, run.tiles, run.engine],
+            run.modelled and asdict(run.modelled),
+            # Where and how a job runs changes its times. Its account and time limit do not.
+            slurm and [slurm.partition, slurm.options, slurm.launcher],
+        ]
+        return hashlib.sha256(json.dumps(definition, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+    def _load_machine(self, name: str) -> Machine:
+        try:
+            return load_machine(self._resolve(name))
+        except InputError as error:
+            where = place_of(self._study.file, "machines", name)
+            raise InputError(f"{where}: {str(error).removeprefix('--machine: ')}") from None
+
+    def _resolve(self, name: str) -> str:
+        """A built-in's name stays as it is. A file is relative to the study file."""
+        if Path(name).suffix or os.sep in name:
+            return self._path(name)
+        return name.lower() if name.lower() in (*built_ins(), *machine_names()) else name
+
+    def _path(self, name: str) -> str:
+        return str(self._study.file.path.absolute().parent / os.path.expanduser(name))
+
+    def _read_once(self, name: str) -> tuple[list[int], str]:
+        if name not in self._files:
+            with open(name, "rb") as file:
+                self._files[name] = stamp_of(name), hashlib.file_digest(file, "sha256").hexdigest()
+        return self._files[name]
+
+
+def weak_tiles(share: tuple[int, ...], ranks: int, machines: list[Machine]) -> tuple[int, int]:
+    """How to lay `ranks` shares side by side: within every wafer if possible, and with the shortest cuts."""
+    width, height = min(m.width for m in machines), min(m.height for m in machines)
+
+    def cost(tiles: tuple[int, int]) -> tuple[bool, int, int]:
+        x, y = share[0] * tiles[0], share[1] * tiles[1]
+        return x > width or y > height, (tiles[0] - 1) * y + (tiles[1] - 1) * x, tiles[1]
+
+    if share[1] == 1 or ranks > width * height:
+        return ranks, 1
+    return min(((ranks // b, b) for b in range(1, ranks + 1) if ranks % b == 0), key=cost)
+
+
+def _arguments(problem: Problem, settings: Settings, ranks: int) -> tuple[str, ...]:
+    options = {
+        "size": problem.size,
+        "grid": problem.grid and format_shape(map(int, problem.grid)),
+        "steps": problem.steps,
+        "entry": problem.entry,
+        "machine": settings.machine,
+        "ranks": ranks,
+        "tiles": settings.tiles and format_shape(map(int, settings.tiles)),
+        "input": settings.input,
+    }
+    return (
+        str(problem.workload),
+        *(f"--{name}={value}" for name, value in options.items() if value is not None),
+        *(f"--set={name}={value}" for name, value in problem.parameters.items()),
+    )
+
+
+def _with_line(study: Study, message: str, workload: str) -> InputError:
+    """A refusal of `mpiwse run`, at the line of the study file that it is about."""
+    signs = [
+        *((f"set.{name}", sign) for name in study.parameters for sign in (f"--set {name}", f"parameter {name!r}")),
+        ("entry", "--entry"),
+        ("input", Path(study.input or "--input").name),
+        ("ranks", "more ranks"),
+        *((key, sign) for key in ("grid", "sizes") for sign in ("--grid", "--size", "the grid")),
+    ]
+    key = next((key for key, sign in signs if sign in message and key.split(".")[0] in study.file.values), None)
+    where = place_of(study.file, key) if key else place_of(study.file, "workloads", workload)
+    if study.weak and key in ("grid", "sizes"):
+        message += " In weak scaling the grid is one rank's share, and grows with the ranks."
+    return InputError(f"{where}: {message}")

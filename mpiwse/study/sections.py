@@ -1,0 +1,255 @@
+"""What the report says: its sections, each with plots, tables and the caveats that go with them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple, TypeVar
+
+from mpiwse.common.units import counted, format_shape
+from mpiwse.study import comparison, plots, published, wafer
+from mpiwse.study.runs import Run
+from mpiwse.study.scaling import Rung, Series, Shares, Spread
+from mpiwse.study.tables import NOTHING, Column, Kind, Table, figure
+from mpiwse.study.wafer import Estimate
+
+T = TypeVar("T")
+
+_SHORT_SECONDS = 0.1
+_MOST_SIZES_A_PLOT = 12
+_OVERSUBSCRIBED = "more ranks than cores"
+
+
+class Plot(NamedTuple):
+    description: str
+    svg: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    kinds: Sequence[Kind] = ()
+    paragraphs: Sequence[str] = ()
+    plots: Sequence[Plot] = ()
+    tables: Sequence[Table] = ()
+    bars: Sequence[tuple[str, Shares]] = ()
+    # Why it is left out, if it is.
+    absent: str | None = None
+    # The files of data/ that it draws on.
+    data: Sequence[str] = ()
+
+
+def _in_groups(items: Sequence[T], size: int = plots.MOST_SERIES) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def claims(estimates: Sequence[Estimate]) -> Section:
+    title = "The paper's claims next to ours"
+    if not estimates:
+        return Section(title, absent="no result has modelled figures.")
+    return Section(
+        title,
+        ["published", "derived"],
+        ["The paper is arXiv 2601.17754. No constant of the model is fitted to it, or to any program."],
+        tables=[comparison.claims_table(estimates)],
+        data=["paper_claims", "cluster_baselines"],
+    )
+
+
+def baselines(estimates: Sequence[Estimate]) -> Section:
+    title = "The wafer beside GPUs and CPUs"
+    if not estimates:
+        return Section(title, absent="no result has modelled figures.")
+    alike = [estimate for estimate in estimates if wafer.has_baseline_equation(estimate)]
+    groups = _in_groups(wafer.largest(alike or estimates))
+    clusters = published.clusters().values()
+    by_count = Table(
+        [Column("GPUs or nodes"), *(Column(f"{cluster.unit}s, GPts/s", "published") for cluster in clusters)],
+        [[str(n), *(f"{c.gpts_per_s[n]:,}" for c in clusters)] for n in next(iter(clusters)).gpts_per_s],
+    )
+    shown = "the built-in acoustic" if alike else "other stencils than the baselines', each"
+    return Section(
+        title,
+        ["modelled", "published", "derived"],
+        [
+            comparison.baseline_caveat(),
+            f"The plot has {shown} at its largest grid here. ARCHER2's figure is that of its best MPI mode at each "
+            f"count. {'. '.join(f'{c.unit}: {c.hardware}' for c in clusters)}.",
+        ],
+        [Plot("Modelled wafer throughput beside 1 to 128 A100s and ARCHER2 nodes", plots.baselines(g)) for g in groups],
+        [by_count, comparison.baselines_table(estimates), comparison.handwritten_table()],
+        data=["cluster_baselines", "handwritten_seismic"],
+    )
+
+
+def generations(estimates: Sequence[Estimate]) -> Section:
+    title = "WSE-2 against WSE-3"
+    by_name = defaultdict(list)
+    for old, new in sorted(wafer.generations(estimates), key=lambda pair: (pair[1].name, prod(pair[1].run.grid))):
+        by_name[new.name].append((old, new))
+    if not by_name:
+        return Section(title, absent="no problem is modelled on both wse2 and wse3.")
+    columns = [Column("WSE-2, GPts/s", "modelled"), Column("WSE-3, GPts/s", "modelled"), Column("Ratio", "derived")]
+    rows = [
+        [
+            name,
+            format_shape(new.run.grid),
+            *map(figure, (old.gpts_per_s, new.gpts_per_s, new.gpts_per_s / old.gpts_per_s)),
+        ]
+        for name, pairs in by_name.items()
+        for old, new in pairs
+    ]
+    return Section(
+        title,
+        ["modelled", "derived"],
+        ["Every PE works on its own column at the same time, so throughput grows with the PEs that a grid covers."],
+        [
+            Plot(f"Modelled throughput of {name} on the WSE-2 and the WSE-3, by size", plots.generations(name, group))
+            for name, pairs in by_name.items()
+            for group in _in_groups(pairs, _MOST_SIZES_A_PLOT)
+        ],
+        [Table([Column("Workload"), Column("Grid"), *columns], rows)],
+    )
+
+
+def roofline(estimates: Sequence[Estimate]) -> Section:
+    title = "Roofline"
+    counted_ones = [e for e in estimates if e.run.flops_per_point and e.run.memory_bytes_per_point]
+    shown = wafer.largest(estimate for estimate in counted_ones if estimate.run.machine == "wse3")
+    if not shown:
+        return Section(
+            title, absent="the roofs are published for wse3, and no result has its arithmetic counted there."
+        )
+    roofs = published.roofs("wse3")
+    pes = next(row["pes"] for row in published.rows("rooflines") if row["machine"] == "wse3")
+    rows = []
+    for estimate in shown:
+        run = estimate.run
+        rate = (run.flops_per_point or 0) * estimate.gpts_per_s * 1e9
+        counts = (run.flops_per_point, run.memory_bytes_per_point, run.fabric_bytes_per_point, rate / 1e12)
+        rows.append([estimate.label, *map(figure, counts), figure(100 * rate / roofs["compute"], "%")])
+    titles = ("FLOP a point", "Memory bytes a point", "Fabric bytes a point", "TFLOP/s")
+    columns = [Column("Problem"), *(Column(t, "modelled") for t in titles), Column("Of the compute roof", "derived")]
+    return Section(
+        title,
+        ["modelled", "published", "derived"],
+        [
+            "Operations and bytes are counted from mpiwse's plan, after its simplifications, so they need not equal "
+            "the paper's counts. Each workload is shown at its largest grid here, twice: filled against the bytes to "
+            "and from PE memory, and hollow against the bytes received from the fabric.",
+            f"The WSE-3's roofs are {roofs['compute'] / 1e15:g} PFLOP/s, {roofs['memory'] / 1e15:g} PB/s of memory and "
+            f"{roofs['fabric'] / 1e15:g} PB/s of fabric. They are for the whole fabric of {pes} PEs, which a "
+            "smaller grid cannot reach.",
+        ],
+        [Plot("Roofline of the WSE-3 and the A100", plots.roofline(group)) for group in _in_groups(shown)],
+        [Table(columns, rows)],
+        data=["rooflines"],
+    )
+
+
+def scaling(series: Sequence[Series]) -> Section:
+    title = "Speed-up and efficiency"
+    curves = [one for one in series if len(one.rungs) > 1]
+    if not curves:
+        return Section(title, absent="no problem was measured at more than one rank count.")
+
+    def spread(values: Spread, rung: Rung, scale: float = 1, suffix: str = "") -> str:
+        middle, least, most = (f"{value * scale:.{2 if scale == 1 else 0}f}" for value in values)
+        return f"{middle}{suffix} ({least} to {most})" if len(rung.runs) > 1 else f"{middle}{suffix}"
+
+    columns = [Column("Speed-up", "derived"), Column("Efficiency", "derived"), Column("Note", prose=True)]
+    rows = [
+        [one.label, str(r.ranks), spread(r.speed_up, r), spread(r.efficiency, r, 100, "%"), _note(r)]
+        for one in curves
+        for r in one.rungs
+    ]
+    return Section(
+        title,
+        ["measured", "derived"],
+        [
+            "These describe the emulator on the computer that ran it, and say nothing of a wafer. Speed-up is "
+            "throughput over the median throughput on the fewest ranks, and efficiency is that over the growth in "
+            "ranks. A point is the median of its repeats, and its bar goes from the slowest to the fastest."
+        ],
+        [
+            plot
+            for group in _in_groups(curves)
+            for plot in (
+                Plot("Speed-up against ranks", plots.speed_up(group)),
+                Plot("Efficiency against ranks", plots.efficiency(group)),
+            )
+        ],
+        [Table([Column("Problem"), Column("Ranks"), *columns], rows).without_empty_columns()],
+    )
+
+
+def _note(rung: Rung) -> str:
+    notes = [_OVERSUBSCRIBED] * rung.oversubscribed + ["too short to time well"] * (rung.seconds < _SHORT_SECONDS)
+    return "; ".join(notes)
+
+
+def times(series: Sequence[Series]) -> Section:
+    title = "Measured throughput, and where the time goes"
+    rungs = [(one.label, rung) for one in series for rung in one.rungs]
+    if not rungs:
+        return Section(title, absent="no result has measured figures.")
+    measured = [Column(text, "measured") for text in ("Step loop, s", "GPts/s", "Slowest", "Fastest")]
+    rows = [
+        [label, str(r.ranks), str(len(r.runs)), figure(r.seconds), *map(figure, r.gpts_per_s), _note(r)]
+        for label, r in rungs
+    ]
+    columns = [Column("Problem"), Column("Ranks"), Column("Runs"), *measured, Column("Note", prose=True)]
+    bars = [
+        (f"{label}, {counted(rung.ranks, 'rank')}" + f" ({_OVERSUBSCRIBED})" * rung.oversubscribed, shares)
+        for label, rung in rungs
+        if (shares := rung.shares)
+    ]
+    paragraphs = [
+        "The emulator on the computer that ran it. Throughput is for the step loop alone, and is the median of the "
+        "runs. The shares are of the step loop and the files together. MPI includes waiting for other ranks."
+    ]
+    if bars and not any(shares.io for _, shares in bars):
+        paragraphs.append("These runs read and wrote no files. In a study, output = true makes each write one.")
+    if any(run.origin is None for _, rung in rungs for run in rung.runs):
+        paragraphs.append("These results do not say where they ran, or whether they had a core for each rank.")
+    table = Table(columns, rows).without_empty_columns()
+    return Section(title, ["measured"], paragraphs, tables=[table], bars=bars)
+
+
+def unfinished(failed: Sequence[Run], waiting: Sequence[Run]) -> Section:
+    repeats = defaultdict(list)
+    for run in [*failed, *waiting]:
+        problem = f"{run.workload} on {run.machine}, {format_shape(run.grid)}"
+        repeats[problem, str(run.ranks), f"Failed: {run.error}" if run.error else "Not yet run"].append(str(run.repeat))
+    rows = [[problem, ranks, ", ".join(numbers), why] for (problem, ranks, why), numbers in repeats.items()]
+    columns = [Column("Problem"), Column("Ranks"), Column("Repeats"), Column("State", prose=True)]
+    return Section(
+        "Runs without a result", (), ["No figure on this page includes these."], tables=[Table(columns, rows)]
+    )
+
+
+def origins(runs: Sequence[Run]) -> Section:
+    title = "Where the runs were measured"
+    dates = defaultdict(list)
+    for origin in (run.origin for run in runs if run.origin):
+        dates[origin.host, origin.processor, str(origin.cores), origin.commit or NOTHING, origin.versions].append(
+            origin.date
+        )
+    if not dates:
+        return Section(title, absent="only a study's finished runs record it.")
+    rows = [[*facts, str(len(when)), max(when)[:10]] for facts, when in dates.items()]
+    columns = [Column("Host"), Column("Processor", prose=True), Column("Cores"), Column("Commit")]
+    columns += [Column("Versions", prose=True), Column("Runs"), Column("Last run")]
+    return Section(title, tables=[Table(columns, rows)])
+
+
+def sources(sections: Sequence[Section]) -> Section:
+    names = dict.fromkeys(name for section in sections for name in section.data)
+    cited = {
+        (f"data/{name}.csv", row["source"], row["obtained"]): None for name in names for row in published.rows(name)
+    }
+    if not cited:
+        return Section("Sources", absent="no published figure is used.")
+    rows = [[file, source, published.HOW_OBTAINED[how]] for file, source, how in cited]
+    columns = [Column("File"), Column("Source", prose=True), Column("How it was obtained", prose=True)]
+    return Section("Sources", tables=[Table(columns, rows)])
