@@ -5,7 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 from mpiwse.fabric.launcher import launch_command
 
@@ -48,3 +51,16 @@ def assert_refused(done, *phrases, status=2):
     assert done.stderr.count("mpiwse: error:") == 1, done.stderr
     for phrase in phrases:
         assert phrase in done.stderr
+
+
+def wait_until(condition, seconds=100):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
+        time.sleep(0.002)
+
+
+def ranks_of(launcher):
+    """The Python processes under a launcher that `start` gave."""
+    children = psutil.Process(launcher.pid).children(recursive=True)
+    return [child for child in children if "python" in child.exe()]

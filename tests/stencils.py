@@ -3,11 +3,12 @@
 import inspect
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 import mpiwse as mw
-from mpiwse.api.job import Settings
+from mpiwse.api.job import Checkpoints, Settings
 from mpiwse.api.running import execute, prepare_together
 from mpiwse.api.stepping import Watcher
 from mpiwse.api.workloads import Problem
@@ -73,6 +74,16 @@ def run_on(world, workload, *, engine, blocking_seed=None, tiles=None, verify=Fa
         blocking = Blocking(rng.randint(1, 6), (rng.randint(1, 5), rng.randint(1, 9)), halo)
         job = replace(job, blocking=blocking, layouts=layouts_for(job.plan, job.tiling, blocking))
     result = execute(job, world, Watcher())
+    assert result.failure is None
+    return result
+
+
+def leg(world, workload, folder, *, every=None, resume=True, **options):
+    """What `mpiwse run --checkpoint` does, in this process."""
+    world = world or World()
+    how = {name: options.pop(name) for name in ("engine", "machine", "tiles", "input", "verify") if name in options}
+    settings = Settings(checkpoints=Checkpoints(Path(folder), every, None, resume), **how)
+    result = execute(prepare_together(Problem(workload, **options), settings, world, world.size), world, Watcher())
     assert result.failure is None
     return result
 

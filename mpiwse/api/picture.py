@@ -42,6 +42,6 @@ def save_slice(path: Path, name: str, title: str, cells: NDArray[Any], axis_name
         figure.colorbar(image).set_label(name, parse_math=False)
     axes.locator_params(axis="x", integer=True)
     try:
-        figure.savefig(path, format="png")
+        figure.savefig(path, format="png", bbox_inches="tight")
     except OSError as error:
         raise InputError(f"--png {path}: cannot be written: {error.strerror}.") from None

@@ -51,7 +51,7 @@ def _summary(stored: Any) -> tuple[dict[str, Any], str]:
     if result:
         measured, modelled = result["measured"], result["modelled"]
         settings = "".join(f", {name}={value}" for name, value in result["parameters"].items())
-        step = result.get("completed_steps", result["steps"])
+        step = result["completed_steps"]
         rows += [
             ("run", f"{result['workload']} on {format_shape(result['pes'])} PEs of {result['machine']}{settings}"),
             ("step", f"{step:,} of {result['steps']:,}"),
@@ -66,8 +66,9 @@ def _summary(stored: Any) -> tuple[dict[str, Any], str]:
             )
         rows += [("digest", result["digest"])] * bool(result["digest"])
     if checkpoint:
+        checkpoint.require_whole()
         spent = f"{format_duration(checkpoint.counters['seconds'])} in {counted(checkpoint.counters['legs'], 'leg')}"
-        rows += [("so far", spent), ("pieces", f"{len(checkpoint.pieces)}, checked as their cells are read")]
+        rows += [("so far", spent), ("pieces", f"{len(checkpoint.pieces)}, whole")]
     data = {
         "path": str(stored.path),
         "kind": kind,
@@ -125,7 +126,7 @@ def _picture(stored: Any, name: str, text: str | None, png: str) -> tuple[dict[s
     cells, cut = plane(stored.fields[name], ("xyz".index(found[1]), int(found[2])) if found else None)
     title = name + (f" at {'xyz'[cut[0]]} = {cut[1]}" if cut else "")
     if stored.result:
-        title = f"{stored.result['workload']}: {title}, step {stored.result.get('completed_steps', stored.result['steps']):,}"
+        title = f"{stored.result['workload']}: {title}, step {stored.result['completed_steps']:,}"
     save_slice(path_of(png, "--png"), name, title, cells, "xyz".replace("xyz"[cut[0]], "") if cut else "xy")
     return {"png": png}, f"{png}: {title}"
 

@@ -105,9 +105,16 @@ class Checkpoint:
             return Checkpoint(index.parent, int(file.attrs["step"]), **record, **json.loads(file["manifest"][()]))
 
     def read_into(self, name: str, where: Slices, out: NDArray[Any]) -> None:
-        on_three_axes = out[(None,) * (3 - out.ndim)]
+        wanted, on_three_axes = box_of(where), out[(None,) * (3 - out.ndim)]
         for piece in self.pieces:
-            read_part(self.folder, piece, name, np.dtype(self.arrays[name]["dtype"]), box_of(where), on_three_axes)
+            for box, cells in read_part(self.folder, piece, name, self.arrays[name]["dtype"], wanted):
+                on_three_axes[box.slices(wanted.lo)] = cells
+
+    def require_whole(self) -> None:
+        for piece in self.pieces:
+            for name, part in piece["parts"].items():
+                for _ in read_part(self.folder, piece, name, self.arrays[name]["dtype"], cells_of(part)):
+                    pass
 
     def restore(self, arrays: Mapping[str, TileArray]) -> None:
         """Fills this rank's cells, from whichever pieces have them."""

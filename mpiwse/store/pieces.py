@@ -129,12 +129,12 @@ def _checked(path: Path, piece: Piece) -> Iterator[int]:
         yield descriptor
 
 
-def read_part(folder: Path, piece: Piece, name: str, dtype: np.dtype[Any], wanted: Box, out: NDArray[Any]) -> None:
-    """Puts what the piece has of the `wanted` cells into `out`, which holds those cells on three axes."""
+def read_part(folder: Path, piece: Piece, name: str, dtype: str, wanted: Box) -> Iterator[tuple[Box, NDArray[Any]]]:
+    """What the piece has of the `wanted` cells, checked, a block at a time. Each array lasts until the next."""
     part, path = piece["parts"].get(name), folder / piece["file"]
     if part is None or not cells_of(part).overlaps(wanted):
         return
-    space = np.empty(prod(part["block"]), dtype.newbyteorder("<"))
+    space = np.empty(prod(part["block"]), np.dtype(dtype).newbyteorder("<"))
     offset = part["offset"]
     with _checked(path, piece) as descriptor:
         for box, expected in zip(_blocks(part), part["sums"], strict=True):
@@ -143,5 +143,5 @@ def read_part(folder: Path, piece: Piece, name: str, dtype: np.dtype[Any], wante
                 os.preadv(descriptor, [packed.data], offset)
                 if xxhash.xxh3_64_hexdigest(packed.data) != expected:
                     raise Damaged(f"{path} is altered: the checksum of /{name} does not match")
-                out[(box & wanted).slices(wanted.lo)] = packed.reshape(box.shape)[(box & wanted).slices(box.lo)]
+                yield box & wanted, packed.reshape(box.shape)[(box & wanted).slices(box.lo)]
             offset += packed.nbytes

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from tests.commands import MPIWSE, assert_refused, finish, mpiwse, run_json, start
+from tests.commands import MPIWSE, assert_refused, finish, mpiwse, ranks_of, run_json, start
 
 SMALL = ("acoustic", "--grid", "20x16x12", "--steps", "5")
 SOURCE = """import mpiwse as mw
@@ -87,7 +87,7 @@ def test_a_batch_log_gets_plain_lines_from_ranks_of_one_thread_that_end_on_inter
     process = start(ENDLESS)
     try:
         line = process.stderr.readline()
-        ranks = [child for child in psutil.Process(process.pid).children(recursive=True) if "mpiwse" in child.cmdline()]
+        ranks = ranks_of(process)
         busy = [sum(thread.user_time > 0.2 for thread in rank.threads()) for rank in ranks]
         assert all(rank.environ()["OPENBLAS_NUM_THREADS"] == os.environ.get("OMP_NUM_THREADS", "1") for rank in ranks)
     finally:

@@ -1,7 +1,7 @@
 import pytest
 
 from mpiwse.common.errors import InputError
-from mpiwse.common.options import parse_scalar, parse_shape, whole_number
+from mpiwse.common.options import parse_duration, parse_scalar, parse_shape, whole_number
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,16 @@ def test_numbers_as_people_type_them():
 def test_bad_scalars(text):
     with pytest.raises(InputError, match="--set dt must be a finite number"):
         parse_scalar(text, 0.1, "--set dt")
+
+
+@pytest.mark.parametrize(
+    "text", ["1h30m", "1H 30min", "1.5h", "90m", "5400s", "5400", "1:30:00", "90:00", "0-01:30:00"]
+)
+def test_durations_as_people_and_batch_systems_write_them(text):
+    assert parse_duration(text, "--max-time") == 5400
+
+
+@pytest.mark.parametrize("text", ["", "1h30", "-5s", "30m1h", "1:75", "500ms"])
+def test_bad_durations(text):
+    with pytest.raises(InputError, match="--max-time must be"):
+        parse_duration(text, "--max-time")
