@@ -47,7 +47,8 @@ def baselines_table(estimates: Sequence[Estimate]) -> Table:
         *_ratio_columns(),
         Column("Differs in", prose=True),
     ]
-    return Table(columns, [[e.label, figure(e.gpts_per_s), *_ratios(e.gpts_per_s), _differences(e)] for e in estimates])
+    rows = [[e.label, figure(e.gpts_per_s), *_ratios(e.gpts_per_s), _differences(e)] for e in estimates]
+    return Table(columns, rows, "Each problem against the largest clusters")
 
 
 def claims_table(estimates: Sequence[Estimate]) -> Table:
@@ -67,7 +68,7 @@ def _handwritten_rows() -> list[list[str]]:
 
 def handwritten_table() -> Table:
     columns = [Column("Machine"), Column("Problem", prose=True), Column("GPts/s", "published")]
-    return Table(columns, _handwritten_rows())
+    return Table(columns, _handwritten_rows(), "Measured by others on a real wafer, with a kernel that is no built-in")
 
 
 def comparison_text(runs: Sequence[Run]) -> str:

@@ -1,6 +1,7 @@
 """Conducts a study: does the runs that are missing, here or through Slurm, and writes the table and the page."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -66,6 +67,11 @@ def _run_here(study: Study, points: list[Point], folder: Folder, say: Say) -> No
     # Repeats go round all the points, so that a slow spell of the computer widens the spread and biases no point.
     runs = sorted(((r, point) for point in points for r in _missing(study, point, folder)), key=lambda run: run[0])
     say(f"{counted(len(runs), 'run')} to do, of {len(points) * study.repeats:,}")
+    if runs:
+        # They may be those of an earlier study file, and would stay if this process were killed.
+        for name in (RESULTS, REPORT):
+            with suppress(OSError):
+                (folder.path / name).unlink()
     for number, (repeat, point) in enumerate(runs, 1):
         record = measure(_order(study, point), repeat, folder)
         if "error" in record:

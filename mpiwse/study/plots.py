@@ -17,7 +17,7 @@ from mpiwse.common.units import format_shape
 from mpiwse.study import published
 from mpiwse.study.scaling import Rung, Series, Spread
 from mpiwse.study.tables import figure, printable
-from mpiwse.study.wafer import Estimate
+from mpiwse.study.wafer import ACOUSTIC_SPACE_ORDER, Estimate, has_baseline_equation
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -46,7 +46,7 @@ _STYLE: dict[Any, Any] = {
 Legend = list[tuple[Any, str]]
 
 
-def _svg(title: str, draw: Callable[[Axes], Legend], height: float = 3.2) -> str:
+def _svg(title: str, draw: Callable[[Axes], Legend], height: float = 3.2, columns: int = 1) -> str:
     with matplotlib.rc_context(), warnings.catch_warnings():
         # The user's matplotlibrc could ask for LaTeX, or for a backend that needs a screen.
         matplotlib.rcdefaults()
@@ -58,7 +58,7 @@ def _svg(title: str, draw: Callable[[Axes], Legend], height: float = 3.2) -> str
         page.suptitle(title, x=0.02, ha="left", fontsize=10.5, fontweight="bold")
         legend = draw(axes)
         labels = [_fitted(label, _LABEL_CHARACTERS) for _, label in legend]
-        page.legend([handle for handle, _ in legend], labels, loc="outside lower left")
+        page.legend([handle for handle, _ in legend], labels, loc="outside lower left", ncols=columns)
         page.set_size_inches(_WIDTH_INCHES, height + 0.19 * sum(1 + label.count("\n") for label in labels))
         text = io.StringIO()
         page.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
@@ -111,7 +111,7 @@ def speed_up(series: Sequence[Series]) -> str:
         legend = _over_ranks(axes, series, lambda rung: rung.speed_up)
         low, high = axes.get_ylim()
         _plain_log(axes.yaxis, (1, 2, 5) if high / low > 6 else tuple(range(1, 10)))
-        axes.set_ylabel("Throughput over that of the fewest ranks")
+        axes.set_ylabel("Speed-up")
         return legend
 
     return _svg(f"{'Scaled speed-up' if series[0].weak else 'Speed-up'} (derived from measured)", draw)
@@ -135,7 +135,7 @@ def generations(title: str, pairs: Sequence[tuple[Estimate, Estimate]]) -> str:
             rates = [pair[side].gpts_per_s for pair in pairs]
             bars = axes.barh(np.arange(len(pairs)) + 0.4 * side - 0.2, rates, 0.38, color=colour)
             axes.bar_label(bars, [figure(rate) for rate in rates], padding=3, fontsize=8.5)
-            legend.append((bars, f"{machine}, modelled"))
+            legend.append((bars, machine))
         axes.set_yticks(range(len(pairs)), [format_shape(new.run.grid) for _, new in pairs])
         axes.invert_yaxis()
         axes.margins(x=0.2)
@@ -145,7 +145,7 @@ def generations(title: str, pairs: Sequence[tuple[Estimate, Estimate]]) -> str:
         axes.set_xlabel("GPts/s")
         return legend
 
-    return _svg(_fitted(f"{title} (modelled)", 44), draw, height=1.0 + 0.42 * len(pairs))
+    return _svg(_fitted(f"{title} (modelled)", 44), draw, height=0.9 + 0.42 * len(pairs), columns=2)
 
 
 def baselines(estimates: Sequence[Estimate]) -> str:
@@ -153,7 +153,8 @@ def baselines(estimates: Sequence[Estimate]) -> str:
         legend: Legend = []
         for estimate, colour in zip(sorted(estimates, key=lambda e: -e.gpts_per_s), _COLOURS, strict=False):
             line = axes.axhline(estimate.gpts_per_s, color=colour, ls="--")
-            legend.append((line, f"{estimate.label}: {figure(estimate.gpts_per_s)}, modelled"))
+            order = f", order {ACOUSTIC_SPACE_ORDER}" * has_baseline_equation(estimate)
+            legend.append((line, f"{estimate.label}{order}, modelled"))
         clusters = list(published.clusters().values())
         for cluster, colour, marker in zip(clusters, ("#111111", "#888888"), _MARKERS, strict=False):
             counts, rates = zip(*cluster.gpts_per_s.items(), strict=True)
@@ -182,7 +183,8 @@ def roofline(estimates: Sequence[Estimate]) -> str:
                     intensities.append(flops / traffic)
                     axes.plot(flops / traffic, flops * estimate.gpts_per_s / 1e3, marker, color=colour, mfc=face)
             legend.append((Line2D([], [], color=colour, marker=marker, ls=""), f"{estimate.label}, modelled"))
-        legend.append((Line2D([], [], color=_GREY, marker="o", mfc="white", ls=""), "hollow: against fabric bytes"))
+        for face, meaning in ((_GREY, "filled: read against the memory roof"), ("white", "hollow: the fabric roof")):
+            legend.append((Line2D([], [], color=_GREY, marker="o", mfc=face, ls=""), meaning))
         low, high = min(intensities), max(intensities)
         for machine, name, roof, colour, dashes in (
             ("wse3", "WSE-3", "memory", "#111111", "-"),
@@ -198,4 +200,4 @@ def roofline(estimates: Sequence[Estimate]) -> str:
         _plain_log(axes.yaxis)
         return legend
 
-    return _svg("Modelled stencils under published roofs", draw, height=3.6)
+    return _svg("Modelled stencils under published roofs", draw, height=4.2)

@@ -142,12 +142,12 @@ class _Expander:
 
 
 def weak_tiles(share: tuple[int, ...], ranks: int, machines: list[Machine]) -> tuple[int, int]:
-    """How to lay `ranks` shares side by side: within every wafer if possible, and with the shortest cuts."""
+    """How to lay `ranks` shares side by side: within every wafer if possible, and as near a square as can be."""
     width, height = min(m.width for m in machines), min(m.height for m in machines)
 
     def cost(tiles: tuple[int, int]) -> tuple[bool, int, int]:
         x, y = share[0] * tiles[0], share[1] * tiles[1]
-        return x > width or y > height, (tiles[0] - 1) * y + (tiles[1] - 1) * x, tiles[1]
+        return x > width or y > height, x + y, tiles[1]
 
     if share[1] == 1 or ranks > width * height:
         return ranks, 1

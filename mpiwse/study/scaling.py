@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
@@ -70,10 +70,12 @@ class Series:
 
 def series_of(runs: Sequence[Run]) -> list[Series]:
     """Runs are repeats, or rungs of one series, only if nothing but their ranks tells them apart."""
-    measured = [run for run in runs if run.gpts_per_s]
+    # A run's --json object and its --output file are one measurement.
+    measured = list({(replace(run, io_seconds=None)): run for run in runs if run.gpts_per_s}.values())
     names = names_of(runs)
     several_engines = len({run.engine for run in measured}) > 1
     lengths = Counter(workload for workload, _ in {(run.workload, run.steps) for run in measured})
+    tilings = Counter(key[:3] for key in {(names[run], run.grid, run.ranks, run.tiles) for run in measured})
     grouped: dict[tuple[str, bool], dict[int, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in measured:
         size = f"{format_shape(run.share)} a rank" if run.share else format_shape(run.grid)
@@ -81,6 +83,8 @@ def series_of(runs: Sequence[Run]) -> list[Series]:
         if lengths[run.workload] > 1:
             parts.append(counted(run.steps, "step"))
         parts += [f"{run.engine} engine"] * several_engines
+        if run.tiles and tilings[names[run], run.grid, run.ranks] > 1 and not run.share:
+            parts.append(f"{format_shape(run.tiles)} tiles")
         grouped[", ".join(parts), run.share is not None][run.ranks].append(run)
     return [Series(label, weak, _rungs(by_ranks)) for (label, weak), by_ranks in grouped.items()]
 

@@ -33,6 +33,8 @@ class Section:
     plots: Sequence[Plot] = ()
     tables: Sequence[Table] = ()
     bars: Sequence[tuple[str, Shares]] = ()
+    # A small table that goes beside the plots.
+    inset: Table | None = None
     # Why it is left out, if it is.
     absent: str | None = None
     # The files of data/ that it draws on.
@@ -77,7 +79,8 @@ def baselines(estimates: Sequence[Estimate]) -> Section:
             f"count. {'. '.join(f'{c.unit}: {c.hardware}' for c in clusters)}.",
         ],
         [Plot("Modelled wafer throughput beside 1 to 128 A100s and ARCHER2 nodes", plots.baselines(g)) for g in groups],
-        [by_count, comparison.baselines_table(estimates), comparison.handwritten_table()],
+        [comparison.baselines_table(estimates), comparison.handwritten_table()],
+        inset=by_count,
         data=["cluster_baselines", "handwritten_seismic"],
     )
 
@@ -108,7 +111,7 @@ def generations(estimates: Sequence[Estimate]) -> Section:
             for name, pairs in by_name.items()
             for group in _in_groups(pairs, _MOST_SIZES_A_PLOT)
         ],
-        [Table([Column("Workload"), Column("Grid"), *columns], rows)],
+        [Table([Column("Workload"), Column("Grid"), *columns], rows, "The figures and their ratios")],
     )
 
 
@@ -127,24 +130,38 @@ def roofline(estimates: Sequence[Estimate]) -> Section:
         run = estimate.run
         rate = (run.flops_per_point or 0) * estimate.gpts_per_s * 1e9
         counts = (run.flops_per_point, run.memory_bytes_per_point, run.fabric_bytes_per_point, rate / 1e12)
-        rows.append([estimate.label, *map(figure, counts), figure(100 * rate / roofs["compute"], "%")])
+        rows.append(
+            [estimate.label, *map(figure, counts), figure(100 * rate / roofs["compute"], "%"), _lowest_roof(run, roofs)]
+        )
     titles = ("FLOP a point", "Memory bytes a point", "Fabric bytes a point", "TFLOP/s")
-    columns = [Column("Problem"), *(Column(t, "modelled") for t in titles), Column("Of the compute roof", "derived")]
+    columns = [
+        Column("Problem"),
+        *(Column(t, "modelled") for t in titles),
+        Column("Of the compute roof", "derived"),
+        Column("Lowest roof", "derived"),
+    ]
+    finding = next(row["value"] for row in published.rows("paper_claims") if row["claim"] == "lowest_roof")
     return Section(
         title,
         ["modelled", "published", "derived"],
         [
-            "Operations and bytes are counted from mpiwse's plan, after its simplifications, so they need not equal "
-            "the paper's counts. Each workload is shown at its largest grid here, twice: filled against the bytes to "
+            "Operations and bytes are counted from mpiwse's plan, with every operand in PE memory, so they need not "
+            "equal the paper's. Each workload is shown at its largest grid here, twice: filled against the bytes to "
             "and from PE memory, and hollow against the bytes received from the fabric.",
             f"The WSE-3's roofs are {roofs['compute'] / 1e15:g} PFLOP/s, {roofs['memory'] / 1e15:g} PB/s of memory and "
             f"{roofs['fabric'] / 1e15:g} PB/s of fabric. They are for the whole fabric of {pes} PEs, which a "
-            "smaller grid cannot reach.",
+            f"smaller grid cannot reach. With its own counts, the paper finds the lowest roof to be {finding}.",
         ],
         [Plot("Roofline of the WSE-3 and the A100", plots.roofline(group)) for group in _in_groups(shown)],
         [Table(columns, rows)],
-        data=["rooflines"],
+        data=["rooflines", "paper_claims"],
     )
+
+
+def _lowest_roof(run: Run, roofs: dict[str, float]) -> str:
+    """The resource that needs the most time for a point."""
+    needs = {"compute": run.flops_per_point, "memory": run.memory_bytes_per_point, "fabric": run.fabric_bytes_per_point}
+    return max(needs, key=lambda roof: (needs[roof] or 0) / roofs[roof])
 
 
 def scaling(series: Sequence[Series]) -> Section:
@@ -179,7 +196,11 @@ def scaling(series: Sequence[Series]) -> Section:
                 Plot("Efficiency against ranks", plots.efficiency(group)),
             )
         ],
-        [Table([Column("Problem"), Column("Ranks"), *columns], rows).without_empty_columns()],
+        [
+            Table(
+                [Column("Problem"), Column("Ranks"), *columns], rows, "Median (slowest to fastest)"
+            ).without_empty_columns()
+        ],
     )
 
 
@@ -212,7 +233,7 @@ def times(series: Sequence[Series]) -> Section:
         paragraphs.append("These runs read and wrote no files. In a study, output = true makes each write one.")
     if any(run.origin is None for _, rung in rungs for run in rung.runs):
         paragraphs.append("These results do not say where they ran, or whether they had a core for each rank.")
-    table = Table(columns, rows).without_empty_columns()
+    table = Table(columns, rows, "Times and throughputs").without_empty_columns()
     return Section(title, ["measured"], paragraphs, tables=[table], bars=bars)
 
 

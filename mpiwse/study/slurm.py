@@ -53,7 +53,8 @@ class Queue:
         """The keys of the jobs that are still queued or running, and of those that have ended since the last call."""
         jobs = {key: job for key in keys if (job := read_object(self._file(key, "job")))}
         listed = _listed([job["name"] for job in jobs.values()]) if jobs else set()
-        waiting = {key for key, job in jobs.items() if job["name"] in listed}
+        # Slurm lists a job for a while after its last run.
+        waiting = {key for key, job in jobs.items() if job["name"] in listed and self._unrecorded(key, job)}
         # A file without an id is from a study that was stopped as it submitted.
         ended = {key for key, job in jobs.items() if key not in waiting and "id" in job}
         for key in ended:
@@ -65,9 +66,11 @@ class Queue:
         log = self._file(key, "log")
         last_words = log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:] if log.is_file() else []
         message = " ".join([f"Slurm job {job['id']} left the queue without a result.", *last_words])
-        for repeat in job["repeats"]:
-            if not (self._folder.finished(key, repeat) or self._folder.failure(key, repeat)):
-                self._folder.store(key, repeat, {"error": message})
+        for repeat in self._unrecorded(key, job):
+            self._folder.store(key, repeat, {"error": message})
+
+    def _unrecorded(self, key: str, job: dict[str, Any]) -> list[int]:
+        return [r for r in job["repeats"] if not (self._folder.finished(key, r) or self._folder.failure(key, r))]
 
     def submit(self, order: Order, ranks: int, repeats: list[int], title: str) -> None:
         """A job that sbatch refuses is recorded as a failure of its runs."""

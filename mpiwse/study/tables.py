@@ -21,6 +21,7 @@ class Column(NamedTuple):
 class Table:
     columns: Sequence[Column]
     rows: Sequence[Sequence[str]]
+    caption: str = ""
 
     @property
     def is_wide(self) -> bool:
@@ -29,7 +30,7 @@ class Table:
 
     def without_empty_columns(self) -> "Table":
         kept = [i for i in range(len(self.columns)) if any(row[i] not in ("", NOTHING) for row in self.rows)]
-        return Table([self.columns[i] for i in kept], [[row[i] for i in kept] for row in self.rows])
+        return Table([self.columns[i] for i in kept], [[row[i] for i in kept] for row in self.rows], self.caption)
 
     def as_text(self) -> str:
         heads: list[Sequence[str]] = [

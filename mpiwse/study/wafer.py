@@ -13,7 +13,7 @@ from mpiwse.study.runs import Run
 from mpiwse.study.tables import NOTHING, figure
 
 # The built-in that solves the equation of the cluster baselines, and the order at which it does.
-_BASELINE_WORKLOAD, _ITS_SPACE_ORDER = "acoustic", 4
+_BASELINE_WORKLOAD, ACOUSTIC_SPACE_ORDER = "acoustic", 4
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ def names_of(runs: Sequence[Run]) -> dict[Run, str]:
 def estimates_of(runs: Sequence[Run]) -> list[Estimate]:
     names = names_of(runs)
     every = [Estimate(names[run], run, run.modelled_gpts_per_s) for run in runs if run.modelled_gpts_per_s]
+    every.sort(key=lambda estimate: (estimate.name, prod(estimate.run.grid), estimate.run.machine))
     return list({(estimate.label, estimate.gpts_per_s): estimate for estimate in every}.values())
 
 
@@ -97,7 +98,7 @@ def has_baseline_equation(estimate: Estimate) -> bool:
 
 def difference_from_baselines(estimate: Estimate) -> str:
     if has_baseline_equation(estimate):
-        return f"space order {_ITS_SPACE_ORDER}; grid"
+        return "space order; grid"
     return "stencil; grid"
 
 
@@ -123,8 +124,8 @@ def _against_cluster(row: dict[str, str], estimates: Sequence[Estimate]) -> Clai
         return Claim(subject, theirs, NOTHING, _why_not(workload, matches, estimates))
     ours, baseline = matches[0].gpts_per_s, cluster.gpts_per_s[count]
     remark = (
-        f"Modelled {figure(ours)} GPts/s at space order {_ITS_SPACE_ORDER}, over a published {baseline:,} GPts/s at "
-        f"space order {cluster.space_order} on {cluster.grid}. The paper may have used a baseline of another order."
+        f"Modelled {figure(ours)} GPts/s at space order {ACOUSTIC_SPACE_ORDER}, over a published {baseline:,} GPts/s "
+        f"at space order {cluster.space_order} on {cluster.grid}. The paper may have used a baseline of another order."
     )
     return Claim(subject, theirs, figure(ours / baseline, " times"), remark)
 
@@ -151,5 +152,5 @@ def _why_not(workload: str, matches: Sequence[Estimate], estimates: Sequence[Est
     if matches:
         return "These results disagree on the modelled figure, so they come from different versions of the model."
     near = [e.label for e in largest(estimates) if e.run.workload.lower().removesuffix(".py").endswith(workload)]
-    needed = f"Needs the built-in {workload}{how or ' at this size on this machine'}, with its own parameters."
+    needed = f"Needs the built-in {workload}{how or ' at this size on this machine'}, with its default parameters."
     return f"{needed} Nearest here: {'; '.join(near)}." if near else needed
