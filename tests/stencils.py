@@ -114,8 +114,9 @@ class _RandomStep:
         self.c, self.profile = c, profile
         self.sources = [a, a, b] + [a.prev] * (rng.random() < 0.5)
         self.interior(a.next)
+        b_in_place = rng.random() < 0.5
         for _ in range(rng.randint(0, 4)):
-            target = rng.choice([lambda: a.next, lambda: a.next, lambda: b.next, lambda: b])()
+            target = a.next if rng.random() < 0.5 else b if b_in_place else b.next
             self.sources += [target] * (rng.random() < 0.5)
             rng.choice([self.interior, self.face, self.face])(target)
         if self.wraps and rng.random() < 0.4:

@@ -69,3 +69,7 @@ def standing_wave_error(name, cells, dt, end, dtype):
 def test_converges_to_the_analytic_solution_at_its_order(name, order, dtype, runs, end):
     coarse, fine = (standing_wave_error(name, cells, dt, end, dtype) for cells, dt in runs)
     assert np.log2(coarse / fine) == pytest.approx(order, abs=0.2)
+
+
+def test_a_size_is_the_wafers_whatever_the_axes():
+    assert load_program(Problem("jacobian", size="large", axes="zyx"), print).grid == (750, 994, 900)

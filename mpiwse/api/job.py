@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from os import PathLike
-from os.path import realpath
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from mpiwse.fabric.memory import Layout
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine, load_machine
 from mpiwse.stencil.engines.blocking import Blocking, choose_blocking, layouts_for
+from mpiwse.stencil.expr import walk
 from mpiwse.stencil.ir import Program
 from mpiwse.stencil.plain import plain_bytes
 from mpiwse.stencil.plan.footprint import fit
@@ -26,6 +26,7 @@ from mpiwse.stencil.plan.model import model
 from mpiwse.stencil.plan.plan import Plan
 
 ENGINES = ("fused", "numpy")
+_SOURCE_SUFFIXES = (".py", ".mlir", ".toml", ".f90")
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,10 @@ def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) 
     if engine not in ENGINES:
         raise unknown("engine", str(settings.engine), ENGINES, "--engine")
     machine = load_machine(settings.machine)
-    _protect_sources(settings.output, {"workload": problem.workload, "machine": settings.machine})
+    if settings.output and settings.output.suffix.lower() in _SOURCE_SUFFIXES:
+        raise InputError(
+            f"--output {settings.output} has the name of a source file. It is HDF5: use a name like out.h5."
+        )
     notices: list[str] = []
     program = load_program(problem, notices.append)
     _require_wafer(program, machine)
@@ -132,17 +136,6 @@ def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) 
         version=__version__,
     )
     return Job(settings, machine, plan, tiling, blocking, layouts, from_input, forecast)
-
-
-def _protect_sources(output: Path | None, sources: Mapping[str, object]) -> None:
-    for role, source in sources.items():
-        if (
-            output
-            and isinstance(source, str | PathLike)
-            and Path(source).suffix
-            and realpath(source) == realpath(output)
-        ):
-            raise InputError(f"--output {output} is the {role}'s own file. Choose another name.")
 
 
 def _require_wafer(program: Program, machine: Machine) -> None:
@@ -184,6 +177,10 @@ def _check_sources(program: Program, settings: Settings, notices: list[str]) -> 
         from mpiwse.store.inputs import check_input
 
         from_input = check_input(settings.input, shapes)
+        if any(node.op == "step" for node in walk(*(statement.value for statement in program.step))):
+            notices.append(
+                "the step number starts from 0 with --input. To continue a run, use --checkpoint and --resume."
+            )
     given = {*settings.fields, *from_input, *(f.name for f in program.named_fields if f.initial is not None)}
     for rotation in program.rotations:
         levels = [name for name in rotation if name in shapes]

@@ -34,7 +34,7 @@ class Verification:
     passed: bool
     # Against a plain evaluation in the stencil's own precision.
     difference: float
-    # Against float64: ours, and the plain evaluation's. Only found if `difference` is too large for a long run.
+    # Against float64: ours, and the plain evaluation's. Only found if `difference` is too large.
     error: float | None = None
     plain_error: float | None = None
 

@@ -19,6 +19,7 @@ from mpiwse.fabric import host
 from mpiwse.fabric.exchange import gather_everywhere
 from mpiwse.fabric.survey import digest
 from mpiwse.fabric.world import World, current_world
+from mpiwse.stencil import initial
 
 
 def run(
@@ -72,12 +73,16 @@ def prepare_together(problem: Problem, settings: Settings, world: World, ranks: 
     cache_bytes = world.from_first(host.cache_bytes_per_core())
     with world.together():
         job = prepare(problem, settings, ranks, cache_bytes)
-    seen = world.gather_all((job.program.fingerprint, job.program.steps, job.tiling, job.blocking, job.from_input))
+        sources = {field.name: settings.fields.get(field.name, field.initial) for field in job.program.named_fields}
+        given = [initial.fingerprint(source, name) for name, source in sources.items() if world.size > 1]
+    seen = world.gather_all(
+        (given, job.program.fingerprint, job.program.steps, job.tiling, job.blocking, job.from_input)
+    )
     with world.together():
         if differing := [rank for rank, theirs in enumerate(seen) if theirs != seen[0]]:
             raise InputError(
-                f"{job.program.name}: rank {differing[0]} has a different stencil from rank 0. Each rank loads it "
-                "for itself, so it must not depend on the rank, the node or unseeded random numbers."
+                f"{job.program.name}: rank {differing[0]} has a different stencil or starting values from rank 0. "
+                "Each rank loads them itself, so they must not depend on the rank, the node or unseeded random numbers."
             )
     return job
 

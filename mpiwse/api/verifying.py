@@ -18,8 +18,7 @@ from mpiwse.stencil.plain import PlainRun, plain_bytes
 
 # Of a field's largest value. The one for float64 leaves room for rounding to build up over a long run.
 TOLERANCE = {4: 1e-5, 8: 1e-9}
-# Beyond this many steps, float32 results may drift apart, and are judged by their error against float64.
-SHORT_RUN = 3
+# Rounding builds up over a long run, and cancellation magnifies it. float64 then tells which result is at fault.
 MOST_TIMES_PLAIN_ERROR = 4
 
 Blocks = Iterable[NDArray[Any]]
@@ -32,7 +31,7 @@ def verify(job: Job, world: World, ours: dict[str, TileArray], on_step: Callable
     worst = max(differences.values(), default=0.0)
     is_double = job.program.uses_float64 and all(array.layout.dtype.itemsize == 8 for array in plain.values())
     drifted = [name for name, value in differences.items() if value > TOLERANCE[8 if is_double else 4]]
-    if not drifted or job.program.steps <= SHORT_RUN or is_double:
+    if not drifted or is_double:
         return Verification(not drifted, worst)
 
     with tempfile.TemporaryFile() as parked:

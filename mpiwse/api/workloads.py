@@ -106,7 +106,7 @@ def _grid_for(stencil: Stencil, problem: Problem, grid: tuple[int, ...] | None) 
         return own
     pes = SIZES[problem.size.lower()]
     order = _axis_order(problem.axes or "xyz", len(own))
-    return tuple(extent if axis == 2 else pes[axis] for extent, axis in zip(own, order, strict=False))
+    return tuple(own[-1] if axis == 2 else pes[axis] for axis in order[: len(own)])
 
 
 def _axis_order(letters: str, rank: int) -> list[int]:

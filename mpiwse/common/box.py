@@ -100,11 +100,3 @@ def without(region: Iterable[Box], holes: Iterable[Box]) -> list[Box]:
     for hole in holes:
         parts = [part for box in parts for part in box.minus(hole)]
     return parts
-
-
-def disjoint(boxes: Iterable[Box]) -> list[Box]:
-    """The same cells, as boxes that do not overlap."""
-    parts: list[Box] = []
-    for box in dict.fromkeys(boxes):
-        parts += without([box], parts)
-    return parts

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,10 +15,11 @@ import psutil
 
 from mpiwse.common.errors import InputError
 
+OPEN_MPI = "Open MPI's mpiexec"
 # Name, then the variables that give a process its rank and the rank count. Slurm is last,
 # because an mpiexec inside a job starts its own helpers with srun.
 _LAUNCHERS = (
-    ("Open MPI's mpiexec", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    (OPEN_MPI, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("a PMI launcher (MPICH's mpiexec, or srun)", "PMI_RANK", "PMI_SIZE"),
     ("MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("Cray's mpiexec", "PALS_RANKID", None),
@@ -49,6 +51,10 @@ class Library:
     version: str
     path: Path | None
 
+    @property
+    def is_wheel(self) -> bool:
+        return self.path is not None and any(self.path.parent.glob("python*/site-packages/mpich-*.dist-info"))
+
 
 def current_launcher() -> Launcher | None:
     def number(variable: str | None) -> int | None:
@@ -76,7 +82,10 @@ def load_mpi() -> Any:
         import mpi4py
 
         mpi4py.rc(initialize=False, finalize=True)
-        from mpi4py import MPI
+        with warnings.catch_warnings():
+            # Every rank would warn of a foreign launcher, which is explained once, later.
+            warnings.filterwarnings("ignore", "suspicious MPI execution environment")
+            from mpi4py import MPI
     except (ImportError, RuntimeError, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"More than one rank needs an MPI library ({reason}). {NO_MPI_ADVICE}") from None
@@ -132,8 +141,6 @@ def launch_command(ranks: int, command: Sequence[str]) -> tuple[list[str], dict[
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             "OMPI_MCA_rmaps_base_oversubscribe": "1",
             "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-            "OMPI_MCA_orte_execute_quiet": "1",
-            "PRTE_MCA_prte_execute_quiet": "1",
         }
     return [str(find_mpiexec(library)), "-n", str(ranks), *command], defaults | dict(os.environ)
 

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import Error, InputError
-from mpiwse.fabric.launcher import Launcher, current_launcher, load_mpi, mpi_library
+from mpiwse.fabric.launcher import OPEN_MPI, Launcher, current_launcher, load_mpi, mpi_library
 
 T = TypeVar("T")
 # The other rank, and a contiguous array.
@@ -131,6 +131,9 @@ def current_world() -> World:
         return World()
     mpi = load_mpi()
     if not mpi.Is_initialized():
+        # The mpich wheel has no PMIx, and would abort with a message about its own insides.
+        if launcher.name == OPEN_MPI and mpi.get_vendor()[0] == "MPICH" and mpi_library().is_wheel:
+            raise _isolated(launcher)
         mpi.Init_thread(mpi.THREAD_FUNNELED)
     if mpi.COMM_WORLD.Get_size() == 1 and (launcher.size or launcher.rank):
         raise _isolated(launcher)

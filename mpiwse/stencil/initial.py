@@ -4,6 +4,7 @@ import hashlib
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError
@@ -50,20 +51,50 @@ def fill_from(array: TileArray, name: str, source: Any) -> None:
     for block in array.blocks(copies=True):
         where, cells = array.as_user_array(block)
         if callable(source):
-            values = _real(source(*np.ix_(*(np.arange(part.start, part.stop) for part in where))), name)
-            if values.ndim not in (0, cells.ndim) or any(
-                n not in (1, m) for n, m in zip(values.shape, cells.shape, strict=False)
-            ):
-                raise InputError(
-                    f"the function for field {name!r} is called on one block of indices at a time, and must give "
-                    f"values of that block's shape. It gave {format_shape(values.shape)}."
-                )
+            values = _evaluated(source, where, name)
+            _require_pointwise(source, where, values, name)
         else:
             values = source[where] if source.ndim else source
         with np.errstate(over="ignore", invalid="ignore"):
             cells[...] = values
         if cells.dtype.kind == "i" and not np.all(cells == values):
             raise InputError(f"field {name!r} must hold whole numbers.")
+
+
+def _evaluated(function: Any, where: tuple[slice, ...], name: str) -> NDArray[Any]:
+    values = _real(function(*np.ix_(*(np.arange(part.start, part.stop) for part in where))), name)
+    shape = tuple(part.stop - part.start for part in where)
+    if values.ndim not in (0, len(shape)) or any(n not in (1, m) for n, m in zip(values.shape, shape, strict=False)):
+        raise InputError(
+            f"the function for field {name!r} is called on one block of indices at a time, and must give "
+            f"values of that block's shape. It gave {format_shape(values.shape)}."
+        )
+    return np.broadcast_to(values, shape)
+
+
+def _require_pointwise(function: Any, where: tuple[slice, ...], values: NDArray[Any], name: str) -> None:
+    """Tries some cells on their own. A function of the whole block would make the tiling show."""
+    for share in (0.3, 0.55, 1.0):
+        within = tuple(int(share * (size - 1)) for size in values.shape)
+        cell = tuple(slice(part.start + i, part.start + i + 1) for part, i in zip(where, within, strict=True))
+        with np.errstate(all="ignore"):
+            alone = _evaluated(function, cell, name).item()
+        if not np.isclose(alone, values[within], rtol=1e-6, atol=1e-30, equal_nan=True):
+            raise InputError(
+                f"the function for field {name!r} gives the cell {[part.start for part in cell]} one value on its own "
+                "and another in a block. It sees only part of the grid at a time, so it must depend on each cell's "
+                "indices alone, and not on x.max(), x.shape or random numbers. Give an array instead."
+            )
+
+
+def fingerprint(source: Any, name: str) -> str | None:
+    """Tells whether two ranks were given the same array or number."""
+    if source is None or callable(source):
+        return None
+    total = xxhash.xxh3_64()
+    for plane in np.atleast_2d(_real(source, name)):
+        total.update(plane.tobytes())
+    return total.hexdigest()
 
 
 def _real(values: Any, name: str) -> NDArray[Any]:

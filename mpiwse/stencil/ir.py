@@ -14,8 +14,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from mpiwse.common.box import Box, Triple, disjoint, triple
+from mpiwse.common.box import Box, Triple, triple
 from mpiwse.common.errors import InputError
+from mpiwse.common.lattice import cells_in_any
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Access, DType, Expr, Indices
 
@@ -62,6 +63,8 @@ class Assign:
     origin: str
     # A copy that only carries old values into a new time level. It does not count as updating them.
     carry: bool = False
+    # It changes only every nth cell of the box along each axis. `value` gives the others their own values.
+    every: Triple = (1, 1, 1)
 
     @cached_property
     def accesses(self) -> list[Access]:
@@ -127,7 +130,7 @@ class Program:
         """The grid points at which a step gives some field a new value. Throughput counts these."""
         rotating = {name for rotation in self.rotations for name in rotation}
         kept = rotating | {field.name for field in self.named_fields}
-        return sum(box.size for box in disjoint(s.box for s in self.step if s.target in kept and not s.carry))
+        return cells_in_any({(s.box, s.every) for s in self.step if s.target in kept and not s.carry})
 
     @cached_property
     def uses_float64(self) -> bool:
@@ -161,7 +164,10 @@ class Program:
             return expr.position(order[node.detail[0]], node.detail[1]) if node.op == "position" else node
 
         def moved_statements(statements: Iterable[Assign]) -> tuple[Assign, ...]:
-            return tuple(replace(s, box=moved_box(s.box), value=expr.rewrite(s.value, moved_leaf)) for s in statements)
+            return tuple(
+                replace(s, box=moved_box(s.box), every=moved(s.every), value=expr.rewrite(s.value, moved_leaf))
+                for s in statements
+            )
 
         fields = {
             name: replace(field, box=moved_box(field.box), axes=tuple(order[axis] for axis in field.axes))

@@ -51,3 +51,12 @@ def test_infinities_may_stand_in_fields_that_are_only_read_or_that_lose_them():
     assert mw.run(march, steps=7, verify=True).fields["distance"].tolist() == list(range(8))
     with pytest.raises(mw.RunError, match=r"distance has 2 infinite or NaN cells, the first at \[6\]"):
         mw.run(march, steps=5)
+
+
+def test_cancellation_is_no_failure_where_our_result_is_the_better_one():
+    @mw.stencil(grid=(64,), init={"u": lambda x: 1000 + 0.01 * x, "g": 0})
+    def gradient(u, g):
+        g[1:-1] = 0.3 * u[2:] - 0.3 * u[:-2]
+
+    verification = mw.run(gradient, verify=True).verification
+    assert verification.error < 1e-6 < 1e-4 < verification.plain_error

@@ -84,7 +84,7 @@ ON_ONE_RANK = {
     f"{TINY} --output /dev/null": "not a regular file",
     f"{TINY} --output locked.h5": "it is read-only",
     f"{TINY} --output /proc/out.h5": "--output /proc/out.h5: cannot be written",
-    "heat.py --output heat.py": "is the workload's own file",
+    "heat.py --output heat.py": "has the name of a source file",
     "jacobian --grid 90000x90000x900 --machine vast.toml --ranks 2": "of memory on",
 }
 

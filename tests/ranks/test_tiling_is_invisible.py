@@ -96,5 +96,7 @@ def test_ranks_that_trace_different_stencils_are_refused(world):
     def by_rank(u):
         u.next = u + world.rank
 
-    with pytest.raises(mw.InputError, match="rank 1 has a different stencil from rank 0"):
+    with pytest.raises(mw.InputError, match="rank 1 has a different stencil or starting values from rank 0"):
         mw.run(by_rank)
+    with pytest.raises(mw.InputError, match="rank 1 has a different"):
+        mw.run("jacobian", grid=(5, 5, 5), fields={"u": np.random.default_rng(world.rank).random((5, 5, 5))})

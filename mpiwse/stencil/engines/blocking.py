@@ -9,6 +9,7 @@ from mpiwse.stencil.plan.plan import Plan, Stage
 
 # Beyond this, a pass saves little more memory traffic, and signals wait longer for its end.
 _MOST_STEPS = 12
+_MOST_VISITS = 600
 # A halo of more than this share of a tile costs more in repeated work than it saves.
 _HALO_SHARE = 1 / 8
 _MOST_CACHE_BYTES = 12 * 2**20
@@ -32,7 +33,7 @@ def choose_blocking(plan: Plan, tiling: Tiling, cache_bytes: int | None) -> Bloc
     cut = [axis for axis in (0, 1) if tiling.tiles[axis] > 1]
     allowance = [int(tiling.narrowest(axis) * _HALO_SHARE) for axis in (0, 1)]
     unbroken = len(stages) == len(plan.steady_step) and not any(is_replicated(stage, plan) for stage in stages)
-    steps = _MOST_STEPS if cache_bytes and unbroken else 1
+    steps = min(_MOST_STEPS, _MOST_VISITS // max(len(stages), 1)) if cache_bytes and unbroken else 1
     steps = max(min([steps, *(allowance[axis] // growth[axis] for axis in cut if growth[axis])]), 1)
 
     depth = plan.program.grid[2]

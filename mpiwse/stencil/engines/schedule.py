@@ -14,6 +14,9 @@ from mpiwse.common.box import Box, without
 from mpiwse.fabric.tiling import Pair
 from mpiwse.stencil.plan.plan import Operation, Plan, Stage, Transfer
 
+# Overlooking a write costs at most an exchange that was not needed. Heeding all would take quadratic time.
+_WRITES_HEEDED = 8
+
 
 class Task(NamedTuple):
     """An operation in one step of a pass."""
@@ -106,11 +109,14 @@ def _sweep(visits: list[Visit]) -> Sweep:
         for name in visit.stage.offsets:
             buffer = visit.buffers[name]
             sweep.depths[buffer] = _larger(sweep.depths.get(buffer, (0, 0)), _widened(visit.rim, visit.stage, name))
+    largest_writes: dict[str, list[Box]] = defaultdict(list)
     for visit in visits:
         for name, cells in visit.stage.read_boxes.items():
             buffer = visit.buffers[name]
-            sweep.inputs[buffer].update(without([cells], sweep.outputs.get(buffer, ())))
-        sweep.outputs[visit.buffers[visit.stage.target]].add(visit.stage.box)
+            sweep.inputs[buffer].update(without([cells], largest_writes[buffer]))
+        target, box = visit.buffers[visit.stage.target], visit.stage.box
+        sweep.outputs[target].add(box)
+        largest_writes[target] = sorted({box, *largest_writes[target]}, key=lambda b: (-b.size, b))[:_WRITES_HEEDED]
     _set_lags(visits)
     return sweep
 

@@ -1,13 +1,14 @@
 """What a step would cost on the wafer. `docs/model.md` derives these figures, and says how far to trust them."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from math import ceil
 
+from mpiwse.common.box import Box, hull
 from mpiwse.machine import Machine
 from mpiwse.stencil.plan.footprint import Footprint, busiest_pe, pes_of
-from mpiwse.stencil.plan.plan import Plan
+from mpiwse.stencil.plan.plan import Operation, Plan, Transfer
 from mpiwse.stencil.plan.work import WAVELET_BYTES, Work, work_of
 
 _FLOPS = {"multiply_add": 2, **dict.fromkeys(("add", "multiply", "maximum", "divide", "function"), 1)}
@@ -54,7 +55,7 @@ def model(plan: Plan, machine: Machine, footprint: Footprint) -> Modelled:
         cycles_per_step=cycles,
         gpts_per_s=plan.program.updated_points * machine.clock_hz / cycles / 1e9,
         bytes_per_pe=footprint.total,
-        wavelets_per_link=max(sum((work.links for work in works), Counter[tuple[int, bool]]()).values(), default=0),
+        wavelets_per_link=_busiest_link(operations, works, boxes),
         chunks=max((ceil(work.length / footprint.chunk) for work in works), default=1),
         fabric_cycles=round(on_fabric),
         assumed_cycles=round(sum(cycles for rate, cycles in spent if machine.is_assumed(rate))),
@@ -63,6 +64,16 @@ def model(plan: Plan, machine: Machine, footprint: Footprint) -> Modelled:
         * per_point(lambda w: w.length * w.memory_words + sum(w.sent + w.received)),
         fabric_bytes_per_point=WAVELET_BYTES * per_point(lambda w: sum(w.received)),
     )
+
+
+def _busiest_link(operations: list[Operation], works: list[Work], boxes: list[Box]) -> int:
+    """Statements share a link only where their PEs coincide. A transfer also takes those on its way."""
+    crossed = [
+        hull([box, operation.source.image(operation.box)]) if isinstance(operation, Transfer) else box
+        for operation, box in zip(operations, boxes, strict=True)
+    ]
+    loads = ([work.links[direction] for work in works] for direction in {d for work in works for d in work.links})
+    return max((sum(compress(load, busiest_pe(crossed, load))) for load in loads), default=0)
 
 
 def _fabric_cycles(work: Work, machine: Machine, chunk: int) -> float:

@@ -60,6 +60,12 @@ class Array(NDArrayOperatorsMixin):
         return f"<stencil array of shape {self.shape}>"
 
     def __getitem__(self, key: Any) -> Array:
+        view = self._view(key)
+        # One element is a number in numpy, not a view.
+        has_ellipsis = any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
+        return view if view.ndim or has_ellipsis else view.copy()
+
+    def _view(self, key: Any) -> Array:
         if isinstance(key, Array):
             raise NotAStencil("an array cannot select cells to read. Use np.where(mask, a, b).")
         return Array(self._cells, self._window[key])
@@ -67,7 +73,7 @@ class Array(NDArrayOperatorsMixin):
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, Array) and key.dtype == BOOL and key.shape == self.shape and not np.ndim(value):
             key, value = ..., _compute("where", key, value, self)
-        self[key]._assign(_as_array(value))
+        self._view(key)._assign(_as_array(value))
 
     def _assign(self, value: Array) -> None:
         window = self._window
@@ -81,7 +87,7 @@ class Array(NDArrayOperatorsMixin):
                 for block, old in self._cells.pieces
                 if box.overlaps(block)
             ]
-        self._cells.write(pieces, value._cells.depth + 1)
+        self._cells.write(pieces, triple(abs(index.scale) or 1 for index in window.indices), value._cells.depth + 1)
 
     def _pieces(self, within: Window) -> Pieces:
         """The value now, over the cells of `within`, to which this array broadcasts."""
@@ -101,9 +107,18 @@ class Array(NDArrayOperatorsMixin):
         whole = Window.whole(self._window.dims, self._window.extent)
         return Array(TemporaryCells(self._pieces(whole), self._cells.depth), whole)
 
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, _: Any) -> Array:
+        return self.copy()
+
     def astype(self, dtype: Any) -> Array:
-        """Floats of any width become the stencil's own."""
-        wanted = {"b": BOOL, "i": INT64, "u": INT64}.get(np.dtype(dtype).kind, current_recording().real)
+        """float32 and float64 both become the stencil's own float."""
+        real = current_recording().real
+        wanted = {"bool": BOOL, "int64": INT64, "float32": real, "float64": real}.get(np.dtype(dtype).name)
+        if wanted is None:
+            raise NotAStencil(f"a stencil has no {np.dtype(dtype)} values. Use bool, int or float.")
         return _combine(partial(operations.convert, dtype=wanted), self)
 
     def clip(self, min: Any = None, max: Any = None) -> Array:
@@ -123,6 +138,9 @@ class Array(NDArrayOperatorsMixin):
         if out is None:
             return result
         target = _as_array(out[0])
+        if not target.ndim and isinstance(target._cells, TemporaryCells):
+            # A number cannot change: `s += x` gives a new one.
+            return result
         if "bif".index(result.dtype.kind) > "bif".index(target.dtype.kind):
             raise NotAStencil(f"a {result.dtype} result cannot be stored in place in a {target.dtype} array.")
         target._assign(result)
@@ -139,6 +157,12 @@ class Array(NDArrayOperatorsMixin):
         if not name.startswith("_") and hasattr(np.ndarray, name):
             raise _unsupported(f"the array attribute .{name}")
         raise AttributeError(f"a field has no attribute {name!r}", name=name, obj=self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A misspelt `u.nxt = ...` would otherwise do nothing, quietly.
+        if not name.startswith("_") and not (isinstance(self, FieldArray) and name in ("next", "levels")):
+            raise NotAStencil(f".{name} cannot be assigned. Assign to u.next or u.next[...], where u is a whole field.")
+        super().__setattr__(name, value)
 
     def __bool__(self) -> NoReturn:
         raise NotAStencil(
@@ -249,8 +273,9 @@ def _flip(array: Array, axis: Any = None) -> Array:
 
 def _diff(array: Array, n: int = 1, axis: int = -1) -> Array:
     (number,) = normalize_axis_tuple(axis, array.ndim)
+    operation = "not_equal" if array.dtype == BOOL else "subtract"
     for _ in range(n):
-        array = _compute("subtract", array[_along(number, slice(1, None))], array[_along(number, slice(None, -1))])
+        array = _compute(operation, array[_along(number, slice(1, None))], array[_along(number, slice(None, -1))])
     return array
 
 
@@ -308,9 +333,3 @@ class FieldArray(Array):
     @property
     def prev(self) -> Array:
         return self._level("prev", f"{self._field.name}_prev")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # A misspelt `u.nxt = ...` would otherwise do nothing, quietly.
-        if not name.startswith("_") and name not in ("next", "levels"):
-            raise NotAStencil(f".{name} cannot be assigned. Assign to {self._field.name}.next.")
-        super().__setattr__(name, value)

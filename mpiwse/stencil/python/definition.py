@@ -19,6 +19,7 @@ from mpiwse.common.units import format_shape
 from mpiwse.stencil.expr import FLOAT32, FLOAT64, DType
 from mpiwse.stencil.ir import Field, Program
 from mpiwse.stencil.python.array import FieldArray
+from mpiwse.stencil.python.carrying import settle_carries
 from mpiwse.stencil.python.recording import FieldCells, Recording, user_line
 from mpiwse.stencil.python.window import NotAStencil
 
@@ -131,7 +132,7 @@ def trace(source: Stencil, grid: tuple[int, ...], steps: int | None, settings: M
             except NotAStencil as error:
                 hint = f" The grid is {format_shape(grid)}." if "grid" in str(error) else ""
                 raise NotAStencil(f"{error}{hint}").with_traceback(error.__traceback__) from None
-    step = recording.finish()
+    step = settle_carries(recording.finish())
     if all(statement.carry for statement in step) or returned is not None:
         raise InputError(
             f"{where}: {source.name} {'assigns to no field' if returned is None else 'returns a value'}. "

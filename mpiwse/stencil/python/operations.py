@@ -91,7 +91,7 @@ _ON_NUMBERS: dict[str, Callable[..., Expr]] = {
 _ON_BITS = _named("bitwise_and=and bitwise_or=or bitwise_xor=xor invert=not")
 _ON_TRUTH = _named("logical_and=and logical_or=or logical_xor=xor logical_not=not")
 # What numpy means by arithmetic on two masks.
-_BETWEEN_MASKS = _named("add=or maximum=or multiply=and minimum=and")
+_BETWEEN_MASKS = {**_named("add=or maximum=or fmax=or multiply=and minimum=and fmin=and"), "absolute": lambda a: a}
 
 SUPPORTED = {"where", *_ON_FLOATS, *_ON_NUMBERS, *_ON_BITS, *_ON_TRUTH}
 
@@ -102,6 +102,8 @@ def elementwise(name: str, real: DType, *args: Expr) -> Expr:
         common = _common_type(args[1:], real)
         return where(convert(args[0], BOOL), convert(args[1], common), convert(args[2], common))
     common = _common_type(args, real)
+    if name == "reciprocal" and common != real:
+        raise NotAStencil("np.reciprocal of whole numbers rounds to zero. Write 1 / n.")
     if name in _ON_FLOATS:
         build, common = _ON_FLOATS[name], real
     elif name in _ON_TRUTH:

@@ -12,7 +12,8 @@ from types import FrameType
 
 import numpy as np
 
-from mpiwse.common.box import Box, hull
+from mpiwse.common.box import Box, Triple, hull
+from mpiwse.common.errors import InputError
 from mpiwse.stencil import expr, ir
 from mpiwse.stencil.expr import DType, Expr
 from mpiwse.stencil.ir import Assign, Field
@@ -73,13 +74,13 @@ class Recording:
         self._moments[moment] = name, len(self._statements)
         return expr.read(moment, self.fields[name].centre, self.real)
 
-    def assign(self, name: str, pieces: Pieces, *, carry: bool = False) -> None:
+    def assign(self, name: str, pieces: Pieces, every: Triple = (1, 1, 1), *, carry: bool = False) -> None:
         origin = _calling_line()
         # `u[s] += x` ends by assigning u[s] to itself.
         unchanged = self.read(name)
         for box, value in pieces:
             if value is not expr.reindex(unchanged, _pinned(box)) and value is not unchanged:
-                self._statements.append(Assign(name, box, convert(value, self.real), origin, carry))
+                self._statements.append(Assign(name, box, convert(value, self.real), origin, carry, every))
         if len(self._statements) > ir.MAX_STATEMENTS:
             raise NotAStencil(f"the stencil has more than {ir.MAX_STATEMENTS:,} statements, which is the limit.")
 
@@ -91,7 +92,7 @@ class Recording:
         for number, statement in enumerate(self._statements):
             operations += len(expr.walk(statement.value))
             if operations > ir.MAX_OPERATIONS:
-                raise ir.too_many_operations(statement.origin)
+                raise InputError(f"{statement.origin}: {too_many_operations()}")
 
             def resolve(node: Expr, number: int = number, box: Box = statement.box) -> Expr:
                 if node.op != "read":
@@ -132,10 +133,10 @@ class FieldCells:
     def pieces(self) -> Pieces:
         return [(self.recording.fields[self.name].box, self.recording.read(self.name))]
 
-    def write(self, pieces: Pieces, depth: int) -> None:
+    def write(self, pieces: Pieces, every: Triple, depth: int) -> None:
         if not self.writable:
             raise NotAStencil("the previous time level cannot be assigned. Assign to .next.")
-        self.recording.assign(self.name, pieces)
+        self.recording.assign(self.name, pieces, every)
 
 
 @dataclass
@@ -152,7 +153,7 @@ class TemporaryCells:
         if self.depth > ir.MAX_OPERATIONS:
             raise too_many_operations()
 
-    def write(self, pieces: Pieces, depth: int) -> None:
+    def write(self, pieces: Pieces, every: Triple, depth: int) -> None:
         dtype = self.pieces[0][1].dtype
         for box, value in pieces:
             kept = [(part, old) for whole, old in self.pieces for part in whole.minus(box)]
@@ -162,4 +163,7 @@ class TemporaryCells:
 
 
 def too_many_operations() -> NotAStencil:
-    return NotAStencil(f"the stencil has more than {ir.MAX_OPERATIONS:,} operations, which is the limit.")
+    return NotAStencil(
+        f"the stencil has more than {ir.MAX_OPERATIONS:,} operations, which is the limit. "
+        "An np.roll repeats them for each face that wraps; ghost cells do not."
+    )

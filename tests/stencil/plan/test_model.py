@@ -82,3 +82,31 @@ def test_the_model_stays_near_a_published_kernel():
             published = float(row["seconds"]) / int(row["steps"]) * 850e6
             cycles = modelled(wave, grid=(9, 9, int(row["z"]) + 8), machine="wse2").cycles_per_step
             assert 0.85 < cycles / published < 1.0
+
+
+def test_the_figures_do_not_depend_on_how_the_same_update_is_spelt():
+    def direct(u):
+        u.next[1:-1] = u[2:] + u[:-2]
+
+    def through_a_copy(u):
+        new = u.copy()
+        new[1:-1] = u[2:] + u[:-2]
+        u.next = new
+
+    def in_strips(u):
+        u.next = u
+        for y in range(0, 32, 8):
+            u.next[1:-1, y : y + 8] = u[2:, y : y + 8] + u[:-2, y : y + 8]
+
+    results = [mw.run(mw.stencil(grid=(32, 32, 64))(f)) for f in (direct, through_a_copy, in_strips)]
+    assert {(r.points_per_step, r.modelled.wavelets_per_link) for r in results} == {(30 * 32 * 64, 64)}
+    assert len({(r.digest, r.modelled) for r in results}) == 1
+
+
+def test_cells_that_a_slice_steps_over_are_not_updated_points():
+    @mw.stencil(grid=(32, 32, 64))
+    def sparse(u):
+        u[::4, ::-4, ::4] *= 0.5
+        u[::8, 3::4, :4] += 1
+
+    assert mw.run(sparse, axes="zxy").points_per_step == 8 * 8 * 16 + 4 * 8 * 3

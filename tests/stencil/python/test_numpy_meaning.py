@@ -1,5 +1,7 @@
 """A stencil's function means what it would mean to numpy."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -98,6 +100,30 @@ def previous_level_at_an_offset(u):
 def coupled_fields(e, h):
     h.next[:-1] = h[:-1] + 0.4 * (e[1:] - e[:-1])
     e.next[1:] = e[1:] + 0.4 * (h.next[1:] - h.next[:-1])
+
+
+def single_elements_are_numbers(u):
+    u[0, 0, 0], u[-1, 0, 0] = u[-1, 0, 0], u[0, 0, 0]
+    total = kept = u[1, 1, 1]
+    total += u[2, 2, 2]
+    u[3, 3, 3] = total / 2 + kept / 8
+    u[4, 4, 4] *= 0.5
+
+
+def copied_then_updated(u):
+    new = copy.copy(u)
+    new[MID] += 0.1 * mw.laplacian(u)
+    u.next = new
+    u.next[2] = u[2]
+
+
+def filtered_leapfrog(u):
+    u.next[MID] = u.prev[MID] + 0.1 * mw.laplacian(u)
+    u[MID] += 0.1 * (u.next[MID] - 2 * u[MID] + u.prev[MID])
+
+
+def arithmetic_on_masks(u, k):
+    u[1:] = np.diff(k > 1.5, axis=0) + 0.5 * ~abs(k[1:] > 1.2)
 
 
 def uneven_spacing(u):

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import mpiwse as mw
@@ -21,6 +22,10 @@ REFUSED = {
     "u.next = u * dtt": "Did you mean 'dt'?",
     "u.next = u.prv": "Did you mean 'prev'?",
     "u.nxt = u + 1": "Assign to u.next",
+    "u[0].next = 7": "Assign to u.next",
+    "u.next[1:] = u[:-1]; u[0] = 7": "unclear which value they keep",
+    "u.next = u.astype(np.uint8)": "no uint8 values",
+    "u.next = np.reciprocal(mw.coordinates(u)[0])": "Write 1 / n",
     "u.next = u.prev.prev": "three levels",
     "u.prev[0] = 1": "previous time level cannot be assigned",
     "u.next = max(u, 0)": "np.maximum",
@@ -64,6 +69,8 @@ def test_refused(tmp_path, line, phrase):
         ({"init": {"u": "warm"}}, "must be real numbers"),
         ({"init": {"u": [1, 2]}}, "has shape 2, but the stencil's is 4x4"),
         ({"init": {"u": lambda x, y: x.ravel()}}, "that block's shape"),
+        ({"init": {"u": lambda x, y: np.sin(x / x.max()) + y}}, "each cell's indices alone"),
+        ({"init": {"u": lambda x, y: np.random.default_rng(0).random((x.size, y.size))}}, "random numbers"),
         ({"dims": {"u": "z"}}, "dims must be some of the letters 'xy'"),
         ({"dtype": "float16"}, "float32 or float64"),
         ({"grid": (4, 0)}, "whole numbers above 0"),

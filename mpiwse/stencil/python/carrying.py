@@ -1,0 +1,42 @@
+"""The rule that cells of `u.next` which no statement writes keep the value of `u`."""
+
+from collections.abc import Sequence
+
+from mpiwse.common.box import Box, without
+from mpiwse.common.errors import InputError
+from mpiwse.stencil.ir import Assign
+
+
+def settle_carries(step: Sequence[Assign]) -> tuple[Assign, ...]:
+    """Drops copies that only repeat the rule, so that they count neither as work nor as updated points."""
+    repeats = set()
+    for start, carry in enumerate(step):
+        if not carry.carry:
+            continue
+        (current,) = carry.accesses
+        changed: list[Box] = []
+        assigned = [s.box for s in step[start + 1 :] if s.target == carry.target]
+        for number, later in enumerate(step[start + 1 :], start + 1):
+            if later.target == current.field and without([later.box], assigned):
+                name = current.field
+                raise InputError(
+                    f"{later.origin}: {name} is assigned after {name}.next was first used, in cells that {name}.next "
+                    f"leaves unwritten, so it is unclear which value they keep. Assign {name}.next, or move this up."
+                )
+            is_copy = later.target == carry.target and _is_copy(later, current.field)
+            if is_copy and not any(map(later.box.overlaps, changed)):
+                repeats.add(number)
+            elif later.target in (carry.target, current.field):
+                changed.append(later.box)
+    kept = tuple(statement for number, statement in enumerate(step) if number not in repeats)
+    # A stencil that only copies is timed for just that.
+    return tuple(step) if all(statement.carry for statement in kept) else kept
+
+
+def _is_copy(statement: Assign, name: str) -> bool:
+    if statement.value.op != "read":
+        return False
+    (access,) = statement.accesses
+    spans = zip(access.indices, statement.box.spans, strict=True)
+    in_order = all(index.scale == 1 or hi - lo == 1 for index, (lo, hi) in spans)
+    return access.field == name and in_order and access.image(statement.box) == statement.box
