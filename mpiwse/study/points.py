@@ -90,8 +90,7 @@ class _Expander:
             share = load_program(problem, lambda _: None).grid
             tiles = weak_tiles(share, ranks, list(self._machines.values()))
             grid = (share[0] * tiles[0], share[1] * tiles[1], share[2])
-            axes = len(size) if isinstance(size, tuple) else 1 + max(a for a in range(3) if grid[a] > 1 or not a)
-            problem = replace(problem, size=None, grid=grid[:axes])
+            problem = replace(problem, size=None, grid=grid[: len(size)] if isinstance(size, tuple) else grid)
         settings = Settings(self._resolve(machine), tiles=tiles, input=Path(self._input) if self._input else None)
         job = prepare(problem, settings, ranks, self._cache_bytes)
         machine = machine.lower() if machine.lower() in machine_names() else machine

@@ -189,6 +189,6 @@ def _positive(value: Any) -> int:
 
 
 def _shape(value: Any) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple) or not 2 <= len(value) <= 3:
-        raise _Expected("a list of extents")
+    if not isinstance(value, list | tuple) or not 2 <= len(value) <= 3 or {*map(type, value)} != {int}:
+        raise _Expected("a list of whole numbers")
     return tuple(map(_positive, value))

@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 import psutil
 import pytest
 
+import mpiwse as mw
 from mpiwse.common.errors import InputError
 from mpiwse.study import conduct as conducting
 from mpiwse.study.conduct import conduct
@@ -108,6 +109,15 @@ def test_only_what_failed_or_is_new_runs_again(folder, study):
     assert rows_in(folder / "out") == [finished]
 
 
+def test_a_run_gets_the_input_and_parameters_of_the_study(folder, study, monkeypatch):
+    options = {"grid": "9x9x9", "steps": 2, "engine": "numpy"}
+    mw.run("diffusion", **options, output="in.h5")
+    expected = mw.run("diffusion", **options, input="in.h5", parameters={"nu": 0.5})
+    write_study(folder, "workloads = 'diffusion'", "grid = '9x9x9'", "steps = 2", "input = 'in.h5'", "set.nu = 0.5")
+    monkeypatch.chdir(folder.parent)
+    assert [run.digest for run in study().finished] == [expected.digest]
+
+
 def test_a_signal_ends_the_run_and_keeps_what_had_finished(folder, study):
     write_study(folder, "workloads = ['jacobian', AWKWARD]", 'grid = "10x8x6"', "steps = 2")
     (folder / "wait").touch()
@@ -189,7 +199,14 @@ def test_a_queued_job_is_not_submitted_again_and_one_that_vanished_has_failed(fo
     with monkeypatch.context() as patch:
         patch.setenv("SQUEUE_STATES", "RUNNING")
         assert len(study().waiting) == 2
-    assert jobs_in(folder) == [job]
+    # A controller that is down is not an empty queue.
+    (folder / "squeue").write_text("#!/bin/sh\necho Unable to contact slurm controller >&2\nexit 1\n")
+    (folder / "squeue").chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        with pytest.raises(InputError, match="Unable to contact"):
+            study()
+    assert (jobs_in(folder), rows_in(folder / "out")) == ([job], [])
 
     cancel(job)
     wait_until(lambda: not jobs_in(folder))

@@ -81,8 +81,9 @@ def test_weak_scaling_gives_every_rank_the_same_tile(folder):
     assert all(f"--tiles=1x{point.forecast.ranks}" in point.arguments for point in found)
 
 
-def test_weak_scaling_of_a_plane_from_its_own_grid(folder):
-    (folder / "heat.py").write_text(HEAT)
+@pytest.mark.parametrize("grid", ["(8, 6)", "(8, 6, 1)"])
+def test_weak_scaling_of_a_plane_from_its_own_grid(folder, grid):
+    (folder / "heat.py").write_text(HEAT.replace("(8, 6)", grid))
     found = points(folder, 'workloads = ["heat.py"]\nscaling = "weak"\nranks = [1, 4]')
     assert [point.forecast.grid for point in found] == [(8, 6, 1), (16, 12, 1)]
 
