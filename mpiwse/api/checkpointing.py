@@ -12,13 +12,15 @@ from mpiwse.api.starting import fill_fields
 from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
 from mpiwse.fabric.memory import TileArray
-from mpiwse.fabric.survey import digest
+from mpiwse.fabric.survey import digest, moments
 from mpiwse.fabric.world import World
 from mpiwse.stencil.engines.execution import Execution
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.folder import CheckpointFolder
 
 MAX_TIME = "--max-time"
+# Two roundings of a float32, of the sum of a field's magnitudes.
+_START_TOLERANCE = 2**-22
 
 
 class Keeper:
@@ -31,11 +33,12 @@ class Keeper:
         self._earlier = {"seconds": 0.0, "legs": 0}
         self._saved_step: int | None = None
         self.newest: Path | None = None
-        self.resumes = folder.has_held_any()
+        earlier_work = folder.earlier_work()
+        self.resumes = earlier_work is not None
         with world.together():
             if self.resumes and not self._options.resume:
                 raise InputError(
-                    f"--checkpoint {self._options.folder}: already holds a run's checkpoints. "
+                    f"--checkpoint {self._options.folder}: already holds a run's work ({earlier_work}). "
                     "Add --resume to continue it, or choose another folder."
                 )
         if not self.resumes:
@@ -43,14 +46,15 @@ class Keeper:
 
     def note_start(self, arrays: Mapping[str, TileArray]) -> None:
         """Records the starting values that were given, since other values make another problem."""
-        self._problem["start"] = {
-            name: {"source": source, "digest": digest(self._world, {name: arrays[name]})}
-            for name, source in self._given().items()
-        }
+        self._problem["start"] = {name: {"digest": digest(self._world, {name: arrays[name]})} for name in self._given()}
+        # numpy's functions round differently on different processors, so computed values cannot be held to the bit.
+        for name in sorted(set(self._given()) - set(self._job.from_input)):
+            self._problem["start"][name]["moments"] = moments(self._world, arrays[name])
 
-    def _given(self) -> dict[str, str]:
-        declared = [field.name for field in self._job.program.named_fields if field.initial is not None]
-        return dict.fromkeys(declared, "init") | dict.fromkeys(self._job.from_input, "input")
+    def _given(self) -> list[str]:
+        return [
+            f.name for f in self._job.program.named_fields if f.initial is not None or f.name in self._job.from_input
+        ]
 
     def restore(self, execution: Execution, notify: Callable[[str], None]) -> None:
         arrays = execution.named_arrays()
@@ -64,13 +68,7 @@ class Keeper:
 
     def _accept(self, checkpoint: Checkpoint, execution: Execution) -> dict[str, TileArray]:
         theirs, program = checkpoint.problem, self._job.program
-        ours = dict(self._problem)
-        input_left_out = self._job.settings.input is None and any(
-            s["source"] == "input" for s in theirs["start"].values()
-        )
-        if input_left_out:
-            # The checkpoint has all that is needed of the input, so a later leg need not name it.
-            ours["start"] = ours["start"] | {n: s for n, s in theirs["start"].items() if s["source"] == "input"}
+        ours = self._problem
         if differences := list(_differences(theirs, ours)):
             raise InputError(
                 f"{checkpoint.folder}: is a checkpoint of another problem: {'; '.join(differences)}. "
@@ -81,8 +79,10 @@ class Keeper:
                 f"{checkpoint.folder}: is at step {checkpoint.step:,}, beyond the {program.steps:,} of this run. "
                 "--steps counts from the start of the first leg."
             )
-        if input_left_out and self._job.settings.verify:
-            raise InputError("--verify repeats the run from step 0, so it needs the --input of the first leg.")
+        if self._job.settings.verify and theirs["start"].keys() - ours["start"].keys():
+            raise InputError(
+                "--verify repeats the run from step 0, so it needs the --input of the first leg, or its init."
+            )
         execution.start_at(checkpoint.step)
         return _state(execution)
 
@@ -158,6 +158,15 @@ def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator
         yield changed("the machine", theirs["machine"], ours["machine"])
     else:
         yield from entries("machine_values", "the machine's %s")
-    starts = [{name: start["digest"] for name, start in side["start"].items()} for side in (theirs, ours)]
-    if names := sorted(name for name in starts[0] | starts[1] if starts[0].get(name) != starts[1].get(name)):
-        yield f"the starting values of {', '.join(names)} differ"
+    # The checkpoint has all that is needed of the starting values, so a later leg may leave them out.
+    if names := sorted(
+        name for name, start in ours["start"].items() if not _same(theirs["start"].get(name, {}), start)
+    ):
+        yield f"the starting values of {', '.join(names)} differ (a leg that resumes may leave them out)"
+
+
+def _same(there: Mapping[str, Any], here: Mapping[str, Any]) -> bool:
+    if "moments" in there and "moments" in here:
+        allowed = _START_TOLERANCE * there["moments"][0]
+        return all(abs(a - b) <= allowed for a, b in zip(there["moments"], here["moments"], strict=True))
+    return bool(there.get("digest") == here["digest"])

@@ -82,10 +82,14 @@ class Job:
         return held + max(checking, gathered)
 
     def check_output(self) -> None:
-        if self.settings.output is not None:
+        output, checkpoints = self.settings.output, self.settings.checkpoints
+        # The run makes the folder for its checkpoints, and checks again then.
+        if output is not None and not (
+            checkpoints and output.parent == checkpoints.folder and not output.parent.exists()
+        ):
             from mpiwse.store.fields import check_output
 
-            check_output(self.settings.output, self.output_bytes)
+            check_output(output, self.output_bytes)
 
 
 def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) -> Job:

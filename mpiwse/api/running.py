@@ -92,8 +92,6 @@ def execute(job: Job, world: World, watcher: Watcher) -> Result:
     demands = world.gather_all(host.Demand.here(job.bytes_on(world.rank)))
     with world.together():
         host.require_memory(demands, "the run")
-        if world.rank == 0:
-            job.check_output()
     with ExitStack() as cleanup:
         keeper = None
         if job.settings.checkpoints:
@@ -101,6 +99,9 @@ def execute(job: Job, world: World, watcher: Watcher) -> Result:
             from mpiwse.store.folder import CheckpointFolder
 
             keeper = Keeper(job, world, cleanup.enter_context(CheckpointFolder(world, job.settings.checkpoints.folder)))
+        with world.together():
+            if world.rank == 0:
+                job.check_output()
         leg = Leg(job, world, watcher, keeper)
         final = leg.run()
         if leg.stopped:

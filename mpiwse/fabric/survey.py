@@ -91,3 +91,15 @@ def _non_finite_here(array: TileArray) -> list[NonFinite]:
 
 def _merged(parts: list[NonFinite]) -> NonFinite:
     return NonFinite(sum(part.cells for part in parts), min(part.first for part in parts))
+
+
+def moments(world: World, array: TileArray) -> list[float]:
+    """The sum of the finite cells' magnitudes, then sums weighted along each axis. Unlike a digest, they
+    move only by rounding when the cells do."""
+    sums = np.zeros(4)
+    for block in array.blocks(cells=_BLOCK_CELLS):
+        cells = np.nan_to_num(array[block].astype(np.float64), posinf=0, neginf=0)
+        sums[0] += np.abs(cells).sum()
+        for axis, span in enumerate(block.spans):
+            sums[1 + axis] += np.cos(np.arange(*span)) @ cells.sum(axis=tuple({0, 1, 2} - {axis}))
+    return list(map(float, np.sum(world.gather_all(sums), axis=0)))

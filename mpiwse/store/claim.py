@@ -48,7 +48,9 @@ class Claim:
                 return os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             except FileExistsError:
                 with suppress(FileNotFoundError):
-                    self._outwait_owner()
+                    # A link is what `cp -s` makes of the claim of another folder.
+                    if not self._path.is_symlink():
+                        self._outwait_owner()
                     self._path.unlink()
 
     def _outwait_owner(self) -> None:
@@ -82,7 +84,7 @@ class Claim:
         if not self._is_ours():
             raise InputError(
                 f"--checkpoint {self._path.parent}: this job no longer has the folder, so it stops. "
-                "Another job has taken it over, or it was moved or emptied."
+                "Another job has taken it over, or its claim was deleted."
             )
 
     def release(self) -> None:

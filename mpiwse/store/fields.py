@@ -17,6 +17,7 @@ from mpiwse.common.units import format_bytes, format_shape
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
+from mpiwse.store.checkpoint import INDEX, OWN_FILE, is_index
 from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, reason, sync
 
 FORMAT = "mpiwse-fields"
@@ -75,6 +76,8 @@ def check_output(path: Path, size: int) -> None:
                 raise _unwritable(path, "it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
             if not (mode & 0o222 and os.access(target, os.W_OK)):
                 raise _unwritable(path, "it is read-only")
+        if OWN_FILE.fullmatch(target.name) and is_index(target.with_name(INDEX)):
+            raise _unwritable(path, "it is part of a checkpoint")
         if not target.parent.is_dir():
             raise _unwritable(path, f"there is no folder {path.parent}")
         trial = _partial_name(target)

@@ -13,8 +13,8 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.units import format_bytes
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
-from mpiwse.store.checkpoint import INDEX, OWN_FILE, Checkpoint, piece_name, write_index
-from mpiwse.store.claim import Claim
+from mpiwse.store.checkpoint import INDEX, OWN_FILE, Checkpoint, is_index, piece_name, write_index
+from mpiwse.store.claim import CLAIM, Claim
 from mpiwse.store.hdf5 import HDF5_ERRORS, reason, sync
 from mpiwse.store.pieces import Damaged, write_piece
 
@@ -25,6 +25,10 @@ _CHECKPOINT = re.compile(r"checkpoint-(\d{13})")
 _PARTIAL = re.compile(r"\.mpiwse-partial-[0-9a-f]{16}")
 _MARKER = "mpiwse-checkpoints.txt"
 _MARKER_TEXT = "mpiwse has saved checkpoints here. While this file exists, it will not start afresh in this folder.\n"
+
+
+def _name_for(step: int) -> str:
+    return f"checkpoint-{step:013}"
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
@@ -44,12 +48,30 @@ class CheckpointFolder:
             if self._world.rank == 0:
                 if self._path.exists() and not self._path.is_dir():
                     raise InputError(f"--checkpoint {self._path}: is a file, and must be a folder.")
-                self._path.mkdir(parents=True, exist_ok=True)
-                self._claim = Claim(self._path)
+                if is_index(self._path / INDEX) or (self._path / piece_name(0)).exists():
+                    raise InputError(
+                        f"--checkpoint {self._path}: is one checkpoint. Give the folder that holds it, in which "
+                        "its name must be checkpoint- and its step in 13 digits."
+                    )
+                self._take()
                 for entry in self._path.iterdir():
                     if _PARTIAL.fullmatch(entry.name):
                         _remove(entry)
         return self
+
+    def _take(self) -> None:
+        self._path.mkdir(parents=True, exist_ok=True)
+        self._claim = Claim(self._path)
+
+    def _confirm(self) -> None:
+        """That the folder is still ours. One that was moved away or emptied is made anew, so no work is lost."""
+        assert self._claim
+        if not (self._path / CLAIM).exists() and not (self._path.exists() and checkpoints_in(self._path)):
+            self._claim.release()
+            self._claim = None
+            self._take()
+        else:
+            self._claim.confirm()
 
     def __exit__(self, *_: object) -> None:
         if self._claim:
@@ -70,8 +92,16 @@ class CheckpointFolder:
                 found = look()
         return self._world.from_first(found)
 
-    def has_held_any(self) -> bool:
-        return bool(self._from_first(lambda: checkpoints_in(self._path) or (self._path / _MARKER).exists()))
+    def earlier_work(self) -> str | None:
+        """The name of something that shows that the folder has held a checkpoint, under whatever name."""
+
+        def look() -> str | None:
+            renamed = [entry for entry in sorted(self._path.iterdir()) if is_index(entry / INDEX)]
+            signs = [*checkpoints_in(self._path), *renamed, *self._path.glob(_MARKER)]
+            return signs[0].name if signs else None
+
+        found: str | None = self._from_first(look)
+        return found
 
     def require_room(self, size: int) -> None:
         with self._step("cannot be used"):
@@ -88,6 +118,8 @@ class CheckpointFolder:
             try:
                 checkpoint: Checkpoint = self._from_first(partial(Checkpoint.open, folder / INDEX))
                 with self._world.together():
+                    if folder.name != (name := _name_for(checkpoint.step)):
+                        raise InputError(f"{folder}: holds step {checkpoint.step:,}. Name it {name}, or move it away.")
                     checkpoint.restore(accept(checkpoint))
             except Damaged as error:
                 damage[folder] = str(error)
@@ -95,8 +127,11 @@ class CheckpointFolder:
             for damaged, report in damage.items():
                 notify(f"{report}. Using {folder.name} instead; the damaged one is now {self._set_aside(damaged)}.")
             return checkpoint
+        sign = self.earlier_work()
         with self._world.together():
-            reports = "; ".join(damage.values()) or f"it has held checkpoints (see {_MARKER}), but they are gone"
+            reports = (
+                "; ".join(damage.values()) or f"it has held checkpoints (see {sign}), but they are gone or renamed"
+            )
             raise InputError(
                 f"--checkpoint {self._path}: no whole checkpoint to resume from: {reports}. "
                 "Nothing was changed. To start afresh, use another folder."
@@ -115,12 +150,12 @@ class CheckpointFolder:
         """If it fails, or the job dies at any point in it, the earlier checkpoints are as they were."""
         world, step = self._world, record["step"]
         draft = self._path / world.from_first(f".mpiwse-partial-{secrets.token_hex(8)}")
-        final = self._path / f"checkpoint-{step:013}"
+        final = self._path / _name_for(step)
         trouble = f"step {step:,} cannot be saved, and the earlier checkpoints stand"
         try:
             with self._step(trouble):
                 if self._claim:
-                    self._claim.confirm()
+                    self._confirm()
                     draft.mkdir()
             with self._step(trouble):
                 piece = write_piece(draft / piece_name(world.rank), arrays, step)
@@ -132,16 +167,16 @@ class CheckpointFolder:
                     self._claim.confirm()
                     draft.rename(final)
                     sync(self._path)
-                    self._tidy()
+                    self._tidy(final)
         finally:
             if self._claim:
                 _remove(draft)
         return final
 
-    def _tidy(self) -> None:
+    def _tidy(self, newest: Path) -> None:
         with suppress(OSError), (self._path / _MARKER).open("x") as marker:
             marker.write(_MARKER_TEXT)
-        for old in checkpoints_in(self._path)[KEPT:]:
+        for old in [path for path in checkpoints_in(self._path) if path <= newest][KEPT:]:
             _remove(old)
 
 

@@ -1,6 +1,7 @@
 """Reads a field file or a checkpoint alike, a block at a time, on one rank."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.store import fields
-from mpiwse.store.checkpoint import FORMAT, INDEX, Checkpoint, is_index
+from mpiwse.store.checkpoint import FORMAT, INDEX, OWN_FILE, Checkpoint, is_index
 from mpiwse.store.folder import checkpoints_in
 from mpiwse.store.hdf5 import HDF5_ERRORS, reason
 from mpiwse.store.pieces import Damaged, Slices, box_of
@@ -79,6 +80,8 @@ def _open_checkpoint(path: Path, label: str) -> Checkpoint:
     try:
         if path.is_dir():
             inner = [] if (path / INDEX).exists() else checkpoints_in(path)
+            if not inner and not any(map(OWN_FILE.fullmatch, os.listdir(path))):
+                raise InputError(f"{label}: is a folder that holds no checkpoints.")
             path = (inner[0] if inner else path) / INDEX
         return Checkpoint.open(path)
     except Damaged as error:

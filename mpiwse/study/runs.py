@@ -12,7 +12,8 @@ from mpiwse.common.text import read_text
 
 T = TypeVar("T")
 
-_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# How a field file starts, and the index of a checkpoint.
+_HDF5_HEADS = (b"\x89HDF\r\n\x1a\n", b"mpiwse-checkpoint ")
 _LARGEST = 1e30
 
 
@@ -90,7 +91,7 @@ def _starts_as_hdf5(path: Path) -> bool:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
-        return file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE
+        return file.read(32).startswith(_HDF5_HEADS)
 
 
 def run_from(result: Any, where: str) -> Run:

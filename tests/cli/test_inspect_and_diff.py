@@ -101,7 +101,7 @@ def test_both_stream_and_give_what_numpy_gives(folder, monkeypatch):
     ("arguments", "message"),
     [
         ("inspect gone.h5", "No such file"),
-        ("inspect .", "not a whole checkpoint"),
+        ("inspect .", "holds no checkpoints"),
         ("inspect out.h5 --field uu", "Did you mean 'u'?"),
         ("inspect out.h5 --pe 8,0", "outside the grid"),
         ("inspect out.h5 --pe -1,0", "--pe takes"),

@@ -84,3 +84,16 @@ def test_a_write_that_fails_part_way_leaves_the_earlier_checkpoints(folder):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_killed_rank_costs_only_the_steps_since_the_last_checkpoint(tmp_path, seed):
     kill_and_resume(seed, tmp_path / "ck")
+
+
+def test_a_folder_that_is_moved_away_in_mid_run_is_made_anew(folder):
+    process = start([*ENDLESS, "--output", "my ck/out.h5"])
+    try:
+        wait_until(Path("my ck/.mpiwse-claim").exists)
+        process.stderr.readline()
+        Path("my ck").rename("elsewhere")
+    finally:
+        process.terminate()
+        done = finish(process)
+    assert done.returncode == 75
+    assert_resumes(json.loads(done.stdout)["completed_steps"])

@@ -276,3 +276,38 @@ def test_a_silent_claim_from_another_node_is_taken_over_and_its_owner_fenced_out
         with pytest.raises(mw.InputError, match="no longer has the folder"):
             stalled.save({}, {"step": 9})
     assert contents("ck") == before
+
+
+def test_a_checkpoint_that_was_renamed_or_named_alone_is_never_started_over(saved):
+    with pytest.raises(mw.InputError, match="is one checkpoint"):
+        leg(None, "acoustic", saved, grid=GRID, steps=8)
+    shutil.copytree(saved, "copies/best")
+    with pytest.raises(mw.InputError, match=r"see best.*gone or renamed"):
+        leg(None, "acoustic", "copies", grid=GRID, steps=8)
+    shutil.copytree(saved, "ck/checkpoint-1798195200000")
+    with pytest.raises(mw.InputError, match=f"holds step 6. Name it {saved.name}"):
+        acoustic(8)
+    with pytest.raises(mw.InputError, match="part of a checkpoint"):
+        mw.run("acoustic", grid=GRID, output=saved / "index.h5")
+
+
+def test_computed_starting_values_may_differ_by_rounding_but_no_more(folder):
+    def pulse(centre, nudge=0):
+        def values(x):
+            return np.exp(-((x - centre) ** 2) / 9).astype(np.float32) * np.float32(1 + nudge)
+
+        @mw.stencil(grid=(40,), init={"u": values})
+        def shift(u):
+            u.next[1:] = u[:-1]
+
+        return shift
+
+    leg(None, pulse(20), "ck", steps=1)
+    assert leg(None, pulse(20, 2**-23), "ck", steps=2).digest == mw.run(pulse(20), steps=2).digest
+    with pytest.raises(mw.InputError, match="the starting values of u differ"):
+        leg(None, pulse(21), "ck", steps=3)
+
+
+def test_a_claim_that_is_only_a_dead_link_is_replaced(saved):
+    Path("ck", claim.CLAIM).symlink_to("nowhere")
+    assert acoustic(7).resumed_from == 6

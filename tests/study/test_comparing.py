@@ -21,7 +21,7 @@ from mpiwse.study.scaling import series_of
 from mpiwse.study.spreadsheet import results_csv
 from mpiwse.study.tables import figure
 from mpiwse.study.wafer import claims, estimates_of
-from tests.commands import assert_refused, mpiwse
+from tests.commands import ROOT, assert_refused, mpiwse
 
 
 @cache
@@ -207,3 +207,9 @@ def test_the_page_never_replaces_a_result(folder):
         (folder / name).write_text(json.dumps(dry_run()))
     assert_refused(mpiwse("compare", "--html", "a.json", "b.json"), "would replace")
     assert read_run(folder / "a.json").workload == "acoustic"
+
+
+@pytest.mark.parametrize("inside", ["", "checkpoint-0000000000003", "checkpoint-0000000000003/index.h5"])
+def test_a_checkpoint_is_a_result_however_it_is_named(inside):
+    run = read_run(ROOT / "tests/store/checkpoints-v1" / inside)
+    assert (run.workload, run.grid, run.ranks) == ("acoustic", (5, 6, 7), 2)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from mpiwse.common.box import Box, hull
 from mpiwse.common.errors import InputError
 from mpiwse.stencil import expr
-from mpiwse.stencil.expr import ABSENT, SAME, Access, Expr
+from mpiwse.stencil.expr import Access, Expr
 from mpiwse.stencil.ir import MAX_STATEMENTS, Assign, Field, too_many_statements
 from mpiwse.stencil.mlir.axes import Array, Layout
 from mpiwse.stencil.mlir.constants import FALSE, TRUE, both, choose
@@ -215,7 +215,7 @@ class _Inference:
 
     def _centre(self, array: Array, name: str) -> Expr:
         axes = self.layout.axes[array]
-        return expr.read(name, (SAME if axis in axes else ABSENT for axis in range(3)), array.dtype)
+        return expr.read(name, expr.centre(axes), array.dtype)
 
     def _check_inside(self, buffer: Buffer, cells: Box, verb: str, origin: str) -> None:
         box = self.layout.box(buffer, buffer.bounds)
