@@ -1,15 +1,17 @@
 """Progress on standard error: a bar on a terminal, and plain lines in a batch log."""
 
 import os
-import shutil
+import socket
 import sys
 import time
-from typing import Any
+from contextlib import suppress
+from typing import Any, TextIO
 
 from mpiwse.api.stepping import Watcher
 from mpiwse.common.units import format_duration
 
-# Ranks write to a pipe, so the process that starts them tells them the width of its terminal.
+# A launcher passes on its ranks' output by pipe, and some only by whole lines. So the process that starts them
+# names its host and terminal, and rank 0 draws there.
 _TERMINAL_VARIABLE = "_MPIWSE_TERMINAL"
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
@@ -17,19 +19,20 @@ _REDRAW_SECONDS = 0.1
 _FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 2, 300
 
 
-def _terminal_width() -> int | None:
+def _terminal() -> TextIO | None:
     if os.environ.get("TERM") == "dumb":
         return None
-    if sys.stderr.isatty():
-        return os.get_terminal_size(sys.stderr.fileno()).columns or shutil.get_terminal_size().columns
-    width = os.environ.get(_TERMINAL_VARIABLE, "")
-    return int(width) if width.isdecimal() else None
+    host, _, device = os.environ.get(_TERMINAL_VARIABLE, "").partition(":")
+    if host == socket.gethostname():
+        with suppress(OSError):
+            return open(os.open(device, os.O_WRONLY | os.O_NOCTTY), "w", encoding=sys.stderr.encoding)
+    return sys.stderr if sys.stderr.isatty() else None
 
 
 class Progress(Watcher):
     def __init__(self, silent: bool) -> None:
         self._silent = silent
-        self._width = _terminal_width()
+        self._terminal = None if silent else _terminal()
         self._bar: Any = None
         self._activity: str | None = None
         self._started = self._due = 0.0
@@ -42,7 +45,9 @@ class Progress(Watcher):
         self._clear()
 
     def handover(self) -> dict[str, str]:
-        return {_TERMINAL_VARIABLE: str(self._width)} if self._width else {}
+        with suppress(OSError):
+            return {_TERMINAL_VARIABLE: f"{socket.gethostname()}:{os.ttyname(sys.stderr.fileno())}"}
+        return {}
 
     def notice(self, text: str) -> None:
         if not self._silent:
@@ -54,7 +59,7 @@ class Progress(Watcher):
         if activity != self._activity or step < self._last_step:
             self._clear()
             self._activity, self._started, self._first_step = activity, now, step
-            self._due = now + (_QUIET_SECONDS if self._width else _FIRST_LINE_SECONDS)
+            self._due = now + (_QUIET_SECONDS if self._terminal else _FIRST_LINE_SECONDS)
         self._last_step = step
         if step == steps:
             self._clear()
@@ -62,21 +67,23 @@ class Progress(Watcher):
             elapsed = now - self._started
             left = format_duration(elapsed * (steps - step) / (step - self._first_step))
             text = f"step {step:,} of {steps:,} ({100 * step // steps}%), {left} left"
-            if self._width:
+            if self._terminal:
                 self._draw(activity, step, steps, text)
             else:
                 print(f"mpiwse: {activity}: {text}", file=sys.stderr, flush=True)
-            self._due = now + (_REDRAW_SECONDS if self._width else min(elapsed, _LONGEST_GAP_SECONDS))
+            self._due = now + (_REDRAW_SECONDS if self._terminal else min(elapsed, _LONGEST_GAP_SECONDS))
 
     def _draw(self, activity: str, step: int, steps: int, text: str) -> None:
         if self._bar is None:
             from rich import console, progress
 
+            assert self._terminal
+            width = os.get_terminal_size(self._terminal.fileno()).columns or None
             self._bar = progress.Progress(
                 activity,
                 progress.BarColumn(bar_width=None),
                 "{task.description}",
-                console=console.Console(stderr=True, force_terminal=True, width=self._width),
+                console=console.Console(file=self._terminal, force_terminal=True, width=width),
                 auto_refresh=False,
                 transient=True,
                 redirect_stdout=False,

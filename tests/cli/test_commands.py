@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import select
 import signal
 import sys
 import time
@@ -108,7 +109,8 @@ def test_a_terminal_gets_a_bar_even_through_mpiexec():
     screen, deadline = b"", time.monotonic() + 100
     try:
         while screen.count(b"left") < 2 and time.monotonic() < deadline:
-            screen += os.read(ours, 4096)
+            if select.select([ours], [], [], 1)[0]:
+                screen += os.read(ours, 4096)
     finally:
         process.terminate()
         finish(process)
