@@ -10,6 +10,7 @@ import pytest
 
 import mpiwse as mw
 from mpiwse.common.errors import InputError
+from mpiwse.fabric.launcher import mpi_library
 from mpiwse.study import conduct as conducting
 from mpiwse.study.conduct import conduct
 from mpiwse.study.folder import Folder
@@ -175,7 +176,8 @@ def jobs_in(folder):
 
 @needs_slurm
 def test_a_study_submitted_to_slurm_produces_its_report(folder):
-    table = ["[slurm]", 'partition = "test"', "time = 5", 'launcher = "srun --mpi=pmi2"', "options = []"]
+    launcher = f"srun --mpi={'pmix' if mpi_library().vendor == 'Open MPI' else 'pmi2'}"
+    table = ["[slurm]", 'partition = "test"', "time = 5", f'launcher = "{launcher}"', "options = []"]
     write_study(folder, "workloads = [AWKWARD]", "ranks = [1, 2]", *table)
     out = folder / "100%j 'of' $(touch ran)"
     assert mpiwse("study", "study.toml", "--out", out).returncode in (0, 75)
