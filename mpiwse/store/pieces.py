@@ -7,7 +7,7 @@ offsets, so a damaged piece is never handed to the HDF5 library.
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -23,6 +23,7 @@ from mpiwse.fabric.memory import TileArray
 from mpiwse.store.hdf5 import open_hdf5, sync
 
 _BLOCK_CELLS = 2**18
+_CACHED_BLOCKS = 16
 
 Slices = tuple[slice, ...]
 
@@ -86,14 +87,26 @@ def _write_part(file: Any, name: str, array: TileArray) -> Part:
     block = list(next(cells.blocks(_BLOCK_CELLS)).shape)
     part = Part(start=list(cells.lo), shape=list(cells.shape), block=block, offset=0, length=values.nbytes, sums=[])
     space = np.empty(prod(block), dtype)
-    for box in _blocks(part):
+    for number, box in enumerate(_blocks(part), 1):
         within = box.slices(cells.lo)[-values.ndim :]
         packed = space[: box.size].reshape(box.shape[-values.ndim :])
         packed[...] = values[within]
         part["sums"].append(xxhash.xxh3_64_hexdigest(packed.data))
         dataset[within] = packed
+        if number % _CACHED_BLOCKS == 0:
+            _let_go(file.id.get_vfd_handle(), 0, 0)
     part["offset"] = dataset.id.get_offset()
     return part
+
+
+def _let_go(descriptor: int, offset: int, length: int) -> None:
+    """Starts writing these bytes back, and frees their cached pages once it can. A length of 0 means all.
+
+    A checkpoint is as large as the run and passes only once, so it should reuse a few pages, not take new ones.
+    """
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
 
 
 def _frame_sum(descriptor: int, size: int, parts: Mapping[str, Part]) -> str:
@@ -135,12 +148,17 @@ def read_part(folder: Path, piece: Piece, name: str, dtype: str, wanted: Box) ->
     if part is None or not cells_of(part).overlaps(wanted):
         return
     space = np.empty(prod(part["block"]), np.dtype(dtype).newbyteorder("<"))
-    offset = part["offset"]
+    offset, cached = part["offset"], []
     with _checked(path, piece) as descriptor:
         for box, expected in zip(_blocks(part), part["sums"], strict=True):
             packed = space[: box.size]
             if box.overlaps(wanted):
                 os.preadv(descriptor, [packed.data], offset)
+                cached.append(offset)
+                if len(cached) > _CACHED_BLOCKS:
+                    _let_go(descriptor, cached[0], offset - cached[0])
+                    # Large pages that straddle the end are freed next time.
+                    del cached[: -_CACHED_BLOCKS // 4]
                 if xxhash.xxh3_64_hexdigest(packed.data) != expected:
                     raise Damaged(f"{path} is altered: the checksum of /{name} does not match")
                 yield box & wanted, packed.reshape(box.shape)[(box & wanted).slices(box.lo)]
