@@ -154,10 +154,9 @@ def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator
             entries("parameters", "%s") + entries("axes", "the axis order of %s") + entries("types", "the type of %s")
         )
         yield from causes or ["the stencil's statements differ"]
-    if theirs["machine"] != ours["machine"] and (entries("machine_values", "%s")):
+    # A profile may be retuned, or its file renamed, between legs: the fields do not depend on it.
+    if theirs["machine"] != ours["machine"] and entries("machine_values", "%s"):
         yield changed("the machine", theirs["machine"], ours["machine"])
-    else:
-        yield from entries("machine_values", "the machine's %s")
     # The checkpoint has all that is needed of the starting values, so a later leg may leave them out.
     if names := sorted(
         name for name, start in ours["start"].items() if not _same(theirs["start"].get(name, {}), start)
