@@ -1,0 +1,1 @@
+"""From syntax trees to a `Program`: comptime evaluation and lowering, in one pass."""

@@ -1,0 +1,1 @@
+"""A loaded program, spread over the ranks, and what the host can ask of it."""

@@ -1,0 +1,54 @@
+"""The configuration registers of a PE, by word address. The standard libraries name them with `@__register("NAME")`.
+
+Programs reach the colour and timer registers by address, so the colour registers lie where the hardware has them, with
+its bits (spcl/spatial-collectives describes them). The rest are not public, and are laid out here as is convenient.
+A pointer to twice the address reaches a register too.
+"""
+
+FIRST = 0x7800
+
+# + colour. Bits 0-4 are tx and 5-9 rx of position 0, each in the order west, east, south, north, ramp. 10 swaps colours
+# in y and 11 in x. 12-13 are the pop mode: none, always, on advance, on advance or NOP. 14 is set during teardown.
+COLOR_CONFIG_WSE2 = 0x7F20
+COLOR_CONFIG_WSE3 = 0x7C00
+# + 4 * colour + position (1 to 3). Bits 0-4 are rx and 5-9 tx, as in CSL. Bit 10 says that the position sets rx, and
+# 11 that it sets tx; with neither it is invalid.
+SWITCH_POSITIONS = 0x7800
+# + colour.
+SWITCH_CURRENT = 0x7880
+SWITCH_RING = 0x78A0
+# + 4 * filter ID + one of: 0 the counter, 1 its limit, 2 the highest count that passes.
+FILTERS = 0x78C0
+# + queue: its colour.
+INPUT_QUEUE_COLOR = 0x7900
+OUTPUT_QUEUE_COLOR = 0x7908
+# Read only. Bit q is set if queue q is empty, and bit 8 + q if it is full.
+INPUT_QUEUE_STATUS = 0x7910
+OUTPUT_QUEUE_STATUS = 0x7911
+# Bit q is set once input queue q has been flushed, and bit 8 + q for an output queue. Writing clears the given bits.
+FLUSHED = 0x7912
+# Two words, with a bit for each colour that has entered teardown. Reading a word clears it.
+TEARDOWN_PENDING = 0x7914
+# Writing a colour takes it out of teardown.
+TEARDOWN_EXIT = 0x7916
+# Read only: the PE's place in the program's rectangle.
+X = 0x7918
+Y = 0x7919
+# Writing anything lets the PE take the host's next command.
+COMMAND_DONE = 0x791A
+# Two words, low first: the state of the active random number generator. Then, which one is active.
+RANDOM_STATE = 0x791C
+RANDOM_ACTIVE = 0x791E
+# Six bits that `.control_transform` XORs into a control wavelet's task ID.
+CONTROL_MASK = 0x791F
+# + task ID: 1 for high priority.
+TASK_PRIORITY = 0x7920
+# Threads share no cycles here, so this is only kept.
+MAIN_PRIORITY = 0x7940
+# The counter runs while this is not zero. Starting it clears it.
+TIMER_CONTROL = 0x7941
+# Three words, low first. Reading the first fixes the other two. Writing any clears the counter.
+TIMESTAMP = 0x7944
+# Plain words with no effect, at the addresses of the vendor's examples of `@set_config`.
+SCRATCH = 0x7E00
+SCRATCH_WORDS = 0x50

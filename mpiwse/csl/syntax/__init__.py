@@ -1,0 +1,1 @@
+"""From the text of a CSL file to its syntax tree."""
