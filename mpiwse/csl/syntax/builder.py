@@ -106,6 +106,7 @@ class Builder:
             )
         elif nameless := next((parameter for parameter in parameters if parameter.name is None), None):
             raise CompileError("a parameter needs a name and a type, as in 'count: i16'", nameless.span)
+        # The emulator places no code, so it has no use for `linksection` or `noinline`.
         given = _by_keyword(attributes + (later_attributes or []))
         if "align" in given:
             raise CompileError("'align' is for variables, not functions", given["align"].span)

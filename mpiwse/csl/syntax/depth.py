@@ -16,6 +16,14 @@ def nested_too_deeply(span: Span) -> CompileError:
     return CompileError(f"this is nested more than {MAX_NESTING} levels deep, which is the limit", span)
 
 
+def chained_too_long(span: Span) -> CompileError:
+    return CompileError(
+        f"this chain of operators or of 'else if' goes more than {MAX_DEPTH:,} levels deep, which is the limit; "
+        "split it up",
+        span,
+    )
+
+
 def check_depth(roots: Iterable[Node]) -> None:
     # Each node of one depth, with its nesting.
     level = [(root, 1) for root in roots]
@@ -31,11 +39,3 @@ def check_depth(roots: Iterable[Node]) -> None:
             return
         level = below
     raise chained_too_long(level[0][0].span)
-
-
-def chained_too_long(span: Span) -> CompileError:
-    return CompileError(
-        f"this chain of operators or of 'else if' goes more than {MAX_DEPTH:,} levels deep, which is the limit; "
-        "split it up",
-        span,
-    )

@@ -85,7 +85,7 @@ def tokenize(source: Source, spelled: Mapping[str, str]) -> Iterator[Token]:
                 if text not in types:
                     raise CompileError(_why_refused(text), Span(source, number, column))
                 # As a statement, `--i` would negate twice and do nothing.
-                if text == "-" and previous in ";{}" and line.startswith("-", column):
+                if text == "-" and previous in (";", "{", "}") and line.startswith("-", column):
                     raise CompileError(_NO_DECREMENT, Span(source, number, column))
                 kind = types[text]
             elif previous != ".":

@@ -56,17 +56,16 @@ def _character(text: str, span: Span) -> int:
     if len(encoded) == 1:
         return encoded[0]
     try:
-        (letter,) = encoded.decode()
-    except ValueError:
+        return ord(encoded.decode())
+    except (TypeError, UnicodeDecodeError):
         raise CompileError("single quotes hold exactly one character; a string takes double quotes", span) from None
-    return ord(letter)
 
 
 def _string(text: str, span: Span) -> bytes:
     pieces, done = [], 1
     for escape in _ESCAPE.finditer(text):
         pieces.append(text[done : escape.start()].encode(errors="replace"))
-        pieces.append(_escaped(escape[1], span._replace(column=span.column + escape.start())))
+        pieces.append(_escaped(escape[1], Span(span.source, span.line, span.column + escape.start())))
         done = escape.end()
     pieces.append(text[done:-1].encode(errors="replace"))
     return b"".join(pieces)

@@ -1,12 +1,13 @@
 """Says in a programmer's words why the parser could not go on."""
 
 from collections.abc import Set
+from dataclasses import dataclass
+from functools import cached_property
 
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.syntax.lexer import END, Token
 
-CLOSERS = {"(": ")", "[": "]", "{": "}"}
-
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _PUNCTUATION = (";", ",", ")", "]", "}", "=>", "->", ":", "=", "(", "{", "|", "else")
 _ENDINGS = _PUNCTUATION[:6]
 _LONGEST_QUOTE = 40
@@ -14,9 +15,7 @@ _LONGEST_QUOTE = 40
 _LOOPS = "loop with 'for (@range(i16, n)) |i|' or 'while (i < n) : (i += 1)'"
 _FOREIGN_WORDS = {
     **dict.fromkeys(("case", "default"), "the branches of a switch are written '1, 2 => ...,' and 'else => ...,'"),
-    **dict.fromkeys(("elif", "elseif"), "write 'else if'"),
     **dict.fromkeys(("def", "func", "function"), "a function starts with 'fn'"),
-    "do": _LOOPS,
     "let": "a declaration starts with 'const' or 'var'",
     "not": "write '!'",
     "pub": "every declaration of a module is public",
@@ -24,95 +23,150 @@ _FOREIGN_WORDS = {
 _C_TYPES = frozenset(("void", "bool", "char", "int", "long", "short", "unsigned", "float", "double", "f16", "f32")) | {
     f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)
 }
+_STATEMENT_STARTS = ("", ";", "{", "}")
 
 
-def explain(tokens: list[Token], following: Token | None, accepted: Set[str]) -> CompileError:
-    """The last of `tokens` was refused. `accepted` has the spellings, or else the types, that could have come."""
-    found = tokens[-1]
-    opened = _open_brackets(tokens[:-1])
-    if found.type == END and opened:
-        return CompileError(f"this '{tokens[opened[-1]].text}' is never closed", tokens[opened[-1]].span)
-    if found.text in CLOSERS.values() and not opened:
-        return CompileError(f"this '{found.text}' has nothing to close", found.span)
-    if known := _known_mistake(tokens, following, accepted, opened):
-        return known
-    if "layout" in accepted and "LITERAL" not in accepted and "fn" in accepted and "var" in accepted:
-        return CompileError(
-            f"expected a declaration (const, var, param, fn, task, comptime or layout), found {_quote(found)}",
-            found.span,
-        )
-    if "LITERAL" in accepted and "var" in accepted:
-        return CompileError(f"expected a statement, found {_quote(found)}", found.span)
+@dataclass
+class Stop:
+    """Where the parser stopped: it refused the last of `tokens`."""
 
-    previous = tokens[-2]
-    wanted = _wanted(accepted)
-    message = f"expected {wanted} after {_quote(previous)}, found {_quote(found)}"
-    if wanted == "a name" and found.text.isalpha():
-        return CompileError(f"{message}, which is a keyword", found.span)
-    if opened and found.text in (*CLOSERS.values(), ";"):
-        bracket = tokens[opened[-1]]
-        closer = CLOSERS[bracket.text]
-        if closer in accepted and closer != found.text:
-            message += f"; the '{bracket.text}' at line {bracket.line}, column {bracket.column} is still open"
-    # What is missing at the end of a line belongs there, and not before whatever comes next.
-    return CompileError(message, previous.end if found.line > previous.line else found.span)
+    tokens: list[Token]
+    following: Token | None
+    # What it would have taken: spellings, or for a token that has many, its type.
+    accepted: Set[str]
 
+    def text(self, back: int) -> str:
+        """The token that came `back` places before the refused one, or nothing if the file starts later."""
+        return self.tokens[-1 - back].text if back < len(self.tokens) else ""
 
-def _open_brackets(tokens: list[Token]) -> list[int]:
-    opened = []
-    for position, token in enumerate(tokens):
-        if token.text in CLOSERS:
-            opened.append(position)
-        elif token.text in (")", "]", "}"):
-            opened.pop()
-    return opened
+    @cached_property
+    def _opened(self) -> list[int]:
+        opened = []
+        for position, token in enumerate(self.tokens[:-1]):
+            if token.text in _CLOSERS:
+                opened.append(position)
+            elif token.text in _CLOSERS.values():
+                opened.pop()
+        return opened
+
+    @property
+    def bracket(self) -> Token | None:
+        """The innermost one that is open."""
+        return self.tokens[self._opened[-1]] if self._opened else None
+
+    @property
+    def before_bracket(self) -> str:
+        return self.tokens[self._opened[-1] - 1].text if self._opened else ""
 
 
-def _known_mistake(
-    tokens: list[Token], following: Token | None, accepted: Set[str], opened: list[int]
-) -> CompileError | None:
-    """Habits from other languages, and slips whose cause is not where the parser stops."""
-    found = tokens[-1]
-    previous = tokens[-2] if len(tokens) > 1 else found
-    before = tokens[-3].text if len(tokens) > 2 else ";"
-    bracket = tokens[opened[-1]] if opened else None
-    owner = tokens[opened[-1] - 1].text if opened else ""
+def explain(stop: Stop) -> CompileError:
+    return _unbalanced(stop) or _foreign_habit(stop) or _bad_initializer(stop) or _unexpected(stop)
 
-    if bracket and previous.text in ("fn", "task") and found.type == "NAME" and before in (";", "{", "}"):
+
+def _unbalanced(stop: Stop) -> CompileError | None:
+    found, bracket = stop.tokens[-1], stop.bracket
+    if not bracket:
+        if found.text in _CLOSERS.values():
+            return CompileError(f"this '{found.text}' has nothing to close", found.span)
+    elif found.type == END:
+        return CompileError(f"this '{bracket.text}' is never closed", bracket.span)
+    elif found.type == "NAME" and stop.text(1) in ("fn", "task") and stop.text(2) in _STATEMENT_STARTS:
         return CompileError(
             f"a function cannot be declared inside a block; is a '}}' missing for the '{{' at line {bracket.line}?",
-            previous.span,
+            stop.tokens[-2].span,
         )
-    for word in (previous, found):
-        if word.text in _FOREIGN_WORDS and (word is previous or not bracket):
-            return CompileError(f"CSL has no '{word.text}'; {_FOREIGN_WORDS[word.text]}", word.span)
-    for kind, name, start in ((previous, found, before), (found, following, previous.text)):
-        starts_clause = start in (";", "{", "}", "(", ",", "const", "var", "param") or kind is tokens[0]
-        if kind.text in _C_TYPES and name and name.type == "NAME" and name.line == kind.line and starts_clause:
-            if owner == "for":
-                break
-            return CompileError(
-                "in CSL the type comes after the name, as in 'var count: i16' or 'fn f(count: i16) void'", kind.span
-            )
-    if owner == "for" and (found.text in (";", "=", "var") or previous.text in _C_TYPES):
+    return None
+
+
+def _foreign_habit(stop: Stop) -> CompileError | None:
+    found, accepted = stop.tokens[-1], stop.accepted
+    if stop.before_bracket == "for" and (found.text in (";", "=", "var") or stop.text(1) in _C_TYPES):
         return CompileError(f"CSL has no 'for (;;)'; {_LOOPS}", found.span)
-    if owner in ("if", "while") and found.text == "=":
+    if stop.before_bracket in ("if", "while") and found.text == "=":
         return CompileError("a condition cannot assign; to compare, write '=='", found.span)
-    if found.text == "->" and "LITERAL" in accepted and previous.text == ")":
+
+    # Except at the start of a declaration, a foreign word passes for a name and the parser stops one token later.
+    back = 0 if END in accepted else 1
+    word, after = stop.tokens[-1 - back], found if back else stop.following
+    if stop.text(back + 1) in (*_STATEMENT_STARTS, "(", ",", "const", "var", "param"):
+        if word.text in _FOREIGN_WORDS and stop.text(back + 1) not in ("const", "var", "param"):
+            return CompileError(f"CSL has no '{word.text}'; {_FOREIGN_WORDS[word.text]}", word.span)
+        if word.text in _C_TYPES and after and after.type == "NAME" and after.line == word.line:
+            return CompileError(
+                "in CSL the type comes after the name, as in 'var count: i16' or 'fn f(count: i16) void'", word.span
+            )
+
+    if stop.text(1) == ":" and "while" in accepted and "LITERAL" not in accepted:
+        return CompileError(
+            f"a declaration starts with 'const' or 'var'; or, if '{stop.text(2)}' is a label, a block or a loop "
+            "must follow it",
+            stop.tokens[-3].span,
+        )
+    if found.text == "->" and stop.text(1) == ")" and "LITERAL" in accepted:
         return CompileError("a function's result type follows its ')' with no '->'", found.span)
     if found.text == "->" and ".*" in accepted:
         return CompileError("to reach a field through a pointer, write 'pointer.*.field'", found.span)
-    if found.text == "]" and previous.text == "[" and "*" in accepted:
+    if found.text == "]" and stop.text(1) == "[":
         return CompileError("expected a size or an index after '['; a pointer to many elements is '[*]T'", found.span)
-    if found.text == "=" and owner != "" and bracket and bracket.text == "{" and "," in accepted and before in "{,":
-        return CompileError(f"a field's name starts with a dot, as in '.{previous.text} = ...'", previous.span)
-    if previous.text == "." and found.type == "NAME":
+    return _disguised_keyword(stop)
+
+
+def _disguised_keyword(stop: Stop) -> CompileError | None:
+    """`elif (a) {}` and `do {}` read as initializers, so the parser may stop well past them."""
+    nesting = 0
+    for token, before in zip(stop.tokens[-2:0:-1], stop.tokens[-3::-1], strict=False):
+        nesting = max(nesting + (token.text in _CLOSERS.values()) - (token.text in _CLOSERS), 0)
+        if token.text == ";" and not nesting:
+            break
+        if token.text in ("elif", "elseif") and before.text == "}":
+            return CompileError(f"CSL has no '{token.text}'; write 'else if'", token.span)
+        if token.text == "do" and before.text in _STATEMENT_STARTS:
+            return CompileError(f"CSL has no 'do'; {_LOOPS}", token.span)
+    return None
+
+
+def _bad_initializer(stop: Stop) -> CompileError | None:
+    found, accepted, bracket = stop.tokens[-1], stop.accepted, stop.bracket
+    if accepted == {".", "}"}:
+        return CompileError(
+            f"expected '.name = value' as in the items before, or '}}', found {_quote(found)}", found.span
+        )
+    if found.type == "NAME" and stop.text(1) == ".":
         return CompileError(
             f"'.{found.text}' needs a value or an enum before the dot, or else an initializer in which every item "
             "has a name",
-            previous.span,
+            stop.tokens[-2].span,
         )
+    if not bracket or bracket.text != "{":
+        return None
+    if found.text == "," and stop.before_bracket == "=" and ";" in accepted:
+        return CompileError("a list of values starts with '.{', or with its type as in '[2]i16{1, 2}'", bracket.span)
+    if found.text == "=" and "," in accepted:
+        if stop.text(2) in ("{", ","):
+            return CompileError(f"a field's name starts with a dot, as in '.{stop.text(1)} = 1'", stop.tokens[-2].span)
+        # Without the comma, the next field was read as a member of the value before it.
+        if stop.text(2) == ".":
+            last = stop.tokens[-4]
+            return CompileError(f"expected ',' after {_quote(last)}, before the field '.{stop.text(1)}'", last.end)
     return None
+
+
+def _unexpected(stop: Stop) -> CompileError:
+    found, accepted, bracket = stop.tokens[-1], stop.accepted, stop.bracket
+    if {"var", "layout"} <= accepted:
+        what = (
+            "a statement" if "LITERAL" in accepted else "a declaration (const, var, param, fn, task, comptime, layout)"
+        )
+        return CompileError(f"expected {what}, found {_quote(found)}", found.span)
+    previous = stop.tokens[-2]
+    wanted = _wanted(accepted)
+    message = f"expected {wanted} after {_quote(previous)}, found {_quote(found)}"
+    if wanted == "a name" and found.text.isalpha() and found.line == previous.line:
+        message += ", which is a keyword"
+    elif bracket and _CLOSERS[bracket.text] in accepted and found.text in (*_CLOSERS.values(), ";"):
+        message += f"; the '{bracket.text}' at line {bracket.line}, column {bracket.column} is still open"
+    # What is missing at the end of a line belongs there, and not before whatever comes next.
+    return CompileError(message, previous.end if found.line > previous.line else found.span)
 
 
 def _wanted(accepted: Set[str]) -> str:

@@ -10,12 +10,13 @@ from mpiwse.csl.errors import CompileError, Source, Span
 from mpiwse.csl.syntax import nodes
 from mpiwse.csl.syntax.depth import MAX_DEPTH, MAX_NESTING, chained_too_long, check_depth, nested_too_deeply
 from mpiwse.csl.syntax.lexer import Token, tokenize
-from mpiwse.csl.syntax.mistakes import explain
+from mpiwse.csl.syntax.mistakes import Stop, explain
 from mpiwse.csl.syntax.tables import load_parser
 
 _BRACKET_STEPS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
-# No rule has more parts than this, so a taller stack means a tree that is too deep.
+# An unfinished rule keeps at most 16 entries on the stack, so a taller one means a tree that is too deep.
 _TALLEST_STACK = 16 * MAX_DEPTH
+# In tokens. Few files are this long.
 _FIRST_INSPECTION = 2**15
 
 
@@ -24,9 +25,9 @@ def parse(source: Source) -> nodes.File:
     tables = load_parser()
     spellings = {terminal.name: terminal.pattern.value for terminal in tables.terminals}
     tokens = tokenize(source, {text: name for name, text in spellings.items()})
-    parser = tables.parse_interactive()
-    # Untyped, because these are not Lark's own tokens.
-    feed: Any = parser.feed_token
+    # Untyped, because it is not fed Lark's own tokens.
+    parser: Any = tables.parse_interactive()
+    feed = parser.feed_token
     seen: list[Token] = []
     brackets, next_inspection = 0, _FIRST_INSPECTION
     try:
@@ -42,7 +43,7 @@ def parse(source: Source) -> nodes.File:
                 _inspect(parser.parser_state.value_stack, token)
     except UnexpectedToken:
         accepted = {spellings.get(name, name) for name in parser.accepts()}
-        raise explain(seen, _next_if_valid(tokens), accepted) from None
+        raise explain(Stop(seen, _next_if_valid(tokens), accepted)) from None
     check_depth(declarations)
     return nodes.File(Span(source, 1, 1), declarations)
 

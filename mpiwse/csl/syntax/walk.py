@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
-from functools import cache
 
 from mpiwse.csl.syntax.nodes import Node
 
-
-@cache
-def _field_names(kind: type[Node]) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind) if field.name != "span")
+_FIELD_NAMES = {kind: [field.name for field in fields(kind) if field.name != "span"] for kind in Node.__subclasses__()}
 
 
 def _children(node: Node) -> list[Node]:
     found = []
-    for name in _field_names(node.__class__):
+    for name in _FIELD_NAMES[node.__class__]:
         value = getattr(node, name)
         if isinstance(value, Node):
             found.append(value)
