@@ -3,23 +3,27 @@
 import io
 import os
 import sys
-import time
 from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
 
-from mpiwse.cli import files, info, run, study
+from mpiwse.cli import files, host, info, run, study
+from mpiwse.cli.failing import report, report_without_mpi
 from mpiwse.common.errors import Error, InputError
 from mpiwse.common.version import __version__
-from mpiwse.fabric.launcher import current_launcher
 from mpiwse.fabric.world import current_world
 
-# Ranks that cannot talk wait this long before they exit, or the launcher would kill the one that explains why.
-_TIME_TO_EXPLAIN_SECONDS = 3
+
+def _only_listed() -> None:
+    """`main` starts such a command itself, if it is the first word."""
+    raise InputError("sdk and exec must come straight after mpiwse.")
+
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command("run")(run.run)
+app.command("sdk", help=host.SDK.summary)(_only_listed)
+app.command("exec", help=host.EXEC.summary)(_only_listed)
 app.command("inspect")(files.inspect)
 app.command("diff")(files.diff)
 app.command("study")(study.study)
@@ -46,12 +50,7 @@ def run_command_line() -> int:
     try:
         world = current_world()
     except Error as error:
-        launcher = current_launcher()
-        if launcher and launcher.rank:
-            time.sleep(_TIME_TO_EXPLAIN_SECONDS)
-        else:
-            _report(error)
-        return error.status
+        return report_without_mpi(error)
 
     try:
         with world.ending_all_on_failure(), redirect_stdout(io.StringIO() if world.rank else sys.stdout):
@@ -60,7 +59,7 @@ def run_command_line() -> int:
     except Error as error:
         status = error.status
         if world.rank == 0:
-            _report(error)
+            report(error)
     except KeyboardInterrupt:
         print("mpiwse: interrupted.", file=sys.stderr)
         status = 130
@@ -89,8 +88,3 @@ def _dispatch() -> int:
 def _command_name() -> str:
     names = {command.name for command in app.registered_commands}
     return "".join(f"{word} " for word in sys.argv[1:2] if word in names)
-
-
-def _report(error: Error) -> None:
-    sys.stdout.flush()
-    print(f"mpiwse: error: {error}", file=sys.stderr, flush=True)

@@ -1,26 +1,51 @@
 """Lets a host script, which runs on rank 0 alone, call objects that have a part on every rank."""
 
+import os
+import socket
+import threading
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import psutil
+
+from mpiwse.common.errors import RunError
+from mpiwse.fabric.launcher import load_mpi
 from mpiwse.fabric.world import World, current_world
+
+# A rank that waits for an order naps for a share of the time waited so far: that bounds both its delay and its load.
+_SPIN_SECONDS = 0.001
+_NAP_SHARE = 0.05
+_LONGEST_NAP_SECONDS = 0.02
+_WATCH_AFTER_SECONDS = 1
+# The variables by which a process finds its launcher. srun's others describe the job, and a script may want them.
+_LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "HYDRA_PROXY", "MV2_COMM_", "PALS_RANKID", "ALPS_APP_PE", "SLURM_PROCID")
+_OPEN_MPI_PREFIXES = ("OMPI_COMM_WORLD_", "OMPI_UNIVERSE_SIZE", "OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix")
 
 
 class HostLink:
-    """Rank 0 calls `open`, `call`, `close` and at last `release`. Every other rank calls `serve`."""
+    """All ranks make one. Rank 0 calls `open`, `call`, `close` and at last `release`. The others call `serve`."""
 
     def __init__(self, world: World) -> None:
         self.world = world
         self._parts: dict[int, Any] = {}
         self._opened = 0
         self._released = False
+        # The script's threads take turns.
+        self._turn = threading.RLock()
+        if world.size > 1:
+            self._doorbell = load_mpi().COMM_WORLD.Dup()
+            host, pid, born = world.from_first((socket.gethostname(), os.getpid(), _birth(os.getpid())))
+            # Only a rank on the same node, and in the same container, can watch rank 0.
+            self._watched = (pid, born) if host == socket.gethostname() and _birth(pid) == born else None
 
     def open(self, factory: Callable[..., Any], *arguments: Any) -> int:
         """Runs `factory(world, *arguments)` on every rank, and gives a handle for what it made."""
-        self._opened += 1
-        self._order(self._opened, factory, arguments, {})
-        return self._opened
+        with self._turn:
+            self._opened += 1
+            self._order(self._opened, factory, arguments, {})
+            return self._opened
 
     def call(self, handle: int, method: str, *arguments: Any, **only_here: Any) -> Any:
         """Runs a method on every rank, and gives rank 0's result. The keywords go to rank 0 alone."""
@@ -32,23 +57,56 @@ class HostLink:
 
     def release(self) -> None:
         """Lets `serve` return."""
-        if not self._released:
-            self._released = True
-            self.world.from_first(None)
+        with self._turn:
+            if not self._released:
+                self._released = True
+                self._announce(None)
+
+    def is_idle(self) -> bool:
+        """Whether an order from this thread would start at once."""
+        if idle := self._turn.acquire(blocking=False):
+            self._turn.release()
+        return idle
 
     def serve(self) -> None:
-        while (order := self.world.from_first(None)) is not None:
+        while (order := self._next_order()) is not None:
+            handle, action, arguments = order
             try:
-                self._obey(*order, {})
+                self._obey(handle, action, arguments, {})
             except Exception as error:
                 # Rank 0 has this error too, and its script may catch it.
                 if not getattr(error, "on_all_ranks", False):
                     raise
 
     def _order(self, handle: int, action: Any, arguments: tuple[Any, ...], only_here: dict[str, Any]) -> Any:
-        with self.world.ending_all_on_failure():
-            self.world.from_first((handle, action, arguments))
-            return self._obey(handle, action, arguments, only_here)
+        with self._turn:
+            if self._released:
+                raise RunError("The script has ended, and the ranks take no more calls.")
+            with self.world.ending_all_on_failure():
+                self._announce((handle, action, arguments))
+                return self._obey(handle, action, arguments, only_here)
+
+    def _announce(self, order: Any) -> None:
+        # Each rank is woken directly. In a collective, the naps of one rank after another would add up.
+        for rank in range(1, self.world.size):
+            self._doorbell.Send(b"!", rank)
+        self.world.from_first(order)
+
+    def _next_order(self) -> Any:
+        rung, began = self._doorbell.Irecv(bytearray(1), 0), time.monotonic()
+        while not rung.Test():
+            waited = time.monotonic() - began
+            if waited < _SPIN_SECONDS:
+                os.sched_yield()
+                continue
+            time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP_SECONDS))
+            if waited > _WATCH_AFTER_SECONDS and self._first_has_died() and not rung.Test():
+                raise RunError("rank 0, which ran the script, was killed.")
+        return self.world.from_first(None)
+
+    def _first_has_died(self) -> bool:
+        """srun, unlike mpiexec, lets the rest of a job wait for ever. One rank is enough to end it."""
+        return self.world.rank == 1 and self._watched is not None and _birth(self._watched[0]) is None
 
     def _obey(self, handle: int, action: Any, arguments: tuple[Any, ...], only_here: dict[str, Any]) -> Any:
         if isinstance(action, str):
@@ -63,3 +121,23 @@ class HostLink:
 @cache
 def current_link() -> HostLink:
     return HostLink(current_world())
+
+
+def hide_launcher() -> None:
+    """From here on, a child of this process does not take itself for one of the job's ranks."""
+    for name in list(os.environ):
+        if name.startswith(_LAUNCHER_PREFIXES + _OPEN_MPI_PREFIXES):
+            del os.environ[name]
+
+
+def leave_job() -> None:
+    """For a rank that will end without Python's clean-up, which the launcher would otherwise report as a crash."""
+    if current_world().size > 1:
+        load_mpi().Finalize()
+
+
+def _birth(pid: int) -> float | None:
+    try:
+        return psutil.Process(pid).create_time()
+    except psutil.Error:
+        return None

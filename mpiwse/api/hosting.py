@@ -1,0 +1,108 @@
+"""`mpiwse exec`: the script runs on rank 0, and the other ranks serve its calls."""
+
+import io
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from mpiwse.api.blaming import report_failure
+from mpiwse.api.exits import before_exit
+from mpiwse.api.script import Script
+from mpiwse.common.errors import InputError
+from mpiwse.common.units import counted
+from mpiwse.common.version import __version__
+from mpiwse.csl.sdk import aliases
+from mpiwse.csl.sdk.environment import Settings, hand_down
+from mpiwse.csl.sdk.messages import notice, warn
+from mpiwse.fabric.hostlink import HostLink, current_link, hide_launcher, leave_job
+from mpiwse.fabric.launcher import become_launcher, current_launcher
+from mpiwse.fabric.world import current_world
+
+
+def host(script: Script, settings: Settings, ranks_given: bool, report: Path | None) -> int:
+    """Gives the exit status. Without a launcher, and for more than one rank, this process becomes one."""
+    launcher, world = current_launcher(), current_world()
+    with world.together():
+        if launcher and ranks_given and settings.ranks != world.size:
+            raise InputError(
+                f"--ranks {settings.ranks}, but {launcher.name} started {counted(world.size, 'rank')}. "
+                "Under a launcher, leave --ranks out."
+            )
+        if world.rank == 0:
+            script.check()
+            _check_report(report)
+            # A launcher that was started with another count overrides that of `mpiwse sdk`.
+            hand_down(settings._replace(ranks=1) if launcher and settings.ranks != world.size else settings)
+    if not launcher and settings.ranks > 1:
+        options = [f"--report={report}"] * bool(report)
+        become_launcher(settings.ranks, [sys.executable, "-P", "-m", "mpiwse", "exec", *options, *script.words], {})
+
+    link = current_link()
+    if world.rank:
+        with world.ending_all_on_failure():
+            link.serve()
+        return 0
+    return _Host(script, link, report).run()
+
+
+class _Host:
+    def __init__(self, script: Script, link: HostLink, report: Path | None) -> None:
+        self._script, self._link, self._report = script, link, report
+        self._status = 0
+
+    def run(self) -> int:
+        hide_launcher()
+        aliases.install()
+        # The world's hook would end all ranks. They end in order here, whatever the script does.
+        sys.excepthook = sys.__excepthook__
+        if self._link.world.size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
+            # The launcher's pipe hides the terminal.
+            sys.stdout.reconfigure(line_buffering=True)
+        before_exit(self._finish, self._finish_abruptly, die_by_signal=self._link.world.size == 1)
+        try:
+            self._script.run()
+        except BaseException as error:
+            self._status = 1
+            self._status = report_failure(error)
+        return self._status
+
+    def _finish(self) -> None:
+        try:
+            if self._status == 0 and any(load.running and not load.failed for load in _loads()):
+                warn("the script ended without SdkRuntime.stop(), so nothing checked that the program had finished.")
+            if self._report:
+                self._write_report(self._report)
+        finally:
+            self._link.release()
+
+    def _finish_abruptly(self, status: int) -> None:
+        # If another thread is in the middle of a call, it is left to the launcher to end the ranks.
+        if self._link.is_idle():
+            self._status = status
+            self._finish()
+            leave_job()
+
+    def _write_report(self, path: Path) -> None:
+        report = {
+            "script": self._script.name,
+            "status": self._status,
+            "ranks": self._link.world.size,
+            "version": __version__,
+            "loads": [load.report() for load in _loads()],
+        }
+        try:
+            path.write_text(json.dumps(report, indent=2) + "\n")
+        except OSError as error:
+            notice(f"error: --report {path}: cannot be written: {error.strerror}.")
+
+
+def _loads() -> list[Any]:
+    """Without importing the emulator for a script that did not."""
+    return getattr(sys.modules.get("mpiwse.csl.sdk.loads"), "LOADS", [])
+
+
+def _check_report(path: Path | None) -> None:
+    if path and (path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)):
+        raise InputError(f"--report {path}: cannot be written. It must be a file in a folder that exists.")

@@ -1,0 +1,150 @@
+"""`cslc`, and `sdk_debug_shell compile`, which is the same."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mpiwse.cli.flags import Command, Flag
+from mpiwse.common.errors import InputError, unknown
+from mpiwse.common.units import counted, format_bytes
+from mpiwse.common.version import __version__
+from mpiwse.csl.program import Options
+
+Given = Mapping[str, list[str]]
+
+_MOST_CHANNELS = 16
+_SECTION_FLAGS = ("--link-section-start-address-bytes", "--link-section-address-bytes")
+CSLC = Command(
+    "cslc",
+    "[OPTIONS] LAYOUT.csl",
+    "Compile a CSL program for mpiwse.",
+    [
+        Flag("-o", "DIR", "The output folder. Default: out."),
+        Flag("--arch", "wse2|wse3", "Default: wse2."),
+        Flag("--fabric-dims", "W,H", "The size of the fabric. Default: as large as needed."),
+        Flag("--fabric-offsets", "X,Y", "The place of the program's rectangle in the fabric."),
+        Flag("--params", "NAME:N,...", "Values for the layout's params. Repeats."),
+        Flag("--colors", "NAME:N,...", "Values for the layout's params of type color. Repeats."),
+        Flag("--memcpy", "", "Let the host copy data and launch functions."),
+        Flag("--channels", "N", f"memcpy's channels, from 1 to {_MOST_CHANNELS}."),
+        Flag("--width-west-buf", "N", "Columns that memcpy reserves in the west."),
+        Flag("--width-east-buf", "N", "Columns that memcpy reserves in the east."),
+        Flag("--import-path", "DIR", "Also look here for <...> imports, as in CSL_IMPORT_PATH. Repeats."),
+        Flag("--fp16-format", "f16|bf16|cb16", "The 16-bit float type. Default: f16."),
+        Flag("--max-inlined-iterations", "N", "The limit for a loop that is unrolled."),
+        Flag(_SECTION_FLAGS[0], "NAME:N,...", "The addresses of link sections."),
+        Flag(_SECTION_FLAGS[1], "NAME:N,...", "The same, by its older name."),
+        Flag("--warnings-as-errors", "", "Fail if there is a warning."),
+        Flag("--verbose", "", "Say what was compiled."),
+        Flag("--version", "", "Print the version."),
+        Flag("--g0", "", "No effect."),
+        Flag("--comptime-func-depth-limit", "N", "No effect: the limit is fixed."),
+    ],
+    mixed=True,
+)
+
+
+def cslc(words: Sequence[str]) -> int:
+    from mpiwse.csl.compiler.driver import compile_program
+    from mpiwse.csl.sdk.output import remove_program, write_output
+
+    given, files = CSLC.read(words)
+    if "--version" in given:
+        print(f"cslc of mpiwse {__version__}")
+        return 0
+    if len(files) != 1:
+        raise CSLC.misuse(f"cslc takes one file, that of the layout, but got {', '.join(map(repr, files)) or 'none'}")
+    if not (name := given.get("-o", ["out"])[-1]):
+        raise CSLC.misuse("-o needs a name, and this one is empty")
+    folder = Path(name)
+    remove_program(folder)
+    program = compile_program(Path(files[0]), _options(given))
+
+    for line in program.printed:
+        print(line)
+    for line in program.warnings:
+        print(line, file=sys.stderr)
+    if program.warnings and "--warnings-as-errors" in given:
+        raise InputError(f"{counted(len(program.warnings), 'warning')}, with --warnings-as-errors.")
+    write_output(program, folder)
+    if "--verbose" in given:
+        print(
+            f"cslc: wrote {folder}: {program.width}x{program.height} PEs of {program.options.arch}, with up to "
+            f"{format_bytes(program.memory_bytes)} of data each (code is not counted)."
+        )
+    return 0
+
+
+def sdk_debug_shell(words: Sequence[str]) -> int:
+    if list(words[:1]) == ["compile"]:
+        return cslc(words[1:])
+    if words and words[0] not in ("-h", "--help"):
+        raise InputError(f"`sdk_debug_shell {words[0]}` is not supported: mpiwse has only `sdk_debug_shell compile`.")
+    print("Usage: sdk_debug_shell compile [OPTIONS] LAYOUT.csl\n\n  The same as cslc.")
+    return 0
+
+
+def _options(given: Given) -> Options:
+    memcpy, channels = "--memcpy" in given, _count(given, "--channels")
+    if channels is not None and memcpy and not 1 <= channels <= _MOST_CHANNELS:
+        raise InputError(f"--channels must be from 1 to {_MOST_CHANNELS}, not {channels}.")
+    from_environment = [entry for entry in os.environ.get("CSL_IMPORT_PATH", "").split(os.pathsep) if entry]
+    return Options(
+        arch=_choice(given, "--arch", ("wse2", "wse3")),
+        params=_assignments(given, "--params"),
+        colors=_assignments(given, "--colors"),
+        fabric=_pair(given, "--fabric-dims"),
+        offsets=_pair(given, "--fabric-offsets") or ((4, 1) if memcpy else (0, 0)),
+        memcpy=memcpy,
+        channels=int(memcpy) if channels is None else channels,
+        west_buffer=_count(given, "--width-west-buf") or 0,
+        east_buffer=_count(given, "--width-east-buf") or 0,
+        fp16=_choice(given, "--fp16-format", ("f16", "bf16", "cb16")),
+        import_paths=(*given.get("--import-path", ()), *from_environment),
+        max_inlined_iterations=_count(given, "--max-inlined-iterations"),
+        section_addresses=_assignments(given, _SECTION_FLAGS[0]) + _assignments(given, _SECTION_FLAGS[1]),
+    )
+
+
+def _choice(given: Given, flag: str, choices: tuple[str, ...]) -> str:
+    """The first is the default."""
+    if (choice := given.get(flag, choices[:1])[-1]).lower() not in choices:
+        raise unknown("choice", choice, choices, flag)
+    return choice.lower()
+
+
+def _integer(text: str) -> int | None:
+    found = re.fullmatch(r"\s*[+-]?(?:(0[xX][0-9a-fA-F]{1,99})|[0-9]{1,99})\s*", text)
+    return int(text, 16 if found[1] else 10) if found else None
+
+
+def _count(given: Given, flag: str) -> int | None:
+    if flag not in given:
+        return None
+    number = _integer(given[flag][-1])
+    if number is None or number < 0:
+        raise InputError(f"{flag} must be a whole number, not {given[flag][-1]!r}.")
+    return number
+
+
+def _pair(given: Given, flag: str) -> tuple[int, int] | None:
+    if flag not in given:
+        return None
+    match [_integer(part) for part in given[flag][-1].split(",")]:
+        case [int(x), int(y)] if min(x, y) >= 0:
+            return x, y
+    raise InputError(f"{flag} must be two whole numbers with a comma between, like 8,3, not {given[flag][-1]!r}.")
+
+
+def _assignments(given: Given, flag: str) -> tuple[tuple[str, int], ...]:
+    values: dict[str, int] = {}
+    for item in (item for text in given.get(flag, ()) for item in text.split(",") if item.strip()):
+        name, _, text = (part.strip() for part in item.partition(":"))
+        number = {"true": 1, "false": 0}.get(text, _integer(text))
+        if not name or number is None:
+            raise InputError(f"{flag} takes NAME:INTEGER pairs, like M:4,N:6, not {item!r}.")
+        if values.setdefault(name, number) != number:
+            raise InputError(f"{flag} gives {name} both {values[name]} and {number}.")
+    return tuple(values.items())

@@ -1,0 +1,26 @@
+"""Prints a failure once, however many ranks have it."""
+
+import sys
+import time
+
+from mpiwse.common.errors import Error
+
+# Ranks that cannot talk wait this long before they exit, or the launcher would kill the one that explains why.
+_TIME_TO_EXPLAIN_SECONDS = 3
+
+
+def report(error: Error) -> None:
+    sys.stdout.flush()
+    print(f"mpiwse: error: {error}", file=sys.stderr, flush=True)
+
+
+def report_without_mpi(error: Error) -> int:
+    """For ranks that have not met. Gives the exit status."""
+    from mpiwse.fabric.launcher import current_launcher
+
+    launcher = current_launcher()
+    if launcher and launcher.rank:
+        time.sleep(_TIME_TO_EXPLAIN_SECONDS)
+    else:
+        report(error)
+    return error.status

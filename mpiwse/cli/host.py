@@ -1,0 +1,105 @@
+"""`mpiwse sdk`, `mpiwse exec` and `cs_python`."""
+
+import os
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mpiwse.api.script import Script
+from mpiwse.cli.flags import Command, Flag
+from mpiwse.common.errors import InputError, unknown
+from mpiwse.common.options import whole_number
+from mpiwse.csl.sdk.environment import Settings, current_settings
+
+_QUEUES = ("auto", "real", "elastic")
+_SETTINGS = [
+    Flag("--ranks", "N", "Run host scripts on this many MPI ranks."),
+    Flag("--queues", "|".join(_QUEUES), "Hardware depths, or unbounded ones. Default: by the program's size."),
+    Flag("--appliance", "", "Also provide cerebras.sdk.client and cerebras.appliance."),
+    Flag("--machine", "wse2|wse3|FILE.toml", "The costs of operations. Default: those of cslc's --arch."),
+    Flag("--max-cycles", "N", "Fail a program that runs for longer than this."),
+]
+_PYTHON = [
+    Flag("-m", "MODULE", "Run a module in place of SCRIPT.", is_last=True),
+    Flag("-c", "CODE", "Run this code in place of SCRIPT.", is_last=True),
+    Flag("-u", "", "Do not buffer the output."),
+]
+SDK = Command(
+    "mpiwse sdk",
+    "[OPTIONS] -- COMMAND...",
+    "Run a command with cslc, cs_python and the cerebras modules at hand.",
+    _SETTINGS,
+)
+EXEC = Command(
+    "mpiwse exec",
+    "[OPTIONS] SCRIPT [ARG...]",
+    "Run a host script once, on rank 0, while the other ranks serve.",
+    [*_SETTINGS, Flag("--report", "FILE.json", "Write the figures of each program that it loads."), *_PYTHON],
+)
+_CS_PYTHON = replace(EXEC, name="cs_python", flags=[*EXEC.flags, Flag("--version", "", "Print Python's version.")])
+
+
+def sdk(words: Sequence[str]) -> int:
+    from mpiwse.api.toolchain import become_command
+
+    given, command = SDK.read(words)
+    if not command:
+        raise SDK.misuse("The command is missing, as in `mpiwse sdk -- bash commands.sh`")
+    become_command(command, _settings(given))
+
+
+def execute(words: Sequence[str], command: Command = EXEC) -> int:
+    from mpiwse.api.hosting import host
+
+    given, rest = command.read(words)
+    if "--version" in given:
+        print(f"Python {platform.python_version()}")
+        return 0
+    report = Path(os.path.expanduser(given["--report"][-1])).absolute() if "--report" in given else None
+    return host(_script(command, given, rest), _settings(given), "--ranks" in given, report)
+
+
+def cs_python(words: Sequence[str]) -> int:
+    # As with python, a script may come through a pipe.
+    return execute(words or ["-"] * (not os.isatty(0)), _CS_PYTHON)
+
+
+def _script(command: Command, given: Mapping[str, list[str]], rest: list[str]) -> Script:
+    unbuffered = "-u" in given
+    if "-m" in given:
+        return Script("-m", given["-m"][0], rest, unbuffered)
+    if "-c" in given:
+        return Script("-c", given["-c"][0], rest, unbuffered)
+    if not rest:
+        raise command.misuse(f"The script is missing, as in `{command.name} run.py`")
+    return Script("-" if rest[0] == "-" else "file", rest[0], rest[1:], unbuffered)
+
+
+def _settings(given: Mapping[str, list[str]]) -> Settings:
+    """Those of an enclosing `mpiwse sdk`, changed by these flags."""
+    settings, last = current_settings(), {name: values[-1] for name, values in given.items()}
+    if "--ranks" in last:
+        settings = settings._replace(ranks=_positive(last["--ranks"], "--ranks"))
+    if "--max-cycles" in last:
+        settings = settings._replace(max_cycles=_positive(last["--max-cycles"], "--max-cycles"))
+    if "--queues" in last:
+        if last["--queues"] not in _QUEUES:
+            raise unknown("choice", last["--queues"], _QUEUES, "--queues")
+        settings = settings._replace(queues=last["--queues"])
+    if "--machine" in last:
+        settings = settings._replace(machine=_machine(os.path.expanduser(last["--machine"])))
+    return settings._replace(appliance=settings.appliance or "--appliance" in last)
+
+
+def _positive(text: str, flag: str) -> int:
+    if (number := whole_number(text, flag)) < 1:
+        raise InputError(f"{flag} must be at least 1.")
+    return number
+
+
+def _machine(choice: str) -> str:
+    from mpiwse.machine import load_machine, machine_names
+
+    load_machine(choice)
+    return choice.lower() if choice.lower() in machine_names() else os.path.abspath(choice)

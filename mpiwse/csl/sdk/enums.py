@@ -1,0 +1,28 @@
+"""The vendor's enumerations. As there, each member is a name of the module too."""
+
+from enum import Enum
+
+
+class Numbered(Enum):
+    def __int__(self) -> int:
+        return int(self.value)
+
+
+class MemcpyDataType(Numbered):
+    MEMCPY_32BIT = 0
+    MEMCPY_16BIT = 1
+
+
+class MemcpyOrder(Numbered):
+    ROW_MAJOR = 0
+    COL_MAJOR = 1
+
+
+class SdkTarget(Numbered):
+    WSE2 = 0
+    WSE3 = 1
+
+
+MEMCPY_32BIT, MEMCPY_16BIT = MemcpyDataType
+ROW_MAJOR, COL_MAJOR = MemcpyOrder
+WSE2, WSE3 = SdkTarget

@@ -1,0 +1,60 @@
+"""What `mpiwse sdk` and `mpiwse exec` hand down to the processes under them. Any Python from 3.9 can import this."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import NamedTuple
+
+from mpiwse.common.errors import InputError
+
+TOOLS = Path(__file__).parent / "bin"
+_IMPORT_FOLDER = Path(__file__).parent / "path"
+_SETTINGS_VARIABLE = "_MPIWSE_SDK"
+_PYTHON_VARIABLE = "_MPIWSE_PYTHON"
+_PACKAGES_VARIABLE = "_MPIWSE_PACKAGES"
+
+
+class Settings(NamedTuple):
+    ranks: int = 1
+    queues: str = "auto"
+    appliance: bool = False
+    # A built-in name or an absolute path. None means the architecture that the program was compiled for.
+    machine: str | None = None
+    max_cycles: int | None = None
+
+
+def current_settings() -> Settings:
+    return Settings(**json.loads(os.environ.get(_SETTINGS_VARIABLE, "{}")))
+
+
+def hand_down(settings: Settings) -> None:
+    """Gives this process and its children the settings, the tools and the `cerebras` modules."""
+    if not os.access(TOOLS / "cslc", os.X_OK):
+        raise InputError(f"The programs in {TOOLS} cannot be run. Install mpiwse again, or use chmod +x on them.")
+    folders = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+    os.environ[_SETTINGS_VARIABLE] = json.dumps(settings._asdict())
+    os.environ[_PYTHON_VARIABLE] = sys.executable
+    os.environ[_PACKAGES_VARIABLE] = json.dumps([EXTENSION_SUFFIXES[0], folders])
+    for name, folder, default in (("PATH", TOOLS, os.defpath), ("PYTHONPATH", _IMPORT_FOLDER, "")):
+        rest = os.environ.get(name, default)
+        if rest.split(os.pathsep)[0] != str(folder):
+            os.environ[name] = str(folder) + (os.pathsep + rest) * bool(rest)
+
+
+def borrow_packages(wanted: str) -> None:
+    """Lets the Python of another environment find what the emulator needs, after its own packages."""
+    if _PACKAGES_VARIABLE not in os.environ:
+        return
+    suffix, folders = json.loads(os.environ[_PACKAGES_VARIABLE])
+    advice = f"Run the script with cs_python, in place of {sys.executable}."
+    if suffix != EXTENSION_SUFFIXES[0]:
+        raise InputError(f"{wanted} needs the version of Python that mpiwse is installed for. {advice}")
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    import numpy
+
+    if numpy.__version__.startswith("1."):
+        raise InputError(f"{wanted} needs numpy 2, and this Python has {numpy.__version__}. {advice}")

@@ -1,0 +1,137 @@
+"""The programs that this process has loaded. They outlive `stop()`, for `debug_util` and the report."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mpiwse.common.errors import RunError
+from mpiwse.common.units import counted
+from mpiwse.csl.device.device import Device, Region
+from mpiwse.csl.program import Program
+from mpiwse.csl.sdk.environment import current_settings
+from mpiwse.csl.sdk.messages import CallError, notice, warn
+from mpiwse.csl.sdk.simlog import SimLog
+from mpiwse.fabric.launcher import current_launcher
+from mpiwse.fabric.world import current_world
+from mpiwse.machine import Machine, load_machine, machine_names
+
+_QUEUES = {"real": "real queues (hardware depths)", "elastic": "elastic queues (no back-pressure)"}
+
+
+class Load:
+    """One program on the device. `origin` is the folder or the artifact that it came from."""
+
+    def __init__(self, program: Program, origin: Path, owner: object) -> None:
+        _refuse_one_script_per_rank()
+        for earlier in LOADS:
+            if earlier._owner() is None:
+                earlier._close()
+        settings = current_settings()
+        self.program, self.origin = program, origin
+        self.running = self.failed = self.closed = False
+        self._owner: weakref.ref[object] = weakref.ref(owner)
+        self._machine = _machine_for(program, settings.machine)
+        self._log = SimLog()
+        self._final_figures: dict[str, Any] = {}
+        self.device = Device(
+            program, settings.queues, self._machine, log=self._log.write, max_cycles=settings.max_cycles
+        )
+        LOADS.append(self)
+
+        used, ranks = self.device.ranks_used, current_world().size
+        share = f"{used} of {ranks} ranks" if used < ranks else counted(ranks, "rank")
+        notice(
+            f"{program.width}x{program.height} PEs of {self._machine.name} on {share}, {_QUEUES[self.device.queues]}."
+        )
+        if ranks == 1 and settings.ranks > 1:
+            warn(f"--ranks {settings.ranks} reaches only scripts that cs_python runs, and python runs this one.")
+
+    @contextmanager
+    def advancing(self) -> Iterator[Device]:
+        """Around a call that runs the PEs."""
+        try:
+            yield self.device
+        except RunError:
+            self.failed = True
+            raise
+
+    def stop(self) -> None:
+        self.running = False
+        # A script stops in its `finally`, and a second report of the same failure would hide the first.
+        if not self.failed:
+            with self.advancing() as device:
+                for warning in device.stop():
+                    warn(warning.removeprefix("warning: "))
+
+    def read_symbol(self, call: str, name: str, region: Region, dtype: DTypeLike) -> NDArray[Any]:
+        """Indexed [y, x, element]."""
+        try:
+            wanted = np.dtype(dtype)
+        except TypeError:
+            raise CallError(f"{call}: dtype must be a numpy type such as 'float32', not {dtype!r:.60}.") from None
+        raw = self.device.read_symbol(name, region)
+        if not wanted.itemsize or wanted.hasobject or raw.shape[-1] % wanted.itemsize:
+            raise CallError(f"{call}: {name} has {counted(raw.shape[-1], 'byte')}, so it cannot be read as {wanted}.")
+        return np.ascontiguousarray(raw).view(wanted)
+
+    def report(self) -> dict[str, Any]:
+        figures = self._final_figures if self.closed else self.device.figures()
+        return {
+            "program": str(self.origin),
+            "machine": self._machine.name,
+            "pes": [self.program.width, self.program.height],
+            "ranks": self.device.ranks_used,
+            "queues": self.device.queues,
+            "failed": self.failed,
+            "measured": {"seconds": figures["seconds"]},
+            "modelled": {name: figures[name] for name in ("cycles", "wavelets", "tasks")},
+        }
+
+    def _close(self) -> None:
+        if not self.closed:
+            self._final_figures, self.closed = self.device.figures(), True
+            self.device.close()
+
+
+LOADS: list[Load] = []
+
+
+def latest_load(call: str, origin: Path) -> Load:
+    loads = [load for load in LOADS if load.origin == origin]
+    if not loads:
+        raise CallError(
+            f"{call}: this script has not loaded {origin}. mpiwse writes no core file, so read a program's memory in "
+            "the script that runs it, after load()."
+        )
+    if loads[-1].closed:
+        raise CallError(
+            f"{call}: the memory of {origin} was freed when another program was loaded. Keep its SdkRuntime in a "
+            "variable, or read it earlier."
+        )
+    return loads[-1]
+
+
+def _machine_for(program: Program, choice: str | None) -> Machine:
+    arch = program.options.arch
+    machine = load_machine(choice or arch)
+    if machine.name in machine_names() and machine.name != arch:
+        raise CallError(
+            f"--machine is {machine.name}, but the program was compiled with --arch={arch}. Leave --machine out, or "
+            "compile again."
+        )
+    return machine
+
+
+def _refuse_one_script_per_rank() -> None:
+    # `mpiwse exec` hides the launcher from its script.
+    launcher = current_launcher()
+    if launcher and launcher.size != 1:
+        raise CallError(
+            f"{launcher.name} started this script on every rank, but a host script runs once. "
+            "Start it with cs_python or `mpiwse exec`, in place of python."
+        )

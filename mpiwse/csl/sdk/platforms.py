@@ -1,0 +1,70 @@
+"""Where a program is to run. Here that is always the emulator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from os import PathLike
+
+from mpiwse.csl.sdk.enums import SdkTarget
+from mpiwse.csl.sdk.messages import CallError
+
+# What SdkLauncher puts for %CMADDR%. It is the only address that is accepted, and nothing connects to it.
+EMULATOR_ADDRESS = "mpiwse:0"
+
+
+@dataclass(frozen=True)
+class SimfabConfig:
+    """None of this has an effect: ranks stand for threads, there are no traces, and memory stays readable."""
+
+    num_threads: int = 16
+    suppress_trace: bool = False
+    dump_core: bool = False
+    core_path: str | PathLike[str] | None = None
+
+
+@dataclass(frozen=True)
+class SdkExecutionPlatform:
+    target: SdkTarget
+
+    def is_simulation(self) -> bool:
+        return True
+
+    def is_system(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class SdkCompileArtifacts:
+    artifacts_path: str | PathLike[str]
+
+
+def get_simulator(config: SimfabConfig | None = None, target: SdkTarget = SdkTarget.WSE3) -> SdkExecutionPlatform:
+    if config is not None and not isinstance(config, SimfabConfig):
+        raise CallError(f"A platform's config must be a SimfabConfig, not {config!r}.")
+    if not isinstance(target, SdkTarget):
+        raise CallError(f"A platform's target must be SdkTarget.WSE2 or SdkTarget.WSE3, not {target!r}.")
+    return SdkExecutionPlatform(target)
+
+
+def get_platform(
+    addr: str | None = None,
+    config: SimfabConfig | None = None,
+    target: SdkTarget = SdkTarget.WSE3,
+    *,
+    cmaddr: str | None = None,
+) -> SdkExecutionPlatform:
+    """The bindings call the address `addr`, and their manual `cmaddr`."""
+    refuse_real_system(addr or cmaddr)
+    return get_simulator(config, target)
+
+
+def get_system(cmaddr: str) -> SdkExecutionPlatform:
+    return get_platform(cmaddr)
+
+
+def refuse_real_system(address: str | None) -> None:
+    """Running on regardless would pass modelled times off as measured on a wafer."""
+    if address and address != EMULATOR_ADDRESS:
+        raise CallError(
+            f"cmaddr {address!r} asks for a real system, and mpiwse only emulates one. Leave the address out."
+        )

@@ -1,0 +1,259 @@
+"""`SdkRuntime`: the calls of a host script, checked, and passed to the device."""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mpiwse.common.errors import unknown
+from mpiwse.csl.device.device import Region
+from mpiwse.csl.folder import load_program
+from mpiwse.csl.program import Export, Program
+from mpiwse.csl.sdk.arguments import check_words, encode_arguments
+from mpiwse.csl.sdk.loads import Load
+from mpiwse.csl.sdk.messages import CallError, unknown_name, warn
+from mpiwse.csl.sdk.platforms import SdkCompileArtifacts, SdkExecutionPlatform, refuse_real_system
+from mpiwse.csl.sdk.transfers import Mode, integer, mode_of, region_of, words_of
+
+# They tune the vendor's simulator, or say what the compiled program says too.
+_WITHOUT_EFFECT = ("suppress_simfab_trace", "simfab_numthreads", "msg_level", "memcpy_required", "simulator")
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The handle of a call. Commands are serialised, so even a nonblocking one is done when it returns."""
+
+    _issuer: object = field(repr=False)
+
+
+class SdkRuntime:
+    def __init__(
+        self,
+        bindir: str | PathLike[str] | SdkCompileArtifacts,
+        platform: SdkExecutionPlatform | None = None,
+        *,
+        cmaddr: str | None = None,
+        **keywords: Any,
+    ) -> None:
+        refuse_real_system(cmaddr)
+        folder = bindir.artifacts_path if isinstance(bindir, SdkCompileArtifacts) else bindir
+        if not isinstance(folder, str | PathLike):
+            raise CallError(f"SdkRuntime needs the folder that cslc wrote, not {folder!r:.60}. Is --name missing?")
+        if platform is not None and not isinstance(platform, SdkExecutionPlatform):
+            raise CallError(f"SdkRuntime: the platform must come from get_platform(), and not be {platform!r:.60}.")
+        for name in sorted(keywords.keys() - set(_WITHOUT_EFFECT)):
+            # The vendor's constructor takes any keyword, and scripts rely on that.
+            warn(f"{unknown('keyword', name, ['cmaddr', *_WITHOUT_EFFECT], 'SdkRuntime')} It is ignored.")
+        self._origin = Path(folder).resolve()
+        self._program = self._read_program(Path(folder))
+        arch = self._program.options.arch
+        if platform and platform.target.name.lower() != arch:
+            raise CallError(
+                f"SdkRuntime: the platform is for {platform.target}, but the program was compiled with --arch={arch}. "
+                f"Pass target=SdkTarget.{arch.upper()}."
+            )
+        self._load: Load | None = None
+        self._started = False
+        self._missed_names: list[str] = []
+        self._identity = object()
+
+    def load(self) -> None:
+        if self._load:
+            raise CallError("load() was called already. To run the program again, make a new SdkRuntime.")
+        self._load = Load(self._program, self._origin, self)
+
+    def run(self) -> None:
+        load = self._loaded("run")
+        if self._started:
+            raise CallError("run() was called already. To run the program again, make a new SdkRuntime.")
+        self._started = load.running = True
+        with load.advancing() as device:
+            device.start()
+
+    def stop(self) -> None:
+        self._between_run_and_stop("stop").stop()
+
+    def get_id(self, symbol: str) -> int | None:
+        """None for an unknown name, as in the vendor's: a script may look up a name that it never uses."""
+        names = [export.name for export in self._program.exports]
+        if not isinstance(symbol, str):
+            raise CallError(f"get_id takes the name in an @export_name, not {symbol!r:.60}.")
+        if symbol in names:
+            return names.index(symbol)
+        if symbol not in self._missed_names:
+            self._missed_names.append(symbol)
+            warn(f"{unknown('symbol', symbol, names, 'get_id')} The result is None.")
+        return None
+
+    def launch(self, symbol: str, *arguments: Any, **keywords: Any) -> Task:
+        mode_of("launch", keywords, ("nonblock",))
+        return self._launch("launch", symbol, encode_arguments(symbol, self._parameters("launch", symbol), arguments))
+
+    def call(self, symbol: str, words: Any, **keywords: Any) -> Task:
+        mode_of("call", keywords)
+        return self._launch("call", symbol, check_words(symbol, self._parameters("call", symbol), words))
+
+    def memcpy_h2d(
+        self, dest: int, src: NDArray[Any], px: int, py: int, w: int, h: int, elem_per_pe: int, **keywords: Any
+    ) -> Task:
+        return self._copy("memcpy_h2d", dest, src, (px, py, w, h), elem_per_pe, keywords)
+
+    def memcpy_h2d_rowbcast(
+        self, dest: int, src: NDArray[Any], px: int, py: int, w: int, h: int, elem_per_pe: int, **keywords: Any
+    ) -> Task:
+        return self._copy("memcpy_h2d_rowbcast", dest, src, (px, py, w, h), elem_per_pe, keywords, shared_along="w")
+
+    def memcpy_h2d_colbcast(
+        self, dest: int, src: NDArray[Any], px: int, py: int, w: int, h: int, elem_per_pe: int, **keywords: Any
+    ) -> Task:
+        return self._copy("memcpy_h2d_colbcast", dest, src, (px, py, w, h), elem_per_pe, keywords, shared_along="h")
+
+    def memcpy_h2d_stride(
+        self,
+        dest: int,
+        src: NDArray[Any],
+        px: int,
+        py: int,
+        w: int,
+        h: int,
+        elem_per_pe: int,
+        row_stride: int,
+        col_stride: int,
+        **keywords: Any,
+    ) -> Task:
+        strides = (row_stride, col_stride)
+        return self._copy("memcpy_h2d_stride", dest, src, (px, py, w, h), elem_per_pe, keywords, strides=strides)
+
+    def memcpy_d2h(
+        self, dest: NDArray[Any], src: int, px: int, py: int, w: int, h: int, elem_per_pe: int, **keywords: Any
+    ) -> Task:
+        return self._copy("memcpy_d2h", src, dest, (px, py, w, h), elem_per_pe, keywords, to_host=True)
+
+    def is_task_done(self, task_handle: Task) -> bool:
+        self._check_task("is_task_done", task_handle)
+        return True
+
+    def task_wait(self, task_handle: Task) -> None:
+        self._check_task("task_wait", task_handle)
+
+    def read_symbol(self, x: int, y: int, symbol_name: str, dtype: DTypeLike = "uint8") -> NDArray[Any]:
+        region = region_of("read_symbol", (x, y, 1, 1), (1, 1), self._pes)
+        values: NDArray[Any] = self._loaded("read_symbol").read_symbol("read_symbol", symbol_name, region, dtype)[0, 0]
+        return values
+
+    def coord_logical_to_physical(self, logical_coords: tuple[int, int]) -> tuple[int, int]:
+        (x, y), offsets = logical_coords, self._program.options.offsets
+        return x + offsets[0], y + offsets[1]
+
+    def dump_core(self, corefile: str) -> None:
+        self._decline_core("dump_core", corefile)
+
+    def dump_elf_core(self, corefile: str) -> None:
+        self._decline_core("dump_elf_core", corefile)
+
+    @property
+    def _pes(self) -> tuple[int, int]:
+        return self._program.width, self._program.height
+
+    def _read_program(self, folder: Path) -> Program:
+        return load_program(folder)
+
+    def _loaded(self, call: str) -> Load:
+        if self._load is None:
+            raise CallError(f"{call}: the program is not loaded. Call load() first{', then run()' * (call != 'run')}.")
+        return self._load
+
+    def _between_run_and_stop(self, call: str) -> Load:
+        load = self._loaded(call)
+        if not self._started:
+            raise CallError(f"{call}: the program is not running. Call run() first.")
+        if not load.running:
+            raise CallError(f"{call}: stop() was called already. Call it once, after the last transfer.")
+        return load
+
+    def _taking_commands(self, call: str) -> Load:
+        load = self._between_run_and_stop(call)
+        if load.failed:
+            raise CallError(f"{call}: the program failed in an earlier call, and takes no more. Call stop().")
+        if not self._program.options.memcpy:
+            raise CallError(f"{call}: the program was compiled without memcpy. Give cslc --memcpy --channels=1.")
+        return load
+
+    def _parameters(self, call: str, name: Any) -> tuple[tuple[str, str], ...]:
+        functions = {export.name: export for export in self._program.exports if export.is_function}
+        if not isinstance(name, str):
+            raise CallError(f"{call} takes the function's name, not {name!r:.60}. Known: {', '.join(functions)}.")
+        if name not in functions:
+            raise unknown_name("exported function", name, functions, call)
+        return functions[name].parameters
+
+    def _launch(self, call: str, function: str, words: list[int]) -> Task:
+        with self._taking_commands(call).advancing() as device:
+            device.launch(function, words)
+        return Task(self._identity)
+
+    def _copy(
+        self,
+        call: str,
+        target: Any,
+        array: Any,
+        box: tuple[Any, Any, Any, Any],
+        elem_per_pe: Any,
+        keywords: dict[str, Any],
+        strides: tuple[Any, Any] = (1, 1),
+        shared_along: str | None = None,
+        to_host: bool = False,
+    ) -> Task:
+        load, mode = self._taking_commands(call), mode_of(call, keywords)
+        region, count = region_of(call, box, strides, self._pes), integer(call, "elem_per_pe", elem_per_pe, 0)
+        rows, columns = ("h", "w") if strides == (1, 1) else ("rows", "columns")
+        extents = {rows: region.height, columns: region.width, "elem_per_pe": count}
+        words = words_of(call, array, {name: n for name, n in extents.items() if name != shared_along}, mode.order)
+        if shared_along:
+            words = np.broadcast_to(np.expand_dims(words, "hw".index(shared_along)), tuple(extents.values()))
+        if to_host and not words.flags.writeable:
+            raise CallError(f"{call}: the host array is read-only. Pass one from np.zeros.")
+        self._move(call, load, target, region, words, mode, to_host)
+        return Task(self._identity)
+
+    def _move(
+        self, call: str, load: Load, target: Any, region: Region, words: NDArray[np.uint32], mode: Mode, to_host: bool
+    ) -> None:
+        with load.advancing() as device:
+            if mode.streaming:
+                color = integer(call, "with streaming=True, the colour", target)
+                (device.stream_out if to_host else device.stream_in)(color, region, words)
+            else:
+                (device.read if to_host else device.write)(self._variable(call, target).name, region, words, mode.bits)
+
+    def _variable(self, call: str, target: Any) -> Export:
+        exports = self._program.exports
+        variables = [export.name for export in exports if not export.is_function]
+        if target is None and self._missed_names:
+            missed = " or ".join(map(repr, self._missed_names))
+            raise CallError(
+                f"{call}: the symbol is None, from get_id of {missed}, which no @export_name declares. "
+                f"Known: {', '.join(variables) or 'none'}."
+            )
+        if isinstance(target, str):
+            raise CallError(f"{call} takes the symbol's ID, not its name. Pass get_id({target!r}).")
+        number = integer(call, "the symbol, from get_id,", target)
+        if not 0 <= number < len(exports):
+            raise CallError(f"{call}: no symbol has the ID {number}. Use get_id, or streaming=True for a colour.")
+        if exports[number].is_function:
+            raise CallError(
+                f"{call}: the ID {number} is that of the function {exports[number].name}. Use launch for a function, "
+                "or streaming=True for a colour."
+            )
+        return exports[number]
+
+    def _check_task(self, call: str, task: Any) -> None:
+        if not isinstance(task, Task) or task._issuer is not self._identity:
+            raise CallError(f"{call} takes what a memcpy or a launch of this SdkRuntime returned, not {task!r:.60}.")
+
+    def _decline_core(self, call: str, corefile: str) -> None:
+        self._loaded(call)
+        warn(f"{call}: {corefile} is not written, as mpiwse has no core files. Use debug_util or read_symbol.")
