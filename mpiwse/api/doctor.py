@@ -102,7 +102,7 @@ def _hdf5() -> tuple[State, str]:
 
 def _kernels() -> tuple[State, str]:
     import mpiwse
-    from mpiwse.stencil.engines.code_cache import cache_folder, processor
+    from mpiwse.native.code_cache import cache_folder, processor
 
     mpiwse.run("jacobian", grid=(max(current_world().size, 8), 8, 8), steps=3, verify=True, gather=False)
     folder = cache_folder()

@@ -52,6 +52,7 @@ class CompileError(InputError):
         super().__init__(message)
         self.message, self.span = message, span
         self.chain: list[str] = []
+        self.is_placed = False
 
     def within(self, what: str, span: Span | None) -> None:
         self.chain.append(f"  {what}" + (f" at {span}" if span else ""))

@@ -56,6 +56,13 @@ class World:
         _wait([self._communicator.Iallreduce(load_mpi().IN_PLACE, flags)])
         return bool(flags[0])
 
+    def gather_rows(self, row: NDArray[Any], rows: NDArray[Any]) -> None:
+        """Fills `rows` with every rank's row. It is cheap enough to do in every round."""
+        if self.size == 1:
+            rows[0] = row
+        else:
+            _wait([self._communicator.Iallgather(row, rows)])
+
     def from_first(self, value: T) -> T:
         """Rank 0's small value."""
         if self.size > 1:

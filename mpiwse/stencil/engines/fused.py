@@ -8,7 +8,8 @@ from llvmlite import ir
 
 from mpiwse.common.box import Box
 from mpiwse.fabric.memory import Layout, TileArray
-from mpiwse.stencil.engines import code_cache, native
+from mpiwse.native import code_cache
+from mpiwse.stencil.engines import native
 from mpiwse.stencil.engines.blocking import Blocking
 from mpiwse.stencil.engines.execution import Action
 from mpiwse.stencil.engines.kernel_code import emit_stage, operands

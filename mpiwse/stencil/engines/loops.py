@@ -12,6 +12,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from mpiwse.native.loading import optimised
+
 # The columns of a sweep's table, which has a row for each visit. The origins of its operands follow.
 KERNEL, STEP, X_LO, X_HI, Y_LO, Y_HI, X_LAG, Y_LAG, ORIGINS = range(9)
 
@@ -78,6 +80,4 @@ def compile_loop(name: str, machine: Any) -> str:
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != name:
             symbol.linkage = "internal"
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-    passes.getModulePassManager().run(module, passes)
-    return str(module)
+    return optimised(module, machine)

@@ -1,4 +1,4 @@
-"""Turns LLVM IR into machine code in this process, by way of the cache."""
+"""The engines' machine code, joined to the C library's functions."""
 
 import ctypes
 from collections.abc import Callable
@@ -6,11 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.stencil.engines import code_cache
+from mpiwse.native import loading
 from mpiwse.stencil.engines.vector_code import library_symbol
 from mpiwse.stencil.expr import LIBRARY_FUNCTIONS
 from mpiwse.stencil.plan.arithmetic import library_address
@@ -18,24 +17,7 @@ from mpiwse.stencil.plan.arithmetic import library_address
 
 def load(key: str, make_source: Callable[[Any], str]) -> Any:
     """The code that `key` stands for. Its functions' addresses are good for as long as it is alive."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    for name in LIBRARY_FUNCTIONS:
-        llvm.add_symbol(library_symbol(name), library_address(name))
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(*code_cache.processor(), opt=2, jit=True)
-    code = code_cache.load(key)
-    if code is None:
-        module = llvm.parse_assembly(make_source(machine))
-        module.verify()
-        outside = [f.name for f in module.functions if f.is_declaration]
-        assert all(name.startswith(("llvm.", library_symbol(""))) for name in outside), outside
-        code = machine.emit_object(module)
-        code_cache.store(key, code)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return engine
+    return loading.load(key, make_source, {library_symbol(name): library_address(name) for name in LIBRARY_FUNCTIONS})
 
 
 @cache

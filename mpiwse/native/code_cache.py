@@ -1,7 +1,6 @@
 """The on-disk cache of compiled code. It is only ever an aid: any of it may be missing, damaged or shared."""
 
 import hashlib
-import os
 import secrets
 from contextlib import suppress
 from functools import cache
@@ -10,13 +9,9 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
+from mpiwse.common.cache import cache_root
+
 _CHECKSUM_BYTES = 32
-
-
-def cache_root() -> Path:
-    if chosen := os.environ.get("MPIWSE_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mpiwse")
 
 
 @cache

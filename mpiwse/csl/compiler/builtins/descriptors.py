@@ -1,0 +1,281 @@
+"""Makes and changes DSDs. Each is one word, which `isa` describes."""
+
+from dataclasses import replace
+from typing import Any
+
+from mpiwse.csl import isa
+from mpiwse.csl.architecture import COLORS
+from mpiwse.csl.compiler import types
+from mpiwse.csl.compiler.builtins.registry import Settings, Where, as_type, bounded, builtin, one_of
+from mpiwse.csl.compiler.builtins.tasks import PRIORITIES, needs_wse3, task_id
+from mpiwse.csl.compiler.context import Context, evaluates
+from mpiwse.csl.compiler.conversion import fields_of, mismatch
+from mpiwse.csl.compiler.expressions import integer_data
+from mpiwse.csl.compiler.memory import load, offset_by, scalar_data, size_of, with_bits
+from mpiwse.csl.compiler.numbers import wrap
+from mpiwse.csl.compiler.places import pointer_to
+from mpiwse.csl.compiler.types import ArrayType, PointerType, Type
+from mpiwse.csl.compiler.values import CellPlace, Value, constant, is_known, number, struct_of, tuple_of
+from mpiwse.csl.errors import CompileError
+from mpiwse.csl.isa import Kind, Op
+from mpiwse.csl.syntax import nodes
+from mpiwse.native.records import dtype_of
+
+EXTENTS, _STRIDES, _OFFSETS = range(1 << 16), range(-128, 128), range(-(1 << 15), 1 << 15)
+_SIMD_MODES = ("simd_32", "simd_64", "simd_32_or_64", "simd_max", "simd_off")
+_ACCESS = ("base_address", "offset", "stride", "extent")
+_FABRIC = ("extent", "fabric_color", "simd_mode", "control_transform", "priority")
+_FIFO_FIELDS: Any = dtype_of(isa.Fifo).fields
+
+
+def word_with(cx: Context, word: Any, *fields: tuple[int, Any]) -> Any:
+    # Known fields first, so that they cost no instructions.
+    for field, data in sorted(fields, key=lambda pair: not is_known(pair[1])):
+        word = with_bits(cx, word, field >> 8, field & 255, data)
+    return word
+
+
+def word_of(cx: Context, kind: Kind, *fields: tuple[int, Any]) -> Any:
+    return word_with(cx, isa.put(0, isa.KIND, kind), *fields)
+
+
+def _pointer(cx: Context, node: nodes.Node) -> Value:
+    """An array stands for its address."""
+    place = cx.place(node, addressed=True)
+    pointer = pointer_to(cx, place) if isinstance(place.type, ArrayType) else load(cx, place)
+    if not isinstance(pointer.type, PointerType):
+        raise mismatch("an array or a pointer", pointer.type)
+    return pointer
+
+
+@evaluates(nodes.TensorAccess)
+def _tensor_access(cx: Context, node: nodes.TensorAccess, _: Type | None) -> Value:
+    base, rank = _pointer(cx, node.target.base), len(node.variables)
+    assert isinstance(base.type, PointerType)
+    dimensions = base.type.target.dimensions if isinstance(base.type.target, ArrayType) else (0,)
+    if len(node.extents) != rank or not 1 <= rank <= 4:
+        raise CompileError("a tensor access has from 1 to 4 variables, and an extent for each")
+    if len(node.target.indices) != len(dimensions):
+        raise CompileError(f"this array needs {len(dimensions)} indices, not {len(node.target.indices)}")
+
+    def flat_index(*point: int) -> Any:
+        names = {name: constant(number(at), name) for name, at in zip(node.variables, point, strict=True)}
+        inner, flat = replace(cx, scopes=[*cx.scopes, names]), 0  # type: ignore[list-item]
+        for index, extent in zip(node.target.indices, dimensions, strict=True):
+            value = inner.value(index)
+            data = integer_data(value)
+            if value.type.bits and is_known(data):
+                # An unsigned index that goes below zero, at a point that is only tried, has wrapped.
+                data = cx.lanewise(wrap, data, types.integer(max(value.type.bits, 16), True))
+            flat = offset_by(cx, data, flat, extent)
+        return flat
+
+    origin = flat_index(*[0] * rank)
+    steps = [offset_by(cx, flat_index(*(int(i == axis) for i in range(rank))), origin, -1) for axis in range(rank)]
+    probe, expected = (2, 3, 5, 7)[:rank], origin
+    for step, at in zip(steps, probe, strict=True):
+        expected = offset_by(cx, expected, step, at)
+    if is_known(expected) and cx.lanewise(int.__eq__, expected, flat_index(*probe)) is not True:
+        raise CompileError("the indices of a tensor access must be affine in its variables")
+
+    extents = [cx.value(extent) for extent in node.extents]
+    strides, rewound = [], 0
+    for step, extent in zip(steps[::-1], extents[::-1], strict=True):
+        strides.append(_integer(offset_by(cx, step, rewound, -1)))
+        if rank > 1:
+            rewound = offset_by(cx, rewound, step, cx.uniform(integer_data(extent), "an extent of a mem4d_dsd") - 1)
+    return struct_of(dict(zip(_ACCESS, (base, _integer(origin), tuple_of(strides), tuple_of(extents)), strict=True)))
+
+
+def _integer(data: Any) -> Value:
+    return number(data) if is_known(data) else Value(types.I32, data)
+
+
+def _each(cx: Context, value: Value) -> list[Value]:
+    return [value] if types.is_integer(value.type) else list(fields_of(cx, value, "an integer or a tuple").values())
+
+
+def _element(pointer: Value) -> Type:
+    if not isinstance(pointer.type, PointerType):
+        raise mismatch("a pointer for '.base_address'", pointer.type)
+    element: Type = pointer.type.target
+    return element.element if isinstance(element, ArrayType) else element
+
+
+def _memory_dsd(cx: Context, kind: Type, properties: Value) -> Any:
+    given = Settings(cx, properties, f"a {kind}", (*_ACCESS, "tensor_access", "wavelet_index_offset"))
+    access = Settings(cx, given.fields.get("tensor_access"), "a tensor access", _ACCESS).fields
+    if twice := access.keys() & given.fields.keys():
+        raise CompileError(f"'.{min(twice)}' is given by itself and by '.tensor_access'")
+    given.fields |= access
+    base, extents = given["base_address"], _each(cx, given["extent"])
+    strides = _each(cx, given["stride"]) if "stride" in given else [number(1)] * len(extents)
+    if not 1 <= len(extents) <= (1 if kind is types.MEM1D else 4) or len(strides) != len(extents):
+        raise CompileError(
+            f"a {kind} has {'one dimension' if kind is types.MEM1D else '1 to 4 dimensions'}, each with a stride"
+        )
+    address = offset_by(cx, scalar_data(cx, base.data), given.number("offset", _OFFSETS), size_of(cx, _element(base)))
+    common = (isa.ADDRESS, address), (isa.INDEXED, given.truth("wavelet_index_offset"))
+    if kind is types.MEM1D:
+        extent, stride = (
+            bounded(cx, extents[0], EXTENTS, "an extent"),
+            bounded(cx, strides[0], _STRIDES, "a mem1d_dsd's stride"),
+        )
+        return word_of(cx, Kind.MEMORY, *common, (isa.EXTENT, extent), (isa.STEP, stride))
+
+    counts = [
+        cx.uniform(bounded(cx, extent, EXTENTS, "an extent"), "an extent of a mem4d_dsd") for extent in extents[::-1]
+    ]
+    steps, covered = [], 0
+    for count, stride in zip(counts, strides, strict=True):
+        steps.append(cx.uniform(bounded(cx, stride, _OFFSETS, "a stride"), "a stride of a mem4d_dsd") + covered)
+        covered += steps[-1] * (count - 1)
+    while len(counts) < 4:
+        # So that `.save_address` finds the place one step past the outermost dimension.
+        steps, counts = [*steps, steps[-1] * counts[-1]], [*counts, 1]
+    shape = cx.variant.shape(tuple(counts), tuple(wrap(step, types.I32) for step in steps))
+    return word_of(cx, Kind.MEMORY_4D, *common, (isa.STEP, shape))
+
+
+def _circular_dsd(cx: Context, properties: Value) -> Any:
+    given = Settings(cx, properties, "a circbuf_dsd", ("base_address", "extent", "wraparound"))
+    base = given["base_address"]
+    _element(base)
+    whole = getattr(base.type.target, "length", None)  # type: ignore[attr-defined]
+    wraparound = given["wraparound"] if "wraparound" in given or not whole else number(whole)
+    length = cx.uniform(bounded(cx, wraparound, range(1, (whole or 0xFFFF) + 1), "'.wraparound'"), "'.wraparound'")
+    address = cx.uniform(scalar_data(cx, base.data), "'.base_address'")
+    extent, shape = (
+        bounded(cx, given["extent"], EXTENTS, "an extent"),
+        cx.variant.shape((length, 1, 1, 1), (address, 0, 0, 0)),
+    )
+    return word_of(cx, Kind.CIRCULAR, (isa.ADDRESS, address), (isa.EXTENT, extent), (isa.STEP, shape))
+
+
+def _fabric_dsd(cx: Context, kind: Type, properties: Value) -> Any:
+    is_input = kind is types.FABIN
+    queue = types.INPUT_QUEUE if is_input else types.OUTPUT_QUEUE
+    own = () if is_input else ("control", "wavelet_index_offset", "advance_switch", "zero")
+    given = Settings(cx, properties, f"a {kind}", (*_FABRIC, queue.name, *own))
+    if "fabric_color" not in given and queue.name not in given:
+        raise CompileError(f"a {kind} needs '.{queue.name}' or '.fabric_color'")
+    given.choice("priority", *PRIORITIES)
+    simd, zeroed = given.choice("simd_mode", *_SIMD_MODES), given.choice("zero", "first_source", "second_source")
+    fields = [
+        (isa.EXTENT, bounded(cx, given["extent"], EXTENTS, "an extent")),
+        (isa.PACKED, int(simd is not None and _SIMD_MODES[simd] != "simd_off")),
+        (isa.ZEROES, 0 if zeroed is None else zeroed + 1),
+        (isa.CONTROL, given.truth("control")),
+        (isa.INDEXED, given.truth("wavelet_index_offset")),
+        (isa.ADVANCES, given.truth("advance_switch")),
+        (isa.TRANSFORMS, given.truth("control_transform")),
+    ]
+    if "fabric_color" in given:
+        color = bounded(
+            cx, Value(types.U16, one_of(given["fabric_color"], types.COLOR)), range(COLORS), "a DSD's colour"
+        )
+        fields.append((isa.COLOR, offset_by(cx, color, 1)))
+    if queue.name in given:
+        fields.append((isa.QUEUE, offset_by(cx, one_of(given[queue.name], queue), 1)))
+    return word_of(cx, Kind.FABRIC_IN if is_input else Kind.FABRIC_OUT, *fields)
+
+
+@builtin("get_dsd")
+def _get_dsd(cx: Context, which: Value, properties: Value) -> Value:
+    kind = as_type(which)
+    if kind in (types.MEM1D, types.MEM4D):
+        return Value(kind, _memory_dsd(cx, kind, properties))
+    if kind in (types.FABIN, types.FABOUT):
+        return Value(kind, _fabric_dsd(cx, kind, properties))
+    if kind is not types.CIRCULAR:
+        raise mismatch("a DSD type", kind)
+    return Value(kind, _circular_dsd(cx, properties))
+
+
+@builtin("set_dsd_base_addr", takes_nodes=True)
+def _set_dsd_base_addr(cx: Context, dsd: nodes.Node, base: nodes.Node) -> Value:
+    old = cx.value(dsd)
+    return Value(old.type, word_with(cx, one_of(old, types.MEM1D, types.MEM4D), (isa.ADDRESS, _pointer(cx, base).data)))
+
+
+@builtin("increment_dsd_offset")
+def _increment_dsd_offset(cx: Context, dsd: Value, offset: Value, element: Value) -> Value:
+    word, count = one_of(dsd, types.MEM1D, types.MEM4D), bounded(cx, offset, _OFFSETS, "an offset")
+    if size_of(cx, as_type(element)) not in (2, 4):
+        raise mismatch("a 16-bit or 32-bit type", element.data)
+    shift = isa.ADDRESS >> 8
+    old = cx.lanewise(int.__rshift__, word, shift) if is_known(word) else cx.compute(Op.SHIFT_RIGHT, word, shift, d=64)
+    if not is_known(count) and offset.type is types.U16:
+        count = cx.compute(Op.WRAP, count, d=16, e=1)
+    return Value(dsd.type, word_with(cx, word, (isa.ADDRESS, offset_by(cx, old, count, element.data.size))))
+
+
+@builtin("set_dsd_length")
+def _set_dsd_length(cx: Context, dsd: Value, length: Value) -> Value:
+    word = one_of(dsd, types.MEM1D, types.FABIN, types.FABOUT, types.CIRCULAR)
+    return Value(dsd.type, word_with(cx, word, (isa.EXTENT, bounded(cx, length, EXTENTS, "a length"))))
+
+
+@builtin("set_dsd_stride")
+def _set_dsd_stride(cx: Context, dsd: Value, stride: Value) -> Value:
+    return Value(
+        dsd.type, word_with(cx, one_of(dsd, types.MEM1D), (isa.STEP, bounded(cx, stride, _STRIDES, "a stride")))
+    )
+
+
+def dsr_register(cx: Context, dsr: Value) -> int:
+    """The first of its two static registers."""
+    return cx.variant.static((dsr.type.name.replace("_fifo", ""), cx.uniform(one_of(dsr, *types.DSRS))), 2)
+
+
+def _fifo_register(first: int, field: str, side: int = 0) -> int:
+    return first + int(_FIFO_FIELDS[field][1]) // 8 + side
+
+
+@builtin("allocate_fifo", takes_nodes=True)
+def _allocate_fifo(cx: Context, buffer: nodes.Node, config: nodes.Node | None = None) -> Value:
+    pointer = _pointer(cx, buffer)
+    place = pointer.data
+    if cx.code or type(place) is not CellPlace or place.cell.kind != "global" or not getattr(place.type, "length", 0):
+        raise CompileError("a FIFO is a global constant, made from a global array that is a 'var'")
+    names = (
+        "full_action",
+        "empty_action",
+        "activate_pop",
+        "activate_push",
+        "dest",
+        "src",
+        "xdsr",
+        "priority",
+        "simd_mode",
+    )
+    given = Settings(cx, cx.known(config) if config else None, "a FIFO", names)
+    given.choice("priority", *PRIORITIES)
+    given.choice("simd_mode", *_SIMD_MODES)
+    first = cx.variant.static(object(), dtype_of(isa.Fifo).itemsize // 8)
+    setup, word = replace(cx, code=cx.variant.start), word_of(cx, Kind.FIFO, (isa.VALUE, first))
+    setup.emit(Op.SET_STATIC, scalar_data(cx, place), d=_fifo_register(first, "address"))
+    setup.emit(Op.SET_STATIC, size_of(cx, place.type), d=_fifo_register(first, "size"))
+    for side, (action, task) in enumerate(zip(names[:2], names[2:4], strict=True)):
+        obstacle = given.choice(action, *(member.name.lower() for member in isa.Obstacle)) or 0
+        if obstacle >= isa.Obstacle.SUSPEND or (obstacle and not side):
+            needs_wse3(cx, f"this '.{action}'")
+        setup.emit(Op.SET_STATIC, obstacle, d=_fifo_register(first, "obstacles", side))
+        if task in given:
+            one_more = offset_by(setup, task_id(setup, given[task], to_activate=True), 1)
+            setup.emit(Op.SET_STATIC, one_more, d=_fifo_register(first, "tasks", side))
+    if any(name in given for name in ("dest", "src", "xdsr")):
+        one_of(given["xdsr"], types.XDSR)
+        if one_of(given["dest"], types.DSR_DEST) != one_of(given["src"], types.DSR_SRC1):
+            raise CompileError("a FIFO's '.dest' and '.src' must have the same number")
+        for name in ("dest", "src"):
+            setup.emit(Op.SET_STATIC, word, d=dsr_register(cx, given[name]))
+    return Value(types.FIFO, word)
+
+
+for _side, _name in enumerate(("write", "read")):
+
+    @builtin(f"set_fifo_{_name}_length", where=Where.MACHINE)
+    def _set_fifo_length(cx: Context, fifo: Value, length: Value, *, side: int = _side) -> None:
+        first = isa.get(cx.uniform(one_of(fifo, types.FIFO), "the FIFO"), isa.VALUE)
+        cx.emit(Op.SET_STATIC, bounded(cx, length, EXTENTS, "a length"), d=_fifo_register(first, "lengths", side))

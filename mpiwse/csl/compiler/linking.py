@@ -1,0 +1,130 @@
+"""Compiles one variant, and puts its parts together as an `Image`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpiwse.csl.architecture import MEMORY_BYTES, TEARDOWN_TASK
+from mpiwse.csl.compiler import types
+from mpiwse.csl.compiler.code import Code
+from mpiwse.csl.compiler.context import Context
+from mpiwse.csl.compiler.entries import bind_tasks, launch_entry
+from mpiwse.csl.compiler.instances import emit_call
+from mpiwse.csl.compiler.memory import allocate, too_large
+from mpiwse.csl.compiler.modules import global_place, open_module
+from mpiwse.csl.compiler.values import Cell, CellPlace, Closure
+from mpiwse.csl.compiler.variant import Variant
+from mpiwse.csl.isa import CONTROL_TASK, Instruction, Op, Shape
+from mpiwse.csl.program import Image
+from mpiwse.csl.syntax import nodes
+from mpiwse.native.records import dtype_of
+
+# What a recursive program gets beyond one level's need.
+_RECURSION_REGISTERS = 1 << 13
+# A read just past the last variable harms nothing on the hardware.
+_SLACK_BYTES = 64
+
+
+def run_comptime_blocks(variant: Variant) -> None:
+    while variant.blocks:
+        variant.blocks.popleft()()
+
+
+def _needs(variant: Variant) -> tuple[int, int, bool]:
+    """The most registers and stack that any task takes, and whether any function calls itself."""
+    found: dict[int, tuple[int, int]] = {}
+    under_way, is_recursive = set(), False
+
+    def need(code: Code) -> tuple[int, int]:
+        nonlocal is_recursive
+        if code.number in under_way:
+            is_recursive = True
+            return 0, 0
+        if code.number not in found:
+            under_way.add(code.number)
+            registers, stack = code.most_registers, code.most_stack
+            for callee, base, offset in code.calls:
+                for number in [callee] if isinstance(callee, int) else sorted(set().union(*variant.addressed.values())):
+                    if isinstance(callee, int) or number in variant.addressed.get(callee, ()):
+                        more = need(variant.functions[number])
+                        registers, stack = max(registers, base + more[0]), max(stack, offset + more[1])
+            under_way.remove(code.number)
+            found[code.number] = registers, stack
+        return found[code.number]
+
+    needs = [need(variant.functions[number]) for number in (variant.start.number, *variant.entries)]
+    return max(registers for registers, _ in needs), max(stack for _, stack in needs), is_recursive
+
+
+def _instructions(variant: Variant) -> tuple[Any, Any]:
+    rows, starts = [], []
+    for code in variant.functions:
+        starts.append(len(rows))
+        if code.instructions and code.instructions[0][0] == Op.ENTER:
+            code.instructions[0][5:7] = code.most_registers, code.most_stack
+        rows += code.relocated(len(rows)) or [[Op.HALT, *[0] * 7]]
+    return np.array(rows, np.int32).view(dtype_of(Instruction))[:, 0], np.array(starts, np.int32)
+
+
+def _task_names(variant: Variant) -> dict[int, str]:
+    names = {TEARDOWN_TASK: "the teardown handler"} if variant.teardown_handlers or variant.flush_handlers else {}
+    names |= {number: f"'{binding.task.name}'" for number, binding in variant.tasks.items()}
+    return names | {
+        CONTROL_TASK + number: f"'{binding.task.name}'" for number, binding in variant.control_tasks.items()
+    }
+
+
+def compile_variant(cx: Context) -> Image:
+    """For a context at the top of the PEs' file. Raises `Diverged` if the PEs cannot share one image."""
+    variant = cx.variant
+    open_module(cx, cx.module)
+    run_comptime_blocks(variant)
+    bind_tasks(cx)
+    exported = variant.exported.items()
+    launches = {name: launch_entry(cx, symbol) for name, symbol in exported if isinstance(symbol, Closure)}
+    variables = {
+        n: (allocate(cx, s), isinstance(s.type, types.PointerType)) for n, s in exported if isinstance(s, Cell)
+    }
+    for module in variant.modules:
+        for name, node in module.declarations.items():
+            if isinstance(node, nodes.Variable) and node.storage == "export":
+                place = global_place(cx, module, name)
+                assert isinstance(place, CellPlace)
+                allocate(cx, place.cell)
+    while variant.bodies:
+        variant.bodies.popleft()()
+        run_comptime_blocks(variant)
+    replace(cx, code=variant.boot).emit(Op.RETURN)
+    start = replace(cx, code=variant.start)
+    emit_call(start, variant.boot.number, None, [], types.VOID)
+    start.emit(Op.HALT)
+
+    registers, stack, is_recursive = _needs(variant)
+    data_bytes = types.aligned(len(variant.memory), 8)
+    if data_bytes + stack > MEMORY_BYTES:
+        raise too_large(variant.symbols, stack)
+    memory_bytes = MEMORY_BYTES if is_recursive and stack else min(data_bytes + stack + _SLACK_BYTES, MEMORY_BYTES)
+    code, functions = _instructions(variant)
+    lane_values = list(variant.lane_values.values())
+    return Image(
+        file=cx.module.file.span.source.name,
+        code=code,
+        constants=np.array([value() if callable(value) else value for value in variant.constants], np.int64),
+        functions=functions,
+        shapes=np.array(list(variant.shapes), dtype_of(Shape)),
+        bindings=variant.bindings,
+        memory=np.frombuffer(bytes(variant.memory.ljust(data_bytes, b"\0")), np.uint8),
+        lane_registers=np.array(list(variant.lane_values), np.int64),
+        lane_values=np.stack(lane_values, axis=1) if lane_values else np.zeros((len(variant.pes), 0), np.int64),
+        memory_bytes=types.aligned(memory_bytes, 8),
+        statics=variant.statics,
+        registers=variant.statics + registers + _RECURSION_REGISTERS * is_recursive,
+        scratch=variant.static_names.get("scratch", -1),
+        boot=variant.start.number,
+        takes_commands=variant.takes_commands,
+        symbols=variant.symbols,
+        launches=launches,
+        variables=variables,
+        task_names=_task_names(variant),
+    )

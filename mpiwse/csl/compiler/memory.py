@@ -1,0 +1,273 @@
+"""Gives variables their addresses, and moves values between places."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpiwse.csl.architecture import MEMORY_BYTES
+from mpiwse.csl.compiler import types
+from mpiwse.csl.compiler.context import Context
+from mpiwse.csl.compiler.lanes import Lanes
+from mpiwse.csl.compiler.numbers import wrap
+from mpiwse.csl.compiler.types import ArrayType, FloatType, StructType, Type
+from mpiwse.csl.compiler.values import (
+    ActiveField,
+    BitsPlace,
+    Cell,
+    CellPlace,
+    InMemory,
+    MemoryPlace,
+    Place,
+    Register,
+    RegisterPlace,
+    Value,
+    copied,
+    is_known,
+    value_in,
+)
+from mpiwse.csl.errors import CompileError
+from mpiwse.csl.isa import Format, Op, bits
+from mpiwse.csl.program import Symbol
+
+# An array of more elements is copied from a constant, not stored one by one.
+_MOST_STORES = 8
+
+
+def size_of(cx: Context, kind: Type) -> int:
+    """The bytes that it takes at run time."""
+    if kind.size is None:
+        wide = isinstance(kind, types.IntType)
+        reason = (
+            "integers of more than 64 bits are not supported at run time" if wide else "it exists only at compile time"
+        )
+        raise CompileError(f"a value of type '{kind}' cannot be used here: {reason}")
+    element = kind.element if isinstance(kind, ArrayType) else kind
+    if isinstance(element, FloatType) and element.form != Format.F32 and element is not cx.unit.half:
+        raise CompileError(f"'{element}' exists at run time only with --fp16-format={element}")
+    return kind.size
+
+
+def offset_by(cx: Context, address: Any, index: Any, scale: int = 1) -> Any:
+    """address + index * scale, with no wrapping."""
+    if is_known(index):
+        index = cx.lanewise(lambda i: i * scale, index)
+        if is_known(address):
+            return cx.lanewise(int.__add__, address, index)
+    elif scale != 1:
+        index = cx.compute(Op.MULTIPLY, index, scale, d=64, e=1)
+    return address if index == 0 else index if address == 0 else cx.compute(Op.ADD, address, index, d=64, e=1)
+
+
+def scalar_data(cx: Context, data: Any) -> Any:
+    """With a pointer to a variable as its address."""
+    return address_of(cx, data) if type(data) is CellPlace else data
+
+
+def _parts(kind: Type, data: Any) -> list[tuple[int, Type, Any]]:
+    """An aggregate's offsets, types and data."""
+    if isinstance(kind, ArrayType):
+        return [(place * kind.element.size, kind.element, item) for place, item in enumerate(data)]
+    assert isinstance(kind, StructType)
+    if type(data) is ActiveField:
+        return [(0, kind.types[data.place], data.data)] * (data.place >= 0)
+    return list(zip(kind.offsets, kind.types, data, strict=True))
+
+
+def _initialise(cx: Context, address: int, kind: Type, data: Any) -> None:
+    memory, size = cx.variant.memory, kind.size or 0
+    if type(data) is Lanes:
+        write(replace(cx, code=cx.variant.start), address, kind, data)
+        cx.variant.start.top = 1
+    elif kind.bits:
+        word = (scalar_data(cx, data) % (1 << 8 * size)).to_bytes(size, "little")
+        memory[address : address + size] = word
+    elif isinstance(kind, ArrayType) and 0 < kind.element.bits <= 32 and set(map(type, data)) <= {int}:
+        memory[address : address + size] = np.array(data, np.int64).astype(f"<u{kind.element.size}").tobytes()
+    elif size:
+        for offset, member, item in _parts(kind, data):
+            _initialise(cx, address + offset, member, item)
+
+
+def allocate(cx: Context, cell: Cell) -> int:
+    """Only what is used at run time is given memory."""
+    variant = cx.variant
+    if cell not in variant.addresses:
+        if cell.kind == "comptime":
+            raise CompileError(f"'{cell.name}' exists only at compile time, so it has no address")
+        size = size_of(cx, cell.type)
+        address = types.aligned(len(variant.memory), max(cell.align, cell.type.align, 2))
+        if address > 16 * MEMORY_BYTES:
+            raise too_large(variant.symbols, 0)
+        variant.memory += bytes(address + size - len(variant.memory))
+        variant.addresses[cell] = address
+        variant.symbols.append(Symbol(cell.name, address, size))
+        _initialise(cx, address, cell.type, cell.data)
+    return variant.addresses[cell]
+
+
+def too_large(symbols: list[Symbol], stack: int) -> CompileError:
+    sizes = sorted(
+        [(symbol.size, symbol.name) for symbol in symbols] + [(stack, "(stack)")] * bool(stack), reverse=True
+    )
+    shown = sizes[:12] + [(sum(size for size, _ in sizes[12:]), f"({len(sizes) - 12} more)")] * (len(sizes) > 12)
+    total = max((symbol.address + symbol.size for symbol in symbols), default=0) + stack
+    return CompileError(
+        f"the data takes {total:,} bytes, but a PE has {MEMORY_BYTES:,} (48 KiB). Code size is not counted here, "
+        "and on the hardware the code must fit too:" + "".join(f"\n  {size:>10,}  {name}" for size, name in shown)
+    )
+
+
+def temporary(cx: Context, kind: Type, alignment: int = 1) -> Register:
+    """The address of room in the running function's frame."""
+    return cx.compute(Op.FRAME, d=cx.running.reserve(size_of(cx, kind), max(kind.align, alignment)))
+
+
+def address_of(cx: Context, place: Place) -> Any:
+    if isinstance(place, MemoryPlace):
+        return place.address
+    if not isinstance(place, CellPlace):
+        raise CompileError("a field of a packed type has no address")
+    cell = place.cell
+    if is_known(cell.data):
+        return allocate(cx, cell) + place.offset
+    return offset_by(cx, in_memory(cx, Value(cell.type, cell.data)), place.offset)
+
+
+def in_memory(cx: Context, value: Value) -> Any:
+    """An address at which the value can be read."""
+    if type(value.data) is InMemory:
+        return value.data.address
+    address = temporary(cx, value.type)
+    write(cx, address, value.type, value.data)
+    return address
+
+
+def read(cx: Context, address: Any, kind: Type) -> Any:
+    size = size_of(cx, kind)
+    if kind.bits:
+        return cx.compute(Op.LOAD, address, d=size, e=kind.signed)
+    return InMemory(address, borrowed=True) if kind is not types.VOID else None
+
+
+def write(cx: Context, address: Any, kind: Type, data: Any) -> None:
+    size = size_of(cx, kind)
+    if kind.bits:
+        cx.emit(Op.STORE, address, scalar_data(cx, data), d=size)
+    elif type(data) is InMemory:
+        cx.emit(Op.COPY, address, data.address, d=size)
+    elif type(data) is list and data.count(0) == len(data):
+        cx.emit(Op.CLEAR, address, d=size)
+    elif type(data) is list and len(data) > _MOST_STORES:
+        if data.count(data[0]) == len(data):
+            _fill(cx, address, kind, data[0])
+        else:
+            cx.emit(Op.COPY, address, allocate(cx, Cell("(constant)", kind, data)), d=size)
+    elif size:
+        for offset, member, item in _parts(kind, data):
+            top = cx.running.top
+            write(cx, offset_by(cx, address, offset), member, item)
+            cx.running.top = top
+
+
+def _fill(cx: Context, address: Any, kind: Type, item: Any) -> None:
+    """Stores one element, and doubles what is there until the array is full."""
+    assert isinstance(kind, ArrayType)
+    write(cx, address, kind.element, item)
+    done, size = size_of(cx, kind.element), size_of(cx, kind)
+    while done < size:
+        cx.emit(Op.COPY, offset_by(cx, address, done), address, d=min(done, size - done))
+        done *= 2
+
+
+def kept(cx: Context, value: Value) -> Value:
+    """A value that later assignments cannot change."""
+    data = value.data
+    if type(data) is Register and data.borrowed:
+        return Value(value.type, cx.compute(Op.MOVE, data))
+    if type(data) is InMemory and data.borrowed:
+        address = temporary(cx, value.type)
+        write(cx, address, value.type, data)
+        return Value(value.type, InMemory(address))
+    return value
+
+
+def _item(data: Any, step: int) -> Any:
+    if type(data) is not ActiveField:
+        return data[step]
+    if data.place != step:
+        raise CompileError("this field of the union is not the active one")
+    return data.data
+
+
+def _with_item(data: Any, path: tuple[int, ...], item: Any) -> Any:
+    if not path:
+        return item
+    inner = _with_item(_item(data, path[0]), path[1:], item)
+    if type(data) is list:
+        data[path[0]] = inner
+        return data
+    return ActiveField(path[0], inner) if type(data) is ActiveField else (*data[: path[0]], inner, *data[path[0] + 1 :])
+
+
+def peek(place: CellPlace) -> Any:
+    """What a cell holds there, without a copy."""
+    data = place.cell.data
+    for step in place.path:
+        data = _item(data, step)
+    return data
+
+
+def load(cx: Context, place: Place) -> Value:
+    kind = place.type
+    if type(place) is CellPlace:
+        if place.cell.kind == "const":
+            return value_in(kind, peek(place))
+        if place.cell.kind == "comptime":
+            if cx.layout:
+                cx.layout.reading(place.cell)
+            if not kind.bits and kind.size:
+                cx.unit.spend(kind.size >> 12)
+            return value_in(kind, copied(peek(place)))
+        if cx.code is None:
+            raise CompileError(f"'{place.cell.name}' is a variable, so its value is not known at compile time")
+    elif type(place) is RegisterPlace:
+        return Value(kind, Register(place.index, borrowed=True))
+    elif type(place) is BitsPlace:
+        whole = load(cx, place.whole).data
+        if is_known(whole):
+            return Value(kind, cx.lanewise(lambda word: wrap(word >> place.shift, kind), whole))
+        shifted = cx.compute(Op.SHIFT_RIGHT, whole, place.shift, d=64)
+        return Value(kind, cx.compute(Op.WRAP, shifted, d=kind.bits, e=kind.signed))
+    return Value(kind, read(cx, address_of(cx, place), kind))
+
+
+def with_bits(cx: Context, word: Any, shift: int, width: int, data: Any) -> Any:
+    """`word`, with one field replaced."""
+    data = scalar_data(cx, data)
+    if is_known(word) and is_known(data):
+        mask = (1 << width) - 1
+        return cx.lanewise(lambda old, new: old & ~(mask << shift) | (new & mask) << shift, word, data)
+    return data if width == 64 else cx.compute(Op.INSERT, word, data, d=bits(shift, width))
+
+
+def store(cx: Context, place: Place, data: Any) -> None:
+    """`data` has the place's type."""
+    if place.const:
+        name = f"'{place.cell.name}'" if isinstance(place, CellPlace) and "(" not in place.cell.name else "this"
+        raise CompileError(f"{name} is constant, so it cannot be assigned to")
+    if type(place) is BitsPlace:
+        store(cx, place.whole, with_bits(cx, load(cx, place.whole).data, place.shift, place.type.bits, data))
+    elif type(place) is CellPlace and place.cell.kind == "comptime":
+        cell = place.cell
+        if not is_known(data) or (cx.code and cx.code.depth > cell.depth):
+            raise CompileError(f"'{cell.name}' is a comptime variable, so what it holds cannot depend on the run")
+        if cx.layout:
+            cx.layout.writing(cell, whole=not place.path)
+        cell.data = _with_item(cell.data, place.path, copied(data))
+    elif cx.comptime:
+        raise CompileError("a run-time variable cannot be assigned to at compile time")
+    elif type(place) is RegisterPlace:
+        cx.emit(Op.MOVE, scalar_data(cx, data), a=place.index)
+    else:
+        write(cx, address_of(cx, place), place.type, data)

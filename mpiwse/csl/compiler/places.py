@@ -1,0 +1,120 @@
+"""The places inside other places: fields, elements, and what pointers point to."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from mpiwse.csl.compiler import types
+from mpiwse.csl.compiler.context import Context
+from mpiwse.csl.compiler.lanes import Lanes, in_space
+from mpiwse.csl.compiler.memory import address_of, load, offset_by, peek, scalar_data, size_of
+from mpiwse.csl.compiler.types import ArrayType, PointerType, StructType, Type
+from mpiwse.csl.compiler.values import (
+    BitsPlace,
+    CellPlace,
+    InMemory,
+    MemoryPlace,
+    Place,
+    Value,
+    constant,
+    is_known,
+)
+from mpiwse.csl.errors import CompileError
+from mpiwse.csl.isa import Op
+
+
+def suggestion(name: Any, known: Any) -> str:
+    nearest = get_close_matches(str(name), [str(option) for option in known], n=1)
+    return f". Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def pointer_to(cx: Context, place: Place) -> Value:
+    kind = types.pointer(place.type, False, place.const)
+    return Value(kind, place if type(place) is CellPlace and is_known(place.cell.data) else address_of(cx, place))
+
+
+def pointee(cx: Context, pointer: Value, kind: Type) -> Place:
+    """The `kind` at a pointer."""
+    assert isinstance(pointer.type, PointerType)
+    target = pointer.data
+    if type(target) is CellPlace and target.type is kind:
+        return CellPlace(kind, pointer.type.const or target.const, target.cell, target.path, target.offset)
+    return MemoryPlace(kind, pointer.type.const, scalar_data(cx, target))
+
+
+def _through_pointer(cx: Context, place: Place) -> Place:
+    kind = place.type
+    if kind is types.ANY_STRUCT:
+        return constant(load(cx, place))
+    return pointee(cx, load(cx, place), kind.target) if isinstance(kind, PointerType) and not kind.many else place
+
+
+def _part(cx: Context, whole: Place, kind: Type, step: int, offset: int) -> Place:
+    if type(whole) is CellPlace and not (whole.cell.kind == "const" and type(peek(whole)) is InMemory):
+        return CellPlace(kind, whole.const, whole.cell, (*whole.path, step), whole.offset + offset)
+    return MemoryPlace(kind, whole.const, offset_by(cx, _start(cx, whole), offset))
+
+
+def _start(cx: Context, whole: Place) -> Any:
+    if type(whole) is CellPlace and whole.cell.kind == "const" and type(data := peek(whole)) is InMemory:
+        return data.address
+    return address_of(cx, whole)
+
+
+def field_of(cx: Context, whole: Place, name: Any) -> Place:
+    whole = _through_pointer(cx, whole)
+    kind = whole.type
+    if not isinstance(kind, StructType) or name not in kind.fields:
+        raise CompileError(f"'{kind}' has no field '{name}'" + suggestion(name, getattr(kind, "fields", ())))
+    place = kind.fields[name]
+    if kind.is_packed:
+        return BitsPlace(kind.types[place], whole.const, whole, kind.offsets[place])
+    is_other = kind.is_union and type(whole) is CellPlace and whole.cell.kind == "const" and not cx.comptime
+    if is_other and getattr(peek(whole), "place", place) != place:  # type: ignore[arg-type]
+        return MemoryPlace(kind.types[place], True, address_of(cx, whole))
+    return _part(cx, whole, kind.types[place], place, kind.offsets[place])
+
+
+def element_of(cx: Context, whole: Place, indices: list[Any], addressed: bool, name: str = "the array") -> Place:
+    """`indices` are the data of integers."""
+    whole = _through_pointer(cx, whole)
+    kind = whole.type
+    if isinstance(kind, PointerType) and len(indices) == 1:
+        return _after_pointer(cx, load(cx, whole), in_space(indices[0], cx.space), addressed)
+    if isinstance(kind, StructType) and kind.is_tuple and len(indices) == 1:
+        index = cx.uniform(indices[0], "the index of a tuple")
+        if index not in kind.fields:
+            raise CompileError(f"index {index} is outside a tuple of {len(kind.fields)}")
+        return field_of(cx, whole, index)
+    if not isinstance(kind, ArrayType):
+        raise CompileError(f"'{kind}' cannot be indexed" + f" with {len(indices)} indices" * (len(indices) > 1))
+    if len(indices) != len(kind.dimensions):
+        raise CompileError(f"'{kind}' needs {len(kind.dimensions)} indices, not {len(indices)}")
+
+    flat: Any = 0
+    for index, extent in zip(indices, kind.dimensions, strict=True):
+        flat = offset_by(cx, in_space(index, cx.space), flat, extent)
+    flat = in_space(flat, cx.space)
+    if type(flat) is Lanes and type(whole) is CellPlace and whole.cell.kind != "global":
+        items = peek(whole)
+        if whole.const and not addressed and type(items) is list and set(map(type, items)) <= {int, float}:
+            if 0 <= min(flat.table) and max(flat.table) < len(items):
+                return constant(Value(kind.element, cx.lanewise(items.__getitem__, flat)))
+        if cx.comptime or kind.size is None or not whole.const:
+            flat = cx.uniform(flat)
+    if type(flat) is int:
+        if 0 <= flat < kind.length:
+            return _part(cx, whole, kind.element, flat, flat * (kind.element.size or 0))
+        if not addressed:
+            raise CompileError(f"index {', '.join(map(str, indices))} is outside '{kind}'")
+    elif not addressed and cx.code:
+        cx.emit(Op.CHECK_INDEX, flat, d=kind.length, note=f"{name}, which has {kind.length:,} elements")
+    return MemoryPlace(kind.element, whole.const, offset_by(cx, _start(cx, whole), flat, size_of(cx, kind.element)))
+
+
+def _after_pointer(cx: Context, pointer: Value, index: Any, addressed: bool) -> Place:
+    assert isinstance(pointer.type, PointerType)
+    target, element = pointer.data, pointer.type.target
+    if type(target) is CellPlace and isinstance(target.type, ArrayType) and target.type.element is element:
+        if cx.comptime and len(target.type.dimensions) == 1:
+            return element_of(cx, pointee(cx, pointer, target.type), [index], addressed)
+    return MemoryPlace(element, pointer.type.const, offset_by(cx, scalar_data(cx, target), index, size_of(cx, element)))

@@ -1,0 +1,192 @@
+"""Reads and writes the configuration registers, which `registers` describes."""
+
+from mpiwse.csl import registers
+from mpiwse.csl.architecture import COLORS, QUEUES, RAMP, TASK_IDS
+from mpiwse.csl.core.router import input_room
+from mpiwse.csl.core.starting import bind_input
+from mpiwse.csl.core.state import GENERATORS, NOBODY, Core, Tile, Trouble, has_color, route_of, stir, stop
+from mpiwse.csl.isa import SETS_RX, SETS_TX, TORN_DOWN, Filter, Setup
+from mpiwse.native.primitives import address_of, inline, trailing_zeros, u16_at
+
+_GENERATOR_STEPS = 128
+
+
+@inline
+def _within(address: int, first: int, count: int) -> bool:
+    return first <= address < first + count
+
+
+def _color_at(tile: Tile, core: Core, address: int) -> int:
+    """The colour whose router a register belongs to, or -1."""
+    if _within(address, registers.COLOR_CONFIG_WSE2, COLORS) or _within(address, registers.COLOR_CONFIG_WSE3, COLORS):
+        return address & 31
+    if _within(address, registers.SWITCH_CURRENT, COLORS) or _within(address, registers.SWITCH_RING, COLORS):
+        return address & 31
+    if _within(address, registers.SWITCH_POSITIONS, 4 * COLORS):
+        return address - registers.SWITCH_POSITIONS >> 2
+    if _within(address, registers.FILTERS, 4 * QUEUES):
+        before = address - registers.FILTERS >> 2
+        for color in range(COLORS):
+            if has_color(tile, color) and route_of(tile, core, color).has_filter:
+                if not before:
+                    return color
+                before -= 1
+    return -1
+
+
+def _plain_word(tile: Tile, core: Core, address: int) -> int:
+    """Where a register that is simply kept is, or 0."""
+    color = _color_at(tile, core, address)
+    if has_color(tile, color):
+        setup = route_of(tile, core, color).setup
+        if address >= registers.COLOR_CONFIG_WSE3:
+            return address_of(setup.config)
+        if address >= registers.FILTERS:
+            if setup.filter == Filter.RANGE:
+                return 0
+            field = address & 3
+            return address_of(setup.highest) if field >= 2 else address_of(setup.counter) + 2 * field
+        if address >= registers.SWITCH_CURRENT:
+            return address_of(setup.ring) if address >= registers.SWITCH_RING else address_of(setup.current)
+        return address_of(setup.positions[address & 3])
+    if _within(address, registers.RANDOM_STATE, 2):
+        return address_of(core.random[core.generator]) + 2 * (address & 1)
+    if _within(address, registers.SCRATCH, registers.SCRATCH_WORDS) and core.variant[0].scratch >= 0:
+        return address_of(core.registers[core.variant[0].scratch]) + 2 * (address - registers.SCRATCH)
+    return address_of(core.main_priority) if address == registers.MAIN_PRIORITY else 0
+
+
+def _switch_word(setup: Setup) -> int:
+    word = setup.ring << 12 | setup.current << 13
+    for position in range(1, 4):
+        change = setup.positions[position]
+        side = trailing_zeros(change | 1 << 5) | 8 if change & SETS_RX else trailing_zeros(change >> 5 & 31 | 1 << 5)
+        word |= side << 4 * (position - 1)
+    return word
+
+
+def _set_switch(setup: Setup, word: int) -> None:
+    setup.ring, setup.current = word >> 12 & 1, word >> 13 & 3
+    for position in range(1, 4):
+        field = word >> 4 * (position - 1)
+        side = field & 7
+        setup.positions[position] = 0 if side > RAMP else SETS_RX | 1 << side if field & 8 else SETS_TX | 32 << side
+
+
+def _switch_at(tile: Tile, address: int) -> int:
+    """The colour whose switch a register packs, or -1."""
+    color = address - registers.SWITCH_CONFIG_WSE2
+    return color if has_color(tile, color) and not tile.is_wse3 else -1
+
+
+def _count(core: Core) -> float:
+    return core.clock - core.timer_origin if core.timer_control else core.timer_origin
+
+
+def _queue_status(tile: Tile, core: Core, of_inputs: bool) -> int:
+    status = 0
+    for queue in range(QUEUES):
+        count, full = core.output_count[queue], core.output_count[queue] >= tile.output_room[queue]
+        if of_inputs:
+            count, full = 0, False
+            if core.input_color[queue] != NOBODY:
+                route = route_of(tile, core, core.input_color[queue])
+                count, full = route.arrived.count, input_room(tile, route) <= 0
+        status |= (count == 0) << queue | full << QUEUES + queue
+    return status
+
+
+def read_register(tile: Tile, core: Core, address: int, site: int) -> int:
+    where = _plain_word(tile, core, address)
+    if where:
+        return u16_at(where)[0]
+    if _switch_at(tile, address) >= 0:
+        return _switch_word(route_of(tile, core, _switch_at(tile, address)).setup)
+    if address in (registers.X, registers.Y):
+        return core.x if address == registers.X else core.y
+    if _within(address, registers.TIMESTAMP, 3):
+        if address == registers.TIMESTAMP:
+            core.timestamp = int(_count(core))
+        if core.timer_control:
+            stir(core, core.clock)
+        return core.timestamp >> 16 * (address - registers.TIMESTAMP) & 0xFFFF
+    if _within(address, registers.TEARDOWN_PENDING, 2):
+        shift = 16 * (address - registers.TEARDOWN_PENDING)
+        pending = core.torn_down >> shift & 0xFFFF
+        core.torn_down ^= pending << shift
+        return pending
+    if address in (registers.INPUT_QUEUE_STATUS, registers.OUTPUT_QUEUE_STATUS):
+        return _queue_status(tile, core, address == registers.INPUT_QUEUE_STATUS)
+    if _within(address, registers.INPUT_QUEUE_COLOR, QUEUES):
+        return core.input_color[address - registers.INPUT_QUEUE_COLOR]
+    if _within(address, registers.OUTPUT_QUEUE_COLOR, QUEUES):
+        return core.output_color[address - registers.OUTPUT_QUEUE_COLOR]
+    if _within(address, registers.TASK_PRIORITY, TASK_IDS):
+        return core.urgent >> address - registers.TASK_PRIORITY & 1
+    if address == registers.FLUSHED:
+        return core.flushed
+    if address == registers.TIMER_CONTROL:
+        return core.timer_control
+    if address == registers.RANDOM_ACTIVE:
+        return core.generator
+    if address == registers.CONTROL_MASK:
+        return core.control_mask
+    stop(tile, core, Trouble.BAD_REGISTER, site, address, 0)
+    return 0
+
+
+def _bind_queue(tile: Tile, core: Core, address: int, color: int, site: int) -> None:
+    queue = address & QUEUES - 1
+    if not has_color(tile, color):
+        stop(tile, core, Trouble.BAD_COLOR, site, color, 0)
+    elif address < registers.OUTPUT_QUEUE_COLOR:
+        bind_input(tile, core, queue, color)
+    elif core.output_count[queue] and core.output_color[queue] != color:
+        stop(tile, core, Trouble.QUEUE_NOT_EMPTY, site, queue, core.output_count[queue])
+    else:
+        core.output_color[queue] = color
+
+
+def write_register(tile: Tile, core: Core, address: int, value: int, site: int) -> None:
+    where, color = _plain_word(tile, core, address), _color_at(tile, core, address)
+    if address == registers.TEARDOWN_EXIT and has_color(tile, value):
+        color = value
+        route_of(tile, core, color).setup.config &= ~TORN_DOWN
+    elif _switch_at(tile, address) >= 0:
+        color = _switch_at(tile, address)
+        _set_switch(route_of(tile, core, color).setup, value)
+    elif where:
+        u16_at(where)[0] = value
+    elif address == registers.COMMAND_DONE:
+        core.in_command = 0
+    elif _within(address, registers.INPUT_QUEUE_COLOR, 2 * QUEUES):
+        _bind_queue(tile, core, address, value, site)
+    elif _within(address, registers.TIMESTAMP, 3):
+        core.timer_origin = core.clock if core.timer_control else 0.0
+    elif address == registers.TIMER_CONTROL:
+        core.timer_origin, core.timer_control = core.clock if value else _count(core), value
+    elif _within(address, registers.TASK_PRIORITY, TASK_IDS):
+        task = address - registers.TASK_PRIORITY
+        core.urgent = core.urgent & ~(1 << task) | (value != 0) << task
+    elif address == registers.FLUSHED:
+        core.flushed &= ~value
+    elif address == registers.RANDOM_ACTIVE:
+        core.generator = value % GENERATORS
+    elif address == registers.CONTROL_MASK:
+        core.control_mask = value & 0x3F
+    else:
+        stop(tile, core, Trouble.BAD_REGISTER, site, address, 1)
+    if has_color(tile, color):
+        route = route_of(tile, core, color)
+        route.clock = max(route.clock, core.clock)
+        route.setup.current &= 3
+
+
+def next_random(core: Core) -> int:
+    """The documented polynomial, x**23 + x**18 + 1."""
+    state = core.random[core.generator]
+    value = state & 0xFFFF
+    for _ in range(_GENERATOR_STEPS):
+        state = (state << 1 | (state >> 22 ^ state >> 17) & 1) & 0xFFFFFFFF
+    core.random[core.generator] = state
+    return value

@@ -1,0 +1,20 @@
+"""The core's entry points, as machine code."""
+
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+from mpiwse.csl.core import host, links, rounds
+from mpiwse.native.loading import compile_functions
+
+_ENTRY_POINTS = (
+    *(host.boot, host.rouse, host.copy_in, host.copy_out, host.feed, host.drain, host.take_printed),
+    *(links.pack, links.unpack, rounds.run_round, rounds.run_alone),
+)
+
+
+@cache
+def engine() -> SimpleNamespace:
+    here = Path(__file__).parent
+    shared = [here.parent / f"{name}.py" for name in ("architecture", "isa", "registers")]
+    return SimpleNamespace(**compile_functions(_ENTRY_POINTS, [*sorted(here.glob("*.py")), *shared]))

@@ -1,0 +1,115 @@
+"""What the host does to a tile between rounds. `lanes` lists the cores concerned."""
+
+from mpiwse.csl.architecture import TASK_IDS
+from mpiwse.csl.core.bursts import append, before_writing, consume, has_room, make_room, new_block, words_of
+from mpiwse.csl.core.links import schedule
+from mpiwse.csl.core.processor import execute
+from mpiwse.csl.core.state import (
+    NEVER,
+    NOBODY,
+    Cargo,
+    Tile,
+    Trouble,
+    burst_of,
+    number_of,
+    route_of,
+    stir,
+)
+from mpiwse.csl.core.tasks import begin_task
+from mpiwse.csl.isa import BOOTING
+from mpiwse.native.primitives import address_of, copy_bytes, u16_at
+from mpiwse.native.records import U32, Array
+
+# The site of a burst that the host sent.
+FROM_HOST = -1
+
+
+def boot(tile: Tile) -> None:
+    """Loads each PE's memory, and carries out what its comptime blocks asked for, in no time."""
+    tile.horizon = NEVER
+    for index in range(tile.width * tile.height):
+        core = tile.cores[index]
+        variant = core.variant[0]
+        copy_bytes(core.memory, variant.initial_memory, variant.data_bytes)
+        begin_task(core, BOOTING, variant.boot, 0)
+        while core.pc and not core.dead:
+            core.effort = 0
+            execute(tile, core, NEVER)
+        core.clock, core.timer_origin = 0.0, 0.0
+        for task in range(TASK_IDS):
+            core.ready_at[task] = 0.0
+        for slot in range(tile.slot_count):
+            core.routes[slot].clock = 0.0
+    tile.horizon, tile.latest = 0.0, 0.0
+
+
+def rouse(tile: Tile, lanes: Array[int], count: int, time: float) -> None:
+    """Has these cores look again at what they wait for."""
+    for i in range(count):
+        stir(tile.cores[lanes[i]], time)
+        tile.wake_at[lanes[i]] = min(tile.wake_at[lanes[i]], time)
+        tile.earliest = min(tile.earliest, time)
+        schedule(tile, lanes[i])
+
+
+def copy_in(
+    tile: Tile, lanes: Array[int], count: int, addresses: Array[int], data: Array[U32], n: int, size: int
+) -> None:
+    """`n` elements of `size` bytes for each core, each from a word of `data`."""
+    for i in range(count):
+        core = tile.cores[lanes[i]]
+        before_writing(tile, core, addresses[i], addresses[i] + n * size)
+        if size == 4:
+            copy_bytes(core.memory + addresses[i], address_of(data[i * n]), 4 * n)
+        else:
+            for element in range(n):
+                u16_at(core.memory + addresses[i])[element] = data[i * n + element]
+
+
+def copy_out(
+    tile: Tile, lanes: Array[int], count: int, addresses: Array[int], data: Array[U32], n: int, size: int
+) -> None:
+    for i in range(count):
+        core = tile.cores[lanes[i]]
+        if size == 4:
+            copy_bytes(address_of(data[i * n]), core.memory + addresses[i], 4 * n)
+        else:
+            for element in range(n):
+                data[i * n + element] = u16_at(core.memory + addresses[i])[element]
+
+
+def feed(
+    tile: Tile, lanes: Array[int], count: int, color: int, side: int, data: Array[U32], n: int, time: float
+) -> None:
+    """Queues `n` wavelets at a side of each core's router."""
+    for i in range(count):
+        if not has_room(tile, 4 * n):
+            tile.mishap.trouble = Trouble.HEAP_FULL
+            return
+        core, handle = tile.cores[lanes[i]], new_block(tile)
+        burst = burst_of(tile, handle)
+        burst.count, burst.first, burst.last = n, time, time + (n - 1) * tile.wavelet_cycles
+        burst.cargo, burst.color, burst.side, burst.owes = Cargo.WORDS, color, side, NOBODY
+        burst.origin, burst.site = number_of(tile, core), FROM_HOST
+        make_room(tile, burst)
+        copy_bytes(words_of(tile, burst), address_of(data[i * n]), 4 * n)
+        append(tile, route_of(tile, core, color).waiting[side], handle)
+        core.routing |= 1 << color
+
+
+def drain(tile: Tile, lanes: Array[int], count: int, color: int, side: int, data: Array[U32], n: int) -> None:
+    """Takes `n` wavelets, which must be there, from those that left each core's router by this side."""
+    for i in range(count):
+        queue, done = route_of(tile, tile.cores[lanes[i]], color).waiting[side], 0
+        while done < n:
+            burst = burst_of(tile, queue.head)
+            taken = min(burst.count, n - done)
+            copy_bytes(address_of(data[i * n + done]), words_of(tile, burst), 4 * taken)
+            consume(tile, queue, taken)
+            done += taken
+
+
+def take_printed(tile: Tile) -> None:
+    """Frees the notes of what was printed, once they have been read."""
+    while tile.printed.head:
+        consume(tile, tile.printed, 0)

@@ -1,0 +1,88 @@
+"""Carries bursts and credits to a neighbour, which sees them in the next round, whichever tile it is in."""
+
+from mpiwse.csl.architecture import EAST, NORTH, SOUTH, WEST
+from mpiwse.csl.core.bursts import append, detach, discard, has_room, make_room, new_block, words_of
+from mpiwse.csl.core.state import BLOCK_BYTES, Burst, Cargo, Core, Tile, Trouble, burst_of, bursts_at
+from mpiwse.native.primitives import address_of, copy_bytes, inline
+
+
+@inline
+def outer_sides(tile: Tile, core: Core) -> int:
+    """A bit for each side on which the rectangle ends."""
+    in_x = (core.x == 0) << WEST | (core.x == tile.whole_width - 1) << EAST
+    return in_x | (core.y == 0) << NORTH | (core.y == tile.whole_height - 1) << SOUTH
+
+
+@inline
+def schedule(tile: Tile, index: int) -> None:
+    """Lists a core for the next round."""
+    if tile.listed[index] <= tile.round:
+        tile.listed[index] = tile.round + 1
+        tile.upcoming[tile.upcoming_count] = index
+        tile.upcoming_count += 1
+
+
+@inline
+def _deliver(tile: Tile, x: int, y: int, handle: int) -> None:
+    index = y * tile.width + x
+    append(tile, tile.mail[2 * index + (tile.round & 1)], handle)
+    schedule(tile, index)
+
+
+@inline
+def _packed_bytes(burst: Burst) -> int:
+    return BLOCK_BYTES + 4 * burst.count * (burst.payload != 0)
+
+
+def post(tile: Tile, core: Core, side: int, handle: int) -> None:
+    burst = burst_of(tile, handle)
+    # Opposite sides differ in their lowest bit.
+    burst.side = side ^ 1
+    tile.earliest = min(tile.earliest, burst.first)
+    x, y = core.x - tile.x + (side == EAST) - (side == WEST), core.y - tile.y + (side == SOUTH) - (side == NORTH)
+    if 0 <= x < tile.width and 0 <= y < tile.height:
+        _deliver(tile, x, y, handle)
+    else:
+        burst.along = y if side <= EAST else x
+        append(tile, tile.outgoing[side], handle)
+        tile.outgoing_bytes[side] += _packed_bytes(burst)
+
+
+def post_credit(tile: Tile, core: Core, side: int, color: int, count: int, time: float) -> None:
+    handle = new_block(tile)
+    credit = burst_of(tile, handle)
+    credit.cargo, credit.color, credit.count, credit.first = Cargo.CREDIT, color, count, time
+    post(tile, core, side, handle)
+
+
+def pack(tile: Tile, side: int, address: int) -> None:
+    """Moves all that is bound for the tile on this side into a buffer of `outgoing_bytes`."""
+    while tile.outgoing[side].head:
+        handle = detach(tile, tile.outgoing[side])
+        burst = burst_of(tile, handle)
+        size = _packed_bytes(burst)
+        copy_bytes(address, address_of(burst), BLOCK_BYTES)
+        copy_bytes(address + BLOCK_BYTES, words_of(tile, burst), size - BLOCK_BYTES)
+        address += size
+        discard(tile, handle)
+    tile.outgoing_bytes[side] = 0
+
+
+def unpack(tile: Tile, address: int, size: int) -> None:
+    end = address + size
+    while address < end:
+        size = _packed_bytes(bursts_at(address)[0])
+        if not has_room(tile, size):
+            tile.mishap.trouble = Trouble.HEAP_FULL
+            return
+        handle = new_block(tile)
+        burst = burst_of(tile, handle)
+        copy_bytes(address_of(burst), address, BLOCK_BYTES)
+        if burst.payload:
+            make_room(tile, burst)
+            copy_bytes(words_of(tile, burst), address + BLOCK_BYTES, size - BLOCK_BYTES)
+        address += size
+        if burst.side <= EAST:
+            _deliver(tile, 0 if burst.side == WEST else tile.width - 1, burst.along, handle)
+        else:
+            _deliver(tile, burst.along, 0 if burst.side == NORTH else tile.height - 1, handle)

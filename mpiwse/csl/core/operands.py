@@ -1,0 +1,232 @@
+"""Each kind of operand, as runs: evenly spaced elements that are there to be read, or have room to be written.
+
+`place` is 0 for the destination, and 1 or 2 for a source.
+"""
+
+from mpiwse.csl.architecture import QUEUES, RAMP
+from mpiwse.csl.core.bursts import before_writing, lend, make_room, new_block, time_of, words_of
+from mpiwse.csl.core.router import enter, output_room, take_arrived
+from mpiwse.csl.core.state import (
+    NOBODY,
+    Burst,
+    Cargo,
+    Core,
+    Phase,
+    Thread,
+    Tile,
+    Trouble,
+    activate,
+    burst_of,
+    fifo_of,
+    number_of,
+    route_of,
+    stop,
+)
+from mpiwse.csl.isa import (
+    ADDRESS,
+    ADVANCES,
+    ASYNC,
+    COLOR,
+    CONTROL,
+    INDEX,
+    INDEXED,
+    KIND,
+    ON_CONTROL,
+    OPERATION,
+    PACKED,
+    QUEUE,
+    STEP,
+    TRANSFORMS,
+    VALUE,
+    Fifo,
+    Kind,
+    Obstacle,
+    VectorOp,
+    get,
+    get_signed,
+)
+from mpiwse.native.primitives import inline, u32_at
+
+LONGEST_RUN = 1 << 16
+# A shorter send is cheaper to copy than to lend.
+_SHORTEST_LOAN = 32
+# How `.control_transform` marks a control wavelet among data.
+_CONTROL_MARK = 3 << 30
+
+
+@inline
+def element_bytes(tile: Tile, thread: Thread, place: int) -> int:
+    return tile.element_bytes[3 * get(thread.settings, OPERATION) + place]
+
+
+def memory_run(tile: Tile, core: Core, word: int, place: int, size: int, element: int) -> int:
+    """Sets the run that starts at this element, by its address in the PE. Gives its greatest length."""
+    kind, address, offset, step, count = get(word, KIND), get_signed(word, ADDRESS), 0, 0, LONGEST_RUN
+    if kind == Kind.MEMORY:
+        step = get_signed(word, STEP)
+        offset = element * step
+    elif kind == Kind.CIRCULAR:
+        shape = core.variant[0].shapes[get(word, STEP)]
+        offset = (max(address - shape.steps[0], 0) // size + element) % shape.extents[0]
+        address, step, count = shape.steps[0], 1, shape.extents[0] - offset
+    elif kind == Kind.MEMORY_4D:
+        shape = core.variant[0].shapes[get(word, STEP)]
+        step, count = shape.steps[0], shape.extents[0] - element % max(shape.extents[0], 1)
+        for dimension in range(3):
+            offset += element % max(shape.extents[dimension], 1) * shape.steps[dimension]
+            element //= max(shape.extents[dimension], 1)
+        offset += element * shape.steps[3]
+    tile.run_address[place], tile.run_stride[place] = address + offset * size, step * size
+    return count
+
+
+def reach_memory(tile: Tile, core: Core, place: int, size: int, count: int, site: int) -> None:
+    """Checks a run that is in the PE's memory, and gives it its address in ours."""
+    first = tile.run_address[place]
+    last = first + (count - 1) * tile.run_stride[place]
+    low, high = min(first, last), max(first, last) + size
+    if low < 0 or high > core.variant[0].memory_bytes:
+        stop(tile, core, Trouble.OUTSIDE_MEMORY, site, low if low < 0 else high - size, place == 0)
+    elif place == 0:
+        before_writing(tile, core, low, high)
+    tile.run_address[place] += core.memory
+
+
+@inline
+def fifo_bytes(fifo: Fifo, place: int) -> int:
+    return fifo.filled if place else fifo.size - fifo.filled
+
+
+@inline
+def suspends(thread: Thread, obstacle: int) -> bool:
+    return obstacle == Obstacle.SUSPEND or (obstacle == Obstacle.TEST_OR_SUSPEND and get(thread.settings, ASYNC) != 0)
+
+
+def fifo_run(tile: Tile, core: Core, thread: Thread, place: int, size: int) -> int:
+    fifo = fifo_of(core, get(thread.operands[place], VALUE))
+    if fifo_bytes(fifo, place) < size:
+        fifo.stopped[place > 0] = 1
+        if fifo.obstacles[place > 0] == Obstacle.FAULT:
+            stop(tile, core, Trouble.FIFO_FAULT, thread.site, place, 0)
+        elif fifo.obstacles[place > 0] == Obstacle.TEST_OR_SUSPEND:
+            thread.phase = Phase.CUT_SHORT
+        return 0
+    start = fifo.head if place else (fifo.head + fifo.filled) % fifo.size
+    if start + size > fifo.size:
+        stop(tile, core, Trouble.BAD_OPERAND, thread.site, place, 0)
+    tile.run_address[place], tile.run_stride[place] = fifo.address + start, size
+    return min(fifo_bytes(fifo, place), fifo.size - start) // size
+
+
+def pass_through_fifo(core: Core, fifo: Fifo, place: int, size: int, count: int, time: float) -> None:
+    side, other = int(place > 0), int(place == 0)
+    if fifo_bytes(fifo, other) < size:
+        fifo.ready[other] = time
+    fifo.lengths[side] = max(fifo.lengths[side] - count, 0)
+    if place:
+        fifo.head, fifo.filled = (fifo.head + count * size) % fifo.size, fifo.filled - count * size
+    else:
+        fifo.filled += count * size
+    if fifo.stopped[other] and fifo.tasks[other]:
+        activate(core, fifo.tasks[other] - 1, time)
+    fifo.stopped[other] = 0
+
+
+@inline
+def _in_pairs(burst: Burst, word: int, size: int) -> bool:
+    return size == 2 and (burst.cargo == Cargo.PAIRS or (burst.cargo == Cargo.WORDS and get(word, PACKED) != 0))
+
+
+def input_run(tile: Tile, core: Core, thread: Thread, place: int, size: int) -> int:
+    word = thread.operands[place]
+    burst = burst_of(tile, route_of(tile, core, get(word, COLOR)).arrived.head)
+    if burst.cargo == Cargo.CONTROL and get(thread.settings, ON_CONTROL):
+        thread.phase, thread.clock = Phase.CUT_BY_CONTROL, max(thread.clock, burst.first)
+        take_arrived(tile, core, get(word, COLOR), 1, thread.clock)
+        return 0
+    if burst.cargo == Cargo.CONTROL and get(word, TRANSFORMS):
+        burst.word = (burst.word | _CONTROL_MARK) ^ core.control_mask << 16
+    if _in_pairs(burst, word, size):
+        tile.run_address[place], tile.run_stride[place] = words_of(tile, burst) + 2 * burst.half_read, 2
+        return 2 * burst.count - burst.half_read
+    tile.run_address[place], tile.run_stride[place] = words_of(tile, burst), 4
+    return burst.count
+
+
+def take_input(tile: Tile, core: Core, thread: Thread, place: int, size: int, count: int, time: float) -> float:
+    """Gives the time at which the last of these elements came."""
+    word = thread.operands[place]
+    queue = route_of(tile, core, get(word, COLOR)).arrived
+    if not queue.head:
+        # Both sources name one colour.
+        stop(tile, core, Trouble.BAD_OPERAND, thread.site, place, 0)
+        return time
+    burst = burst_of(tile, queue.head)
+    whole = count
+    if _in_pairs(burst, word, size):
+        halves = burst.half_read + count
+        if burst.cargo == Cargo.WORDS and thread.done + count == thread.total:
+            halves += halves & 1
+        count, whole, burst.half_read = halves + 1 >> 1, halves >> 1, halves & 1
+    last = time_of(burst, count - 1)
+    if whole:
+        take_arrived(tile, core, get(word, COLOR), min(whole, burst.count), time)
+    return last
+
+
+@inline
+def output_queue(word: int) -> int:
+    return get(word, QUEUE) - 1 if get(word, QUEUE) else QUEUES
+
+
+@inline
+def packs(word: int, size: int) -> bool:
+    return size == 2 and get(word, PACKED) != 0 and not get(word, INDEXED) and not get(word, CONTROL)
+
+
+def output_run(tile: Tile, core: Core, word: int, size: int) -> int:
+    if get(word, CONTROL) or get(word, TRANSFORMS):
+        return 1
+    return output_room(tile, core, output_queue(word), route_of(tile, core, get(word, COLOR))) << packs(word, size)
+
+
+def open_burst(tile: Tile, core: Core, thread: Thread, size: int, count: int) -> int:
+    """A burst for these elements, with the destination's run set to it; or to nothing, if it is whole already."""
+    word, handle = thread.operands[0], new_block(tile)
+    burst = burst_of(tile, handle)
+    burst.cargo, burst.count = Cargo.WORDS if size == 4 else Cargo.HALVES, count
+    if packs(word, size) and count > 1:
+        burst.cargo, burst.count = Cargo.PAIRS, count >> 1
+    is_plain = get(thread.settings, OPERATION) <= VectorOp.FMOVS and not get(word, INDEXED)
+    if (
+        is_plain
+        and count >= _SHORTEST_LOAN
+        and get(thread.operands[1], KIND) >= Kind.MEMORY
+        and tile.run_stride[1] == 4
+    ):
+        lend(tile, core, burst, tile.run_address[1] - core.memory)
+        tile.run_address[0] = 0
+    else:
+        make_room(tile, burst)
+        tile.run_address[0], tile.run_stride[0] = words_of(tile, burst), 2 if burst.cargo == Cargo.PAIRS else 4
+    return handle
+
+
+def send_burst(tile: Tile, core: Core, thread: Thread, handle: int, first: float, last: float) -> None:
+    word, burst = thread.operands[0], burst_of(tile, handle)
+    if burst.cargo == Cargo.HALVES or get(word, INDEXED):
+        words, high = u32_at(words_of(tile, burst)), get(word, INDEXED) * get(thread.settings, INDEX) << 16
+        for i in range(burst.count):
+            words[i] = words[i] & 0xFFFF | high
+    if get(word, TRANSFORMS) and burst.word & _CONTROL_MARK == _CONTROL_MARK:
+        burst.cargo, burst.word = Cargo.CONTROL, burst.word & ~_CONTROL_MARK
+    if get(word, CONTROL):
+        burst.cargo = Cargo.CONTROL
+    burst.first, burst.last = first + tile.ramp_cycles, last + tile.ramp_cycles
+    burst.origin, burst.site, burst.color, burst.side = number_of(tile, core), thread.site, get(word, COLOR), RAMP
+    burst.advances_switch, burst.owes = get(word, ADVANCES) and thread.done == thread.total, NOBODY
+    if output_queue(word) < QUEUES:
+        burst.owes = output_queue(word)
+        core.output_count[burst.owes] += burst.count
+    tile.wavelets += burst.count
+    enter(tile, core, handle)

@@ -1,0 +1,220 @@
+"""Runs a task's instructions until it ends, must wait, or has had its turn."""
+
+from mpiwse.csl import registers
+from mpiwse.csl.architecture import MICROTHREADS, QUEUES
+from mpiwse.csl.core.bursts import append, before_writing, has_room, new_block
+from mpiwse.csl.core.config import next_random, read_register, write_register
+from mpiwse.csl.core.router import note_empty
+from mpiwse.csl.core.scalar import float_result, integer_result, wrapped
+from mpiwse.csl.core.starting import hand_to_microthread, length_of, prepare
+from mpiwse.csl.core.state import MAIN, NOBODY, Core, Tile, Trouble, burst_of, number_of, route_of, stir, stop, unblock
+from mpiwse.csl.core.threads import act_on_task, advance, finish
+from mpiwse.csl.isa import FIRST_MICROTHREAD, KIND, ONE_ELEMENT, Action, Instruction, Kind, Op, get
+from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, i64_at, inline, u8_at, u16_at, u32_at
+from mpiwse.native.records import Array
+
+# Turns of a loop, calls and tasks, after which a PE lets the others go on.
+TURN = 1 << 12
+# How far past the horizon a loop may run while the PE's microthreads wait.
+_RUN_AHEAD_CYCLES = 256.0
+
+
+@inline
+def _operand(core: Core, frame: Array[int], operand: int) -> int:
+    return frame[operand] if operand >= 0 else core.variant[0].constants[~operand]
+
+
+@inline
+def _load(address: int, size: int) -> int:
+    if size == 4:
+        return u32_at(address)[0]
+    if size == 2:
+        return u16_at(address)[0]
+    return u8_at(address)[0] if size == 1 else i64_at(address)[0]
+
+
+@inline
+def _store(address: int, size: int, value: int) -> None:
+    if size == 4:
+        u32_at(address)[0] = value
+    elif size == 2:
+        u16_at(address)[0] = value
+    elif size == 1:
+        u8_at(address)[0] = value
+    else:
+        i64_at(address)[0] = value
+
+
+def _outside_memory(tile: Tile, core: Core, now: Instruction, address: int, value: int) -> int:
+    """A word there may be a configuration register."""
+    if now.op <= Op.STORE and now.d == 2 and 2 * registers.FIRST <= address <= 0xFFFF:
+        if now.op == Op.LOAD:
+            return read_register(tile, core, address >> 1, now.site)
+        write_register(tile, core, address >> 1, value, now.site)
+    else:
+        stop(tile, core, Trouble.OUTSIDE_MEMORY, now.site, address, now.op != Op.LOAD)
+    return 0
+
+
+def _print(tile: Tile, core: Core, now: Instruction, value: int) -> None:
+    handle = new_block(tile)
+    note = burst_of(tile, handle)
+    note.first, note.origin, note.cargo, note.site, note.word = core.clock, number_of(tile, core), now.d, now.e, value
+    append(tile, tile.printed, handle)
+    stir(core, core.clock)
+
+
+def _flush(tile: Tile, core: Core, bit: int) -> None:
+    core.flush_wanted |= 1 << bit
+    count = core.output_count[bit & QUEUES - 1]
+    if bit < QUEUES:
+        count = 0 if core.input_color[bit] == NOBODY else route_of(tile, core, core.input_color[bit]).arrived.count
+    if not count:
+        note_empty(core, bit, core.clock)
+
+
+def _start_vector(tile: Tile, core: Core, now: Instruction, frame: Array[int]) -> None:
+    """With `core.pc` at the next instruction. One that uses only memory is done at once."""
+    thread = core.threads[MAIN]
+    thread.operands[0], thread.operands[1] = _operand(core, frame, now.b), _operand(core, frame, now.c)
+    thread.operands[2], thread.multiplier = _operand(core, frame, now.d), _operand(core, frame, now.e)
+    thread.settings, thread.site = _operand(core, frame, now.f), now.site
+    thread.clock = core.clock + (0.0 if get(thread.settings, ONE_ELEMENT) else tile.startup_cycles)
+    if prepare(tile, core, thread):
+        if hand_to_microthread(core):
+            core.clock, frame[now.a] = thread.clock, 1
+        else:
+            core.pc -= 1
+        return
+    core.busy |= 1 << MAIN
+    for place in range(3):
+        if Kind.FIFO <= get(thread.operands[place], KIND) <= Kind.FABRIC_OUT:
+            return
+    while thread.done < thread.total and not core.dead:
+        advance(tile, core, thread, thread.clock)
+    if not core.dead:
+        finish(tile, core, MAIN)
+
+
+def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int, c: int) -> None:
+    op = now.op
+    if op == Op.VECTOR:
+        _start_vector(tile, core, now, frame)
+    elif op == Op.ACTIVATE:
+        act_on_task(tile, core, Action.ACTIVATE, b, core.clock, now.site)
+    elif op == Op.GET_CONFIG:
+        frame[now.a] = read_register(tile, core, b, now.site)
+    elif op == Op.SET_CONFIG:
+        write_register(tile, core, b, c, now.site)
+    elif not 0 <= b < (2 * QUEUES if op == Op.FLUSH else FIRST_MICROTHREAD + MICROTHREADS):
+        stop(tile, core, Trouble.BAD_ID, now.site, b, 0)
+    elif op == Op.FLUSH:
+        _flush(tile, core, b)
+    elif op == Op.BLOCK:
+        core.blocked |= 1 << b
+    else:
+        unblock(core, b, core.clock)
+
+
+def execute(tile: Tile, core: Core, others: float) -> None:
+    """`others` is the time of the PE's next other event."""
+    variant = core.variant[0]
+    code, size, memory = variant.code, variant.memory_bytes, core.memory
+    pc, clock, frame = core.pc, core.clock, i64_at(address_of(core.registers[core.frame]))
+    limit = min(others, tile.horizon)
+    while True:
+        now = code[pc]
+        op, b, c = now.op, _operand(core, frame, now.b), _operand(core, frame, now.c)
+        touches_registers = Op.LOAD <= op <= Op.STORE and b >= size
+        if (op >= Op.GET_CONFIG or touches_registers or (op >= Op.ACTIVATE and core.busy)) and clock > limit:
+            break
+        pc += 1
+        clock += tile.instruction_cycles[op]
+        if op == Op.MOVE:
+            frame[now.a] = b
+        elif op == Op.HALT:
+            pc = 0
+            break
+        elif op <= Op.INSERT:
+            if c == 0 and op in (Op.DIVIDE, Op.REMAINDER):
+                stop(tile, core, Trouble.DIVISION_BY_ZERO, now.site, 0, 0)
+                break
+            frame[now.a] = integer_result(op, b, c, now.d, now.e != 0)
+        elif op <= Op.INT_OF_FLOAT:
+            frame[now.a] = float_result(now, b, c)
+        elif op <= Op.CLEAR:
+            if b < 0 or b + now.d > size or (op == Op.COPY and (c < 0 or c + now.d > size)):
+                core.clock = clock
+                word = _outside_memory(tile, core, now, b if b < 0 or b + now.d > size else c, c)
+                if op == Op.LOAD:
+                    frame[now.a] = wrapped(word, 16, now.e != 0)
+                break
+            if op == Op.LOAD:
+                frame[now.a] = wrapped(_load(memory + b, now.d), 8 * now.d, now.e != 0)
+                continue
+            before_writing(tile, core, b, b + now.d)
+            if op == Op.STORE:
+                _store(memory + b, now.d, c)
+            elif op == Op.COPY:
+                copy_bytes(memory + b, memory + c, now.d)
+            else:
+                clear_bytes(memory + b, now.d)
+        elif op == Op.JUMP_UNLESS:
+            pc = pc if b else now.d
+        elif op == Op.JUMP:
+            core.effort += now.d < pc
+            pc = now.d
+            if core.effort >= TURN or (core.busy and clock > min(others, tile.horizon + _RUN_AHEAD_CYCLES)):
+                break
+        elif op == Op.CHECK_INDEX:
+            if not 0 <= b < now.d:
+                overrun = number_of(tile, core) << 32 | b & 0xFFFFFFFF
+                tile.overruns[now.site] = min(tile.overruns[now.site], overrun)
+        elif op == Op.CALL:
+            if not 0 < b < variant.function_count:
+                stop(tile, core, Trouble.BAD_FUNCTION, now.site, b, 0)
+                break
+            core.frame += now.a
+            core.stack += now.d
+            frame = i64_at(address_of(core.registers[core.frame]))
+            frame[0], pc = pc, variant.functions[b]
+        elif op == Op.ENTER:
+            core.effort += 1
+            if core.frame + now.d > variant.registers or core.stack + now.e > size:
+                stop(tile, core, Trouble.STACK_OVERFLOW, now.site, 0, 0)
+                break
+            if core.effort >= TURN:
+                break
+        elif op == Op.RETURN:
+            pc, frame[0] = frame[0], b
+            core.frame -= code[pc - 1].a
+            core.stack -= code[pc - 1].d
+            frame = i64_at(address_of(core.registers[core.frame]))
+        elif op == Op.FRAME:
+            frame[now.a] = core.stack + now.d
+        elif op == Op.GET_STATIC:
+            frame[now.a] = core.registers[now.d]
+        elif op == Op.SET_STATIC:
+            core.registers[now.d] = b
+        elif op == Op.ASSERT:
+            if not b:
+                stop(tile, core, Trouble.ASSERTION, now.site, 0, 0)
+                break
+        elif op == Op.RANDOM:
+            frame[now.a] = next_random(core)
+            core.checks = 0
+        elif op == Op.LENGTH:
+            frame[now.a] = length_of(core, b)
+        elif op == Op.PRINT:
+            core.clock = clock
+            _print(tile, core, now, b)
+            if not has_room(tile, 0):
+                break
+        else:
+            core.pc, core.clock = pc, clock
+            _shared(tile, core, now, frame, b, c)
+            pc, clock = core.pc, core.clock
+            if core.dead or core.busy or core.waits_for or (op >= Op.SET_CONFIG and core.routing):
+                break
+    core.pc, core.clock = pc, clock
+    tile.latest = max(tile.latest, clock)

@@ -1,0 +1,216 @@
+"""Moves bursts through one router, as far as there is room for them."""
+
+from mpiwse.csl.architecture import EAST, QUEUES, RAMP, TEARDOWN_TASK
+from mpiwse.csl.core.bursts import append, consume, detach, discard, duplicate, has_room, time_of, words_of
+from mpiwse.csl.core.links import outer_sides, post, post_credit
+from mpiwse.csl.core.state import (
+    NEVER,
+    NOBODY,
+    UNLIMITED,
+    Burst,
+    Cargo,
+    Core,
+    Queue,
+    Route,
+    Tile,
+    activate,
+    burst_of,
+    has_color,
+    route_of,
+    stir,
+)
+from mpiwse.csl.core.switches import NOT_FOR_CORE, RX_BITS, admits, advance, count_wavelet, obey, present_route
+from mpiwse.csl.isa import SWAPS_X, SWAPS_Y, TORN_DOWN
+from mpiwse.native.primitives import inline, trailing_zeros, u32_at
+
+
+@inline
+def input_room(tile: Tile, route: Route) -> int:
+    return tile.input_room[min(route.input_queue, QUEUES)] - route.arrived.count
+
+
+@inline
+def output_room(tile: Tile, core: Core, queue: int, route: Route) -> int:
+    """`queue` is QUEUES for a DSD that names none."""
+    return tile.output_room[queue] - (core.output_count[queue] if queue < QUEUES else route.waiting[RAMP].count)
+
+
+def note_empty(core: Core, bit: int, time: float) -> None:
+    """A queue, by its bit in the register FLUSHED, has drained."""
+    if core.flush_wanted >> bit & 1:
+        core.flush_wanted &= ~(1 << bit)
+        core.flushed |= 1 << bit
+        activate(core, TEARDOWN_TASK, time)
+
+
+def take_arrived(tile: Tile, core: Core, color: int, count: int, time: float) -> None:
+    route = route_of(tile, core, color)
+    if input_room(tile, route) <= 0:
+        route.room_at = time
+    consume(tile, route.arrived, count)
+    if not route.arrived.count:
+        core.arrivals &= ~(1 << color)
+        if route.input_queue < QUEUES:
+            note_empty(core, route.input_queue, time)
+
+
+def _give_back_room(tile: Tile, core: Core, burst: Burst, count: int, time: float) -> None:
+    if burst.owes == NOBODY:
+        return
+    if burst.side != RAMP:
+        post_credit(tile, core, burst.side, burst.owes, count, time)
+        return
+    queue = burst.owes
+    if core.output_count[queue] >= tile.output_room[queue]:
+        core.output_room_at[queue] = time
+    core.output_count[queue] -= count
+    if not core.output_count[queue]:
+        note_empty(core, QUEUES + queue, time)
+
+
+@inline
+def _swaps(tile: Tile, core: Core, color: int, side: int) -> bool:
+    needed = SWAPS_X | SWAPS_Y if side == RAMP else SWAPS_X if side <= EAST else SWAPS_Y
+    return has_color(tile, color) and route_of(tile, core, color).setup.config & needed == needed
+
+
+@inline
+def _enqueue(tile: Tile, core: Core, color: int, handle: int) -> None:
+    append(tile, route_of(tile, core, color).waiting[burst_of(tile, handle).side], handle)
+    core.routing |= 1 << color
+
+
+def enter(tile: Tile, core: Core, handle: int) -> None:
+    """Puts a burst into the router. A colour that swaps takes its partner's arrivals in place of its own."""
+    burst = burst_of(tile, handle)
+    color, side = burst.color, burst.side
+    stays = not _swaps(tile, core, color, side)
+    if _swaps(tile, core, color ^ 1, side):
+        if not (stays and present_route(route_of(tile, core, color).setup) >> side & 1):
+            _enqueue(tile, core, color ^ 1, handle)
+            return
+        copy = duplicate(tile, burst, burst.count)
+        burst_of(tile, copy).owes = NOBODY
+        _enqueue(tile, core, color ^ 1, copy)
+    if stays:
+        _enqueue(tile, core, color, handle)
+    else:
+        _give_back_room(tile, core, burst, burst.count, burst.first)
+        discard(tile, handle)
+
+
+def open_mail(tile: Tile, core: Core, mail: Queue) -> None:
+    while mail.head:
+        handle = detach(tile, mail)
+        burst = burst_of(tile, handle)
+        if burst.cargo == Cargo.CREDIT:
+            route = route_of(tile, core, burst.color)
+            if route.unanswered[burst.side] >= tile.router_room:
+                route.clock = max(route.clock, burst.first)
+            route.unanswered[burst.side] -= burst.count
+            discard(tile, handle)
+        else:
+            enter(tile, core, handle)
+
+
+def route_all(tile: Tile, core: Core) -> float:
+    """Moves all that can move before the horizon, and gives the time at which more can."""
+    wake, colors = NEVER, core.routing
+    while colors:
+        color = trailing_zeros(colors)
+        colors &= colors - 1
+        time = _step(tile, core, color)
+        while time <= tile.horizon and has_room(tile, 0):
+            time = _step(tile, core, color)
+        wake = min(wake, time)
+    return wake
+
+
+def _step(tile: Tile, core: Core, color: int) -> float:
+    """Moves one burst, unless its time, which is given, lies beyond the horizon."""
+    route = route_of(tile, core, color)
+    setup = route.setup
+    # Wavelets that leave by these sides stay in this router's queue for that side.
+    ends = (outer_sides(tile, core) | setup.to_host) & ~setup.from_host
+    present = present_route(setup)
+    side, time, any_waiting = -1, NEVER, False
+    for candidate in range(RAMP + 1):
+        head = route.waiting[candidate].head
+        if head and not ends >> candidate & 1:
+            any_waiting = True
+            if present >> candidate & 1 and burst_of(tile, head).first < time:
+                side, time = candidate, burst_of(tile, head).first
+    if not any_waiting:
+        core.routing &= ~(1 << color)
+    if side < 0 or setup.config & TORN_DOWN:
+        return NEVER
+
+    burst = burst_of(tile, route.waiting[side].head)
+    words, is_control = u32_at(words_of(tile, burst)), burst.cargo == Cargo.CONTROL
+    count, targets, time = burst.count, present >> 5 & RX_BITS, max(time, route.clock)
+    admitted = admits(setup, words[0], is_control)
+    if not admitted or (is_control and words[0] & NOT_FOR_CORE):
+        targets &= ~(1 << RAMP)
+    if targets >> RAMP:
+        count, time = min(count, input_room(tile, route)), max(time, route.room_at)
+    for target in range(RAMP):
+        if targets >> target & 1:
+            if ends >> target & 1:
+                room = tile.host_room + route.wanted if setup.to_host >> target & 1 else tile.router_room
+                count = min(count, room - route.waiting[target].count)
+            else:
+                count = min(count, tile.router_room - route.unanswered[target])
+    if count <= 0:
+        return NEVER
+    if time > tile.horizon:
+        return time
+
+    if is_control:
+        count = 1
+    if setup.filter:
+        # As many as share the first one's fate.
+        most, count = count, 0
+        while count < most and admits(setup, words[count], is_control) == admitted:
+            count_wavelet(setup, is_control)
+            count += 1
+    _forward(tile, core, color, burst, count, targets, ends, time)
+    if burst.advances_switch and count == burst.count:
+        advance(setup)
+    consume(tile, route.waiting[side], count)
+    return time
+
+
+def _forward(
+    tile: Tile, core: Core, color: int, burst: Burst, count: int, targets: int, ends: int, time: float
+) -> None:
+    route = route_of(tile, core, color)
+    for target in range(RAMP + 1):
+        if targets >> target & 1:
+            time = max(time, core.link_free_at[target])
+    last = max(time_of(burst, count - 1), time + (count - 1) * tile.wavelet_cycles)
+    route.clock = last + tile.wavelet_cycles
+    tile.latest = max(tile.latest, last)
+    tile.work += 1
+    stir(core, time)
+    word = u32_at(words_of(tile, burst))[0]
+    onward = obey(core, route.setup, color, word, time) if burst.cargo == Cargo.CONTROL else word
+    _give_back_room(tile, core, burst, count, time)
+
+    while targets:
+        target = trailing_zeros(targets)
+        targets &= targets - 1
+        core.link_free_at[target] = time + count * tile.wavelet_cycles
+        handle = duplicate(tile, burst, count)
+        copy, delay = burst_of(tile, handle), tile.ramp_cycles if target == RAMP else tile.hop_cycles
+        copy.first, copy.last, copy.color, copy.advances_switch = time + delay, last + delay, color, 0
+        if target == RAMP:
+            append(tile, route.arrived, handle)
+            core.arrivals |= 1 << color
+        elif ends >> target & 1:
+            append(tile, route.waiting[target], handle)
+        else:
+            copy.word, copy.owes = onward, NOBODY
+            if tile.router_room < UNLIMITED:
+                copy.owes = color
+                route.unanswered[target] += count
+            post(tile, core, target, handle)

@@ -1,0 +1,158 @@
+"""Starts a DSD operation: reads its DSRs, finds its colours and its length, and gives it a thread."""
+
+from mpiwse.csl.architecture import MICROTHREADS, QUEUES
+from mpiwse.csl.core.state import (
+    MAIN,
+    NOBODY,
+    UNLIMITED,
+    Core,
+    Phase,
+    Thread,
+    Tile,
+    Trouble,
+    fifo_of,
+    has_color,
+    route_of,
+    stop,
+)
+from mpiwse.csl.isa import (
+    ADDRESS,
+    ADVANCES,
+    ASYNC,
+    COLOR,
+    EXTENT,
+    INDEX,
+    INDEXED,
+    KIND,
+    MICROTHREAD,
+    ON_CONTROL,
+    ON_DONE,
+    ONE_ELEMENT,
+    OPERATION,
+    QUEUE,
+    SAVES_ADDRESS,
+    STEP,
+    VALUE,
+    Kind,
+    bits,
+    get,
+    put,
+)
+from mpiwse.native.primitives import address_of, copy_bytes, inline, trailing_zeros
+
+_DONE, _CONTROL = bits(ON_DONE >> 8, 8), bits(ON_CONTROL >> 8, 8)
+# A word that stands for a DSD whose fields are not valid.
+_INVALID = -1
+
+
+def length_of(core: Core, word: int) -> int:
+    """The elements in an operand, or UNLIMITED if the others decide."""
+    if get(word, KIND) == Kind.DSR:
+        word = core.registers[get(word, VALUE)]
+    kind = get(word, KIND)
+    if kind == Kind.MEMORY_4D:
+        if get(word, STEP) >= core.variant[0].shape_count:
+            return 0
+        extents = core.variant[0].shapes[get(word, STEP)].extents
+        return min(min(extents[0] * extents[1], UNLIMITED) * extents[2] * extents[3], UNLIMITED - 1)
+    return get(word, EXTENT) if kind >= Kind.FABRIC_IN and kind != Kind.POINTER else UNLIMITED
+
+
+def bind_input(tile: Tile, core: Core, queue: int, color: int) -> None:
+    old = core.input_color[queue]
+    if old != NOBODY and route_of(tile, core, old).input_queue == queue:
+        route_of(tile, core, old).input_queue = NOBODY
+    core.input_color[queue], route_of(tile, core, color).input_queue = color, queue
+
+
+def _with_color(tile: Tile, core: Core, word: int, site: int) -> int:
+    """On a WSE-3 a queue owns its colour. On a WSE-2 the DSD's comes first."""
+    queue, color, is_input = get(word, QUEUE) - 1, get(word, COLOR) - 1, get(word, KIND) == Kind.FABRIC_IN
+    if queue >= QUEUES:
+        return _INVALID
+    bound = NOBODY if queue < 0 else core.input_color[queue] if is_input else core.output_color[queue]
+    if bound != NOBODY and (tile.is_wse3 or color < 0):
+        color = bound
+    if color < 0:
+        stop(tile, core, Trouble.UNBOUND_QUEUE, site, queue, is_input)
+    elif not has_color(tile, color):
+        stop(tile, core, Trouble.BAD_COLOR, site, color, 0)
+    elif is_input and queue >= 0 and bound == NOBODY and route_of(tile, core, color).input_queue == NOBODY:
+        # As the 1.x compilers set a queue up by themselves.
+        bind_input(tile, core, queue, color)
+    return put(word, COLOR, color)
+
+
+@inline
+def _is_valid(core: Core, word: int, place: int) -> bool:
+    """A DSD variable or a DSR may never have been set, or may have been overwritten."""
+    kind = get(word, KIND)
+    if kind == Kind.FIFO:
+        return get(word, VALUE) < core.variant[0].statics
+    if kind in (Kind.MEMORY_4D, Kind.CIRCULAR):
+        return get(word, STEP) < core.variant[0].shape_count
+    if kind in (Kind.NONE, Kind.DSR) or kind > Kind.CIRCULAR:
+        return False
+    return kind == Kind.FABRIC_OUT or kind >= Kind.POINTER if place == 0 else kind != Kind.FABRIC_OUT
+
+
+def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
+    """Completes a thread that holds an instruction's operands. True if it is to run beside the task."""
+    settings, total, uses_fabric, named, implied = thread.settings, UNLIMITED, False, 0, 0
+    from_dsr = 0
+    for place in range(3):
+        word, own = thread.operands[place], thread.settings
+        thread.saves[place] = 0
+        if not tile.element_bytes[3 * get(settings, OPERATION) + place]:
+            continue
+        if get(word, KIND) == Kind.DSR:
+            register = get(word, VALUE)
+            word, own = core.registers[register], core.registers[register + 1]
+            thread.saves[place] = (register + 1) * get(own, SAVES_ADDRESS)
+            if get(own, ASYNC):
+                # The first DSR that says what to do counts, and for more than the operation's own settings.
+                from_dsr = put(from_dsr, ASYNC, 1)
+                from_dsr = from_dsr if get(from_dsr, _DONE) else put(from_dsr, _DONE, get(own, _DONE))
+                from_dsr = from_dsr if get(from_dsr, _CONTROL) else put(from_dsr, _CONTROL, get(own, _CONTROL))
+        kind = get(word, KIND)
+        if kind in (Kind.FABRIC_IN, Kind.FABRIC_OUT):
+            word = _with_color(tile, core, word, thread.site)
+            named, implied = named if named else get(own, MICROTHREAD), implied if implied else get(word, QUEUE)
+        if not _is_valid(core, word, place):
+            stop(tile, core, Trouble.BAD_OPERAND, thread.site, place, 0)
+            return False
+        uses_fabric = uses_fabric or Kind.FIFO <= kind <= Kind.FABRIC_OUT
+        if kind >= Kind.MEMORY and get(word, INDEXED):
+            word = put(word, ADDRESS, get(word, ADDRESS) + 2 * get(settings, INDEX))
+        length = fifo_of(core, get(word, VALUE)).lengths[place > 0] if kind == Kind.FIFO else 0
+        total, thread.operands[place] = min(total, length if length else length_of(core, word)), word
+
+    if get(from_dsr, _DONE):
+        settings = put(settings, _DONE, get(from_dsr, _DONE))
+    if get(from_dsr, _CONTROL):
+        settings = put(settings, _CONTROL, get(from_dsr, _CONTROL))
+    named = named if named else get(settings, MICROTHREAD)
+    thread.microthread = named - 1 if named else implied - 1 if implied else NOBODY
+    thread.done, thread.total, thread.phase = 0, 1 if total == UNLIMITED else total, Phase.RUNNING
+    if get(settings, ONE_ELEMENT):
+        thread.done, thread.total = thread.multiplier, thread.multiplier + 1
+        if get(thread.operands[0], KIND) == Kind.FABRIC_OUT and thread.total < total:
+            thread.operands[0] = put(thread.operands[0], ADVANCES, 0)
+    thread.settings = put(settings, ASYNC, uses_fabric and get(settings | from_dsr, ASYNC) != 0)
+    return get(thread.settings, ASYNC) != 0
+
+
+def hand_to_microthread(core: Core) -> bool:
+    """Moves the main thread's operation to a slot of its own. If its microthread is taken, the task waits."""
+    main = core.threads[MAIN]
+    for slot in range(1, MICROTHREADS + 1):
+        if core.busy >> slot & 1 and core.threads[slot].microthread == main.microthread != NOBODY:
+            core.waits_for = slot
+            return False
+    slot = trailing_zeros(~(core.busy | 1))
+    if slot > MICROTHREADS:
+        core.waits_for = 1
+        return False
+    copy_bytes(address_of(core.threads[slot]), address_of(main), address_of(core.threads[1]) - address_of(main))
+    core.busy |= 1 << slot
+    return True

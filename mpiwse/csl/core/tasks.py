@@ -1,0 +1,173 @@
+"""One visit to a PE: its router, microthreads and tasks take their steps in the order of their times."""
+
+from mpiwse.csl.architecture import CONTROL_TASK_IDS, MICROTHREADS, NO_CONTROL_TASK, QUEUES, TASK_IDS
+from mpiwse.csl.core.bursts import has_room, words_of
+from mpiwse.csl.core.processor import TURN, execute
+from mpiwse.csl.core.router import route_all, take_arrived
+from mpiwse.csl.core.state import (
+    MAIN,
+    NEVER,
+    NOBODY,
+    Cargo,
+    Core,
+    Tile,
+    Trouble,
+    burst_of,
+    route_of,
+    stir,
+    stop,
+)
+from mpiwse.csl.core.threads import advance, finish, ready_time
+from mpiwse.csl.isa import COLOR, CONTROL_TASK, KIND, LAUNCHED, Kind, get
+from mpiwse.native.primitives import i64_at, inline, trailing_zeros, u32_at
+
+# Tasks are told apart by their ID, by WAVELET + their colour, or by LAUNCHED.
+_WAVELET, _NOTHING = TASK_IDS, -3
+# `Core.spinning`: the loop is inside one task, or goes from task to task.
+SPINS_IN_TASK, SPINS_IN_TASKS = 1, 2
+_MOST_STEPS = 1 << 14
+_DIGEST_FACTOR = 0x100000001B3
+
+
+@inline
+def task_id_of(tile: Tile, core: Core, color: int) -> int:
+    return route_of(tile, core, color).input_queue if tile.is_wse3 else color
+
+
+def _is_being_read(core: Core, color: int) -> bool:
+    for slot in range(MICROTHREADS + 1):
+        thread = core.threads[slot]
+        if core.busy >> slot & 1 and thread.done < thread.total:
+            for place in range(1, 3):
+                if get(thread.operands[place], KIND) == Kind.FABRIC_IN and get(thread.operands[place], COLOR) == color:
+                    return True
+    return False
+
+
+def _wavelet_time(tile: Tile, core: Core, color: int) -> float:
+    """When the first wavelet of this colour can start a task."""
+    task, burst = task_id_of(tile, core, color), burst_of(tile, route_of(tile, core, color).arrived.head)
+    if task == NOBODY or core.blocked >> task & 1 or _is_being_read(core, color):
+        return NEVER
+    if burst.cargo != Cargo.CONTROL and not core.variant[0].bindings.takes_data >> task & 1:
+        return NEVER
+    return max(burst.first, core.ready_at[task])
+
+
+def _choose_task(tile: Tile, core: Core) -> float:
+    """Leaves the next task in `tile.choice`: an urgent one, else the one that has waited longest, else the lowest."""
+    tile.choice, best, urgent = _NOTHING, NEVER, False
+    if core.launch:
+        tile.choice = LAUNCHED
+        return core.clock
+    if tile.holding and not core.in_command:
+        return NEVER
+    candidates = core.arrivals << _WAVELET
+    if not core.spinning:
+        candidates |= core.active & ~core.blocked & core.variant[0].bindings.is_local
+    while candidates:
+        choice = trailing_zeros(candidates)
+        candidates &= candidates - 1
+        task = choice if choice < _WAVELET else task_id_of(tile, core, choice - _WAVELET)
+        time = core.ready_at[choice] if choice < _WAVELET else _wavelet_time(tile, core, choice - _WAVELET)
+        is_urgent = time <= core.clock and core.urgent >> task & 1
+        if is_urgent > urgent or (is_urgent == urgent and time < best):
+            tile.choice, best, urgent = choice, time, is_urgent
+    return max(best, core.clock)
+
+
+def begin_task(core: Core, task: int, function: int, argument: int) -> None:
+    variant = core.variant[0]
+    core.task, core.pc, core.frame, core.stack = task, variant.functions[function], variant.statics, variant.data_bytes
+    core.registers[core.frame + 1] = argument
+
+
+def _take_wavelet(tile: Tile, core: Core, color: int) -> None:
+    bindings, task = core.variant[0].bindings, task_id_of(tile, core, color)
+    burst = burst_of(tile, route_of(tile, core, color).arrived.head)
+    word, queue, control = u32_at(words_of(tile, burst))[0], task & QUEUES - 1, -1
+    if burst.cargo == Cargo.CONTROL:
+        control = word >> 16 & CONTROL_TASK_IDS - 1
+    elif tile.is_wse3 and bindings.rotation_limit[queue]:
+        core.rotations[queue] += 1
+        if core.rotations[queue] == bindings.rotation_limit[queue]:
+            # The other task starts in this one's place, and leaves it the wavelet.
+            core.rotations[queue], control = 0, bindings.control_base[queue]
+            begin_task(core, CONTROL_TASK + control, bindings.control_tasks[control], word)
+            return
+    if control < 0:
+        begin_task(core, task, bindings.tasks[task], word)
+    elif control != NO_CONTROL_TASK or bindings.control_tasks[control]:
+        control += bindings.control_base[queue] if tile.is_wse3 else 0
+        if control >= CONTROL_TASK_IDS or not bindings.control_tasks[control]:
+            stop(tile, core, Trouble.UNBOUND_CONTROL_TASK, burst.site, control, color)
+            return
+        begin_task(core, CONTROL_TASK + control, bindings.control_tasks[control], word)
+    stir(core, core.clock)
+    take_arrived(tile, core, color, 1, core.clock)
+
+
+def _start_task(tile: Tile, core: Core, time: float) -> None:
+    choice, core.clock = tile.choice, time + tile.switch_cycles
+    if choice == LAUNCHED:
+        begin_task(core, LAUNCHED, core.launch, 0)
+        for i in range(tile.argument_count):
+            core.registers[core.frame + 1 + i] = tile.arguments[i]
+        core.launch = 0
+    elif choice < _WAVELET:
+        core.active &= ~(1 << choice)
+        begin_task(core, choice, core.variant[0].bindings.tasks[choice], 0)
+    else:
+        _take_wavelet(tile, core, choice - _WAVELET)
+    core.switched_task = 1
+    tile.tasks += 1
+
+
+def _look_for_spinning(core: Core) -> None:
+    """Parks a PE whose state has come round again with nothing from outside, by Brent's way of finding a cycle."""
+    variant, digest = core.variant[0], core.pc ^ core.active << 32 ^ core.blocked << 20
+    for i in range(variant.memory_bytes >> 3):
+        digest = (digest ^ digest >> 29 ^ i64_at(core.memory)[i]) * _DIGEST_FACTOR
+    for i in range(variant.registers):
+        digest = (digest ^ digest >> 29 ^ core.registers[i]) * _DIGEST_FACTOR
+    if core.checks and digest == core.digest:
+        core.spinning = SPINS_IN_TASKS if core.switched_task else SPINS_IN_TASK
+    elif not core.checks & core.checks - 1:
+        core.digest, core.switched_task = digest, 0
+    core.checks += 1
+
+
+def visit(tile: Tile, core: Core) -> float:
+    """Gives the time at which the PE can go on without news from its neighbours."""
+    steps = 0
+    while not core.dead and has_room(tile, 0):
+        routers = route_all(tile, core) if core.routing else NEVER
+        slot, soonest, slots = MAIN, NEVER, core.busy
+        while slots:
+            candidate = trailing_zeros(slots)
+            slots &= slots - 1
+            time = ready_time(tile, core, candidate)
+            if time < soonest:
+                slot, soonest = candidate, time
+        main = NEVER
+        if not core.pc:
+            main = _choose_task(tile, core)
+        elif not core.busy & 1 << MAIN and not core.waits_for and core.spinning != SPINS_IN_TASK:
+            main = core.clock
+        if min(main, soonest) > tile.horizon or steps >= _MOST_STEPS:
+            return min(routers, main, soonest)
+
+        steps += 1
+        if soonest <= main and core.threads[slot].done == core.threads[slot].total:
+            finish(tile, core, slot)
+        elif soonest <= main:
+            advance(tile, core, core.threads[slot], soonest)
+        elif not core.pc:
+            _start_task(tile, core, main)
+        else:
+            execute(tile, core, soonest)
+            if core.effort >= TURN:
+                core.effort, steps = 0, _MOST_STEPS
+                tile.work += TURN >> 3
+                _look_for_spinning(core)
+    return NEVER

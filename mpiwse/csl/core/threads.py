@@ -1,0 +1,213 @@
+"""Runs a DSD operation, a run at a time, and carries out what it does when it ends."""
+
+from mpiwse.csl.architecture import QUEUES, TASK_IDS
+from mpiwse.csl.core.bursts import time_of
+from mpiwse.csl.core.kernels import compute
+from mpiwse.csl.core.operands import (
+    LONGEST_RUN,
+    element_bytes,
+    fifo_bytes,
+    fifo_run,
+    input_run,
+    memory_run,
+    open_burst,
+    output_queue,
+    output_run,
+    packs,
+    pass_through_fifo,
+    reach_memory,
+    send_burst,
+    suspends,
+    take_input,
+)
+from mpiwse.csl.core.router import output_room, take_arrived
+from mpiwse.csl.core.starting import length_of
+from mpiwse.csl.core.state import (
+    MAIN,
+    NEVER,
+    NOBODY,
+    Cargo,
+    Core,
+    Phase,
+    Thread,
+    Tile,
+    Trouble,
+    activate,
+    burst_of,
+    fifo_of,
+    route_of,
+    stir,
+    stop,
+    unblock,
+)
+from mpiwse.csl.isa import (
+    ADDRESS,
+    COLOR,
+    CONTROL_ID,
+    DONE_ID,
+    FIRST_MICROTHREAD,
+    INDEX,
+    INDEXED,
+    KIND,
+    ON_CONTROL,
+    ON_DONE,
+    ONE_ELEMENT,
+    OPERATION,
+    VALUE,
+    ZEROES,
+    Action,
+    Kind,
+    VectorOp,
+    get,
+    put,
+)
+from mpiwse.native.primitives import address_of, clear_bytes
+
+
+def ready_time(tile: Tile, core: Core, slot: int) -> float:
+    """When the thread can take its next step."""
+    thread = core.threads[slot]
+    time = thread.clock
+    if slot != MAIN and thread.microthread != NOBODY and core.blocked >> FIRST_MICROTHREAD + thread.microthread & 1:
+        return NEVER
+    if thread.done == thread.total:
+        return time
+    for place in range(3):
+        word = thread.operands[place]
+        kind = get(word, KIND)
+        if kind == Kind.FABRIC_IN:
+            head = route_of(tile, core, get(word, COLOR)).arrived.head
+            if not head:
+                return NEVER
+            time = max(time, burst_of(tile, head).first)
+        elif kind == Kind.FABRIC_OUT:
+            queue = output_queue(word)
+            if output_room(tile, core, queue, route_of(tile, core, get(word, COLOR))) <= 0:
+                return NEVER
+            time = max(time, core.output_room_at[queue] if queue < QUEUES else 0.0)
+        elif kind == Kind.FIFO:
+            fifo = fifo_of(core, get(word, VALUE))
+            if fifo_bytes(fifo, place) >= element_bytes(tile, thread, place):
+                time = max(time, fifo.ready[place > 0])
+            elif suspends(thread, fifo.obstacles[place > 0]):
+                fifo.stopped[place > 0] = 1
+                return NEVER
+    return time
+
+
+def _drop_data(tile: Tile, core: Core, thread: Thread, time: float) -> None:
+    """`@dfilt` counts only control wavelets."""
+    color = get(thread.operands[1], COLOR)
+    burst = burst_of(tile, route_of(tile, core, color).arrived.head)
+    thread.done += burst.cargo == Cargo.CONTROL
+    thread.clock = max(time + burst.count, time_of(burst, burst.count - 1))
+    take_arrived(tile, core, color, burst.count, time)
+
+
+def _longest_run(tile: Tile, core: Core, thread: Thread) -> int:
+    count = min(thread.total - thread.done, LONGEST_RUN)
+    for place in range(3):
+        word, size = thread.operands[place], element_bytes(tile, thread, place)
+        kind = get(word, KIND)
+        if kind >= Kind.POINTER:
+            count = min(count, memory_run(tile, core, word, place, size, thread.done))
+        elif kind == Kind.FABRIC_IN:
+            count = min(count, input_run(tile, core, thread, place, size))
+        elif kind == Kind.FABRIC_OUT:
+            count = min(count, output_run(tile, core, word, size))
+        elif kind == Kind.FIFO:
+            count = min(count, fifo_run(tile, core, thread, place, size))
+        else:
+            tile.run_address[place], tile.run_stride[place] = address_of(thread.operands[place]), 0
+    sends_pairs = get(thread.operands[0], KIND) == Kind.FABRIC_OUT and packs(
+        thread.operands[0], element_bytes(tile, thread, 0)
+    )
+    return count & ~1 if sends_pairs and count > 1 else count
+
+
+def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
+    op = get(thread.settings, OPERATION)
+    if op == VectorOp.DFILT:
+        _drop_data(tile, core, thread, time)
+        return
+    count = _longest_run(tile, core, thread)
+    if not count:
+        thread.total = thread.done
+        return
+    for place in range(3):
+        kind = get(thread.operands[place], KIND)
+        if kind >= Kind.POINTER or kind == Kind.FIFO:
+            reach_memory(tile, core, place, element_bytes(tile, thread, place), count, thread.site)
+    if core.dead:
+        return
+
+    pace, handle = tile.element_cycles[op], 0
+    if get(thread.operands[0], KIND) == Kind.FABRIC_OUT:
+        handle = open_burst(tile, core, thread, element_bytes(tile, thread, 0), count)
+        pace = max(pace, tile.wavelet_cycles * burst_of(tile, handle).count / count)
+    if tile.run_address[0]:
+        compute(tile, core, op, count, thread.multiplier)
+    last = time + (count - 1) * pace
+    for place in range(3):
+        word, size = thread.operands[place], element_bytes(tile, thread, place)
+        if get(word, KIND) == Kind.FABRIC_IN:
+            last = max(last, take_input(tile, core, thread, place, size, count, time))
+            stir(core, last)
+        elif get(word, KIND) == Kind.FIFO:
+            pass_through_fifo(core, fifo_of(core, get(word, VALUE)), place, size, count, time)
+    thread.done += count
+    thread.clock = last + pace
+    tile.work += 1 + (count >> 6)
+    if handle:
+        send_burst(tile, core, thread, handle, time, last)
+        stir(core, last)
+
+
+def _zero_source(tile: Tile, core: Core, thread: Thread, place: int) -> None:
+    size = element_bytes(tile, thread, place)
+    if get(thread.operands[place], KIND) >= Kind.MEMORY:
+        for element in range(thread.done):
+            memory_run(tile, core, thread.operands[place], 0, size, element)
+            reach_memory(tile, core, 0, size, 1, thread.site)
+            clear_bytes(tile.run_address[0], size * (not core.dead))
+
+
+def act_on_task(tile: Tile, core: Core, action: int, task: int, time: float, site: int) -> None:
+    if action == Action.UNBLOCK:
+        unblock(core, task, time)
+    elif action == Action.ACTIVATE:
+        if 0 <= task < TASK_IDS and core.variant[0].bindings.is_local >> task & 1:
+            activate(core, task, time)
+        else:
+            stop(tile, core, Trouble.UNBOUND_TASK, site, task, 0)
+
+
+def finish(tile: Tile, core: Core, slot: int) -> None:
+    thread = core.threads[slot]
+    settings, out = thread.settings, thread.operands[0]
+    if get(out, KIND) == Kind.FABRIC_OUT and get(out, ZEROES):
+        _zero_source(tile, core, thread, get(out, ZEROES) if element_bytes(tile, thread, 2) else 1)
+    for place in range(3):
+        word = thread.operands[place]
+        is_under_way = get(settings, ONE_ELEMENT) and thread.done < length_of(core, word)
+        if thread.saves[place] and get(word, KIND) >= Kind.MEMORY and not is_under_way:
+            memory_run(tile, core, word, 0, element_bytes(tile, thread, place), thread.done)
+            address = tile.run_address[0] - 2 * get(word, INDEXED) * get(settings, INDEX)
+            core.registers[thread.saves[place] - 1] = put(word, ADDRESS, address)
+    if thread.phase == Phase.CUT_BY_CONTROL and get(settings, ON_CONTROL) != Action.TERMINATE:
+        act_on_task(tile, core, get(settings, ON_CONTROL), get(settings, CONTROL_ID), thread.clock, thread.site)
+    else:
+        act_on_task(tile, core, get(settings, ON_DONE), get(settings, DONE_ID), thread.clock, thread.site)
+    core.busy &= ~(1 << slot)
+    tile.latest = max(tile.latest, thread.clock)
+
+    if slot == MAIN:
+        core.clock = thread.clock
+        core.registers[core.frame + core.variant[0].code[core.pc - 1].a] = thread.phase != Phase.CUT_SHORT
+        return
+    stir(core, thread.clock)
+    if core.waits_for == slot:
+        # The task may wait for as long as its own operation takes to start, and no longer.
+        if thread.clock > core.clock + tile.startup_cycles:
+            stop(tile, core, Trouble.MICROTHREAD_CLASH, core.threads[MAIN].site, thread.microthread, thread.site)
+        core.waits_for = 0

@@ -1,0 +1,132 @@
+"""The device as the host sees it, on rank 0. Every call has run to its end when it returns."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.errors import Error, InputError, unknown
+from mpiwse.csl.device.part import Part, Settings
+from mpiwse.csl.device.regions import Region
+from mpiwse.csl.device.tile import Port
+from mpiwse.csl.program import Program
+from mpiwse.fabric.hostlink import current_link
+from mpiwse.fabric.tiling import Tiling
+from mpiwse.machine import Machine, load_machine
+
+__all__ = ["Device", "Port", "Region"]
+
+# With `queues="auto"`, a program of more PEs gets elastic queues, whose long bursts are much faster.
+MOST_PES_FOR_REAL_QUEUES = 64 * 64
+
+Words = NDArray[np.uint32]
+
+
+class Device:
+    """Host arrays are indexed [y, x, element], and may have any strides. `log` gets each line that a PE prints."""
+
+    def __init__(
+        self,
+        program: Program,
+        queues: str = "auto",
+        machine: Machine | None = None,
+        inputs: Sequence[Port] = (),
+        outputs: Sequence[Port] = (),
+        log: Callable[[str], None] = print,
+        max_cycles: int | None = None,
+    ) -> None:
+        is_small = program.width * program.height <= MOST_PES_FOR_REAL_QUEUES
+        self.queues = queues if queues != "auto" else "real" if is_small else "elastic"
+        self._program, self._log, self._link, self._seconds = program, log, current_link(), 0.0
+        self.ranks_used = Tiling.choose((program.width, program.height), self._link.world.size).count
+        machine = machine or load_machine(program.options.arch)
+        self._handle = self._link.open(
+            Part, program, Settings(machine, self.queues == "elastic", inputs, outputs, max_cycles)
+        )
+
+    def _call(self, method: str, *arguments: Any, **data: Any) -> Any:
+        started = time.perf_counter()
+        try:
+            result = self._link.call(self._handle, method, *arguments, **data)
+        except Error:
+            self._write_log()
+            raise
+        finally:
+            self._seconds += time.perf_counter() - started
+        self._write_log()
+        return result
+
+    def _write_log(self) -> None:
+        if self._program.texts:
+            self._link.call(self._handle, "print_lines", log=self._log)
+
+    def _checked(self, region: Region) -> Region:
+        region = Region(*map(int, region))
+        width, height = self._program.width, self._program.height
+        right, bottom = region.x + (region.width - 1) * region.x_step, region.y + (region.height - 1) * region.y_step
+        if not (0 <= region.x <= right < width and 0 <= region.y <= bottom < height):
+            raise InputError(
+                f"The region from PE ({region.x}, {region.y}) to PE ({right}, {bottom}) is not inside the program's "
+                f"rectangle of {width}x{height} PEs. Give it as x, y, width, height, counting from the rectangle's corner."
+            )
+        return region
+
+    def _copy(self, symbol: str, region: Region, data: Words, bits: int, inwards: bool) -> None:
+        variables = {export.name: export for export in self._program.exports if not export.is_function}
+        if symbol not in variables:
+            raise unknown("exported variable", symbol, variables)
+        self._call("copy", symbol, self._checked(region), data.shape[2], bits // 8, inwards, data=data)
+
+    def start(self) -> None:
+        self._call("start")
+
+    def write(self, symbol: str, region: Region, data: Words, bits: int) -> None:
+        self._copy(symbol, region, data, bits, inwards=True)
+
+    def read(self, symbol: str, region: Region, out: Words, bits: int) -> None:
+        self._copy(symbol, region, out, bits, inwards=False)
+
+    def stream_in(self, color: int, region: Region, data: Words) -> None:
+        self._call("stream_in", color, self._checked(region), data.shape[2], data=data)
+
+    def stream_out(self, color: int, region: Region, out: Words) -> None:
+        self._call("stream_out", color, self._checked(region), out.shape[2], data=out)
+
+    def launch(self, function: str, words: Sequence[int]) -> None:
+        """`words` are the bits of its arguments."""
+        if not any(function in image.launches for image in self._program.images):
+            raise InputError(
+                f"No PE exports the function '{function}'. Add @export_symbol({function}) to a comptime block."
+            )
+        self._call("launch", function, [int(word) for word in words])
+
+    def send(self, port: Port, data: Words) -> None:
+        """Returns at once. The wavelets enter as there is room."""
+        self._call("send", port, len(data), data=data[None, None])
+
+    def receive(self, port: Port, out: Words) -> None:
+        self._call("receive", port, len(out), data=out[None, None])
+
+    def read_symbol(self, name: str, region: Region) -> NDArray[np.uint8]:
+        """[y, x, byte] of any global, by its link name."""
+        data: NDArray[np.uint8] = self._call("copy_symbol", name, self._checked(region), None)
+        return data
+
+    def write_symbol(self, name: str, region: Region, data: NDArray[np.uint8]) -> None:
+        self._call("copy_symbol", name, self._checked(region), data.shape[2], data=data)
+
+    def stop(self) -> list[str]:
+        """Lets the program end, and gives any warnings about its run."""
+        warnings: list[str] = self._call("stop")
+        return warnings
+
+    def close(self) -> None:
+        self._link.close(self._handle)
+
+    def figures(self) -> dict[str, Any]:
+        """The cycles are modelled, and the seconds measured."""
+        counters: dict[str, Any] = self._link.call(self._handle, "counters")
+        pes = [self._program.width, self._program.height]
+        return counters | {"seconds": self._seconds, "queues": self.queues, "pes": pes, "ranks": self.ranks_used}

@@ -1,0 +1,80 @@
+"""Words for what stopped a PE, and for indices that were out of range."""
+
+from collections.abc import Sequence
+
+from mpiwse.common.units import counted
+from mpiwse.csl.core.state import NOBODY, Trouble
+from mpiwse.csl.program import Program
+
+_OPERANDS = ("the destination", "the first source", "the second source")
+
+
+def pe_name(program: Program, pe: int) -> str:
+    return f"PE ({pe % program.width}, {pe // program.width})"
+
+
+def place(program: Program, site: int) -> str:
+    return "the host" if site < 0 else str(program.sites[site])
+
+
+def clash(program: Program, microthread: int, other_site: int) -> str:
+    if microthread == NOBODY:
+        return "an asynchronous operation finds every microthread in use"
+    return (
+        f"two operations are active at once on microthread {microthread}: the one from {place(program, other_site)} "
+        "has not ended. Wait for it, or give this one another queue" + " or '.ut_id'" * (program.options.arch == "wse3")
+    )
+
+
+def _cause(program: Program, trouble: Trouble, pe: int, site: int, first: int, second: int) -> str:
+    match trouble:
+        case Trouble.OUTSIDE_MEMORY:
+            used = len(program.images[program.image_of.flat[pe]].memory)
+            access = "a write to" if second else "a read of"
+            return f"{access} address {first:,} is outside PE memory: this PE's data ends at byte {used:,}"
+        case Trouble.ASSERTION:
+            return program.sites[site].note or "@assert failed"
+        case Trouble.DIVISION_BY_ZERO:
+            return "an integer is divided by zero"
+        case Trouble.STACK_OVERFLOW:
+            return "the stack overflows: this recursion is too deep for the PE's memory"
+        case Trouble.BAD_FUNCTION:
+            return "a call goes through a pointer that " + ("holds no function" if first else "was never set")
+        case Trouble.BAD_REGISTER:
+            return f"the configuration register {first:#x} is not supported, or belongs to an unused colour or filter"
+        case Trouble.BAD_ID:
+            return f"there is no task ID, queue or microthread {first}"
+        case Trouble.BAD_COLOR:
+            return f"there is no colour {first} in this program"
+        case Trouble.BAD_OPERAND:
+            return f"{_OPERANDS[first]} is not a DSD that can stand there. Was its variable set, or its DSR loaded?"
+        case Trouble.UNBOUND_QUEUE:
+            return f"{'input' if second else 'output'} queue {first} has no colour. Give it one with @initialize_queue"
+        case Trouble.UNBOUND_TASK:
+            return f"task ID {first} is activated, but no local task is bound to it"
+        case Trouble.UNBOUND_CONTROL_TASK:
+            return f"a control wavelet on colour {second}, sent from here, names control task {first}, to which this PE binds none"
+        case Trouble.MICROTHREAD_CLASH:
+            return clash(program, first, second)
+        case Trouble.QUEUE_NOT_EMPTY:
+            return f"output queue {first} is given another colour while it holds {counted(second, 'wavelet')}. Use @queue_flush"
+    return f"a FIFO whose action is '.fault' is {'empty' if first else 'full'}"
+
+
+def describe_fault(program: Program, mishap: Sequence[int]) -> str:
+    trouble, pe, site, first, second = mishap
+    if trouble == Trouble.HEAP_FULL:
+        return (
+            "the wavelets in flight have filled this computer's memory: some PE sends without end. Try --queues real."
+        )
+    cause = _cause(program, Trouble(trouble), pe, site, first, second)
+    excerpt = f"\n    {program.sites[site].text}" if site >= 0 else ""
+    return f"{pe_name(program, pe)}, {place(program, site)}: {cause}{excerpt}"
+
+
+def describe_overrun(program: Program, site: int, record: int) -> str:
+    index = (record & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)
+    return (
+        f"{pe_name(program, record >> 32)}, {place(program, site)}: index {index:,} is outside {program.sites[site].note}. "
+        "It reaches other data, and not the same as it would on the hardware."
+    )

@@ -1,0 +1,274 @@
+"""One rank's part of a device. Every public method is a host command, and runs on all ranks together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.errors import Error, InputError
+from mpiwse.csl.architecture import EAST, SIDES, WEST
+from mpiwse.csl.core.engine import engine
+from mpiwse.csl.device import stalls
+from mpiwse.csl.device.faults import describe_fault, describe_overrun
+from mpiwse.csl.device.regions import Courier, Lanes, Region
+from mpiwse.csl.device.stepping import Stepper
+from mpiwse.csl.device.symbols import exported_addresses, linked_span
+from mpiwse.csl.device.tile import NO_OVERRUN, Bounds, LoadedTile, Port, bytes_needed
+from mpiwse.csl.errors import Fault, Stall
+from mpiwse.csl.program import Program
+from mpiwse.fabric.host import Demand, require_memory
+from mpiwse.fabric.tiling import Tiling
+from mpiwse.fabric.world import World
+from mpiwse.machine import Machine
+
+# How long a fabric that never comes to rest runs before a command goes ahead: about what a host call takes on the
+# hardware (488 microseconds), which programs that race with the host rely on.
+_PATIENCE_CYCLES = 400_000.0
+
+
+@dataclass
+class Settings:
+    machine: Machine
+    is_elastic: bool
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    max_cycles: int | None
+
+
+class Part:
+    def __init__(self, world: World, program: Program, settings: Settings) -> None:
+        self._world, self._program, self._settings = world, program, settings
+        tiling = Tiling.choose((program.width, program.height), world.size)
+        bounds = Bounds.of_rank(tiling, world.rank)
+        demands = world.gather_all(Demand.here(bytes_needed(program, bounds)))
+        with world.together():
+            require_memory(demands, f"A program of {program.width}x{program.height} PEs")
+            self._tile = LoadedTile(program, bounds, settings.machine, settings.is_elastic)
+        self._tile.open_ports(settings.inputs, "from_host")
+        self._tile.open_ports(settings.outputs, "to_host")
+        self._stepper, self._courier = Stepper(world, tiling, self._tile, settings.is_elastic), Courier(world, tiling)
+        self._everyone = np.arange(self._tile.count)
+        self._now, self._launched = 0.0, ""
+        self._failure: Error | None = None
+        self._warnings: dict[str, None] = {}
+        self._check_faults()
+
+    def _fail(self, error: Error) -> NoReturn:
+        error.on_all_ranks, self._failure = True, error
+        raise error
+
+    def _check_faults(self) -> None:
+        news = self._world.gather_all((self._tile.state["mishap"].tolist(), float(self._tile.state["latest"])))
+        self._now = max(self._now, *(latest for _, latest in news))
+        if mishaps := [mishap for mishap, _ in news if mishap[0]]:
+            self._fail(Fault(describe_fault(self._program, min(mishaps, key=lambda mishap: mishap[1]))))
+
+    def _stall(self, headline: str, has_stopped: bool = True) -> NoReturn:
+        lines = stalls.report(self._world, self._tile) or ["  Every PE is idle, and no wavelet is on its way."]
+        if has_stopped and not self._settings.is_elastic and any("room" in line for line in lines):
+            lines.append(
+                "The queues have the hardware's depths. If the program ends with --queues elastic, they are the cause."
+            )
+        self._fail(Stall("\n".join([headline, *lines])))
+
+    def _run(self) -> bool:
+        """For as long as the host is patient. True if the fabric has come to rest."""
+        limit = self._settings.max_cycles
+        deadline = min(self._now + _PATIENCE_CYCLES, limit or np.inf)
+        is_quiet = self._stepper.run(deadline)
+        self._check_faults()
+        if not is_quiet and limit and deadline >= limit:
+            self._stall(
+                f"the program is still running after {limit:,} cycles, the limit that --max-cycles sets:", False
+            )
+        if not is_quiet:
+            self._now = max(self._now, deadline)
+        return is_quiet
+
+    def _wait(self, is_done: Callable[[], Any], purpose: str | None) -> bool:
+        """Until a condition holds on every rank. With no purpose, a fabric at rest will do. True if it is at rest."""
+        if self._failure:
+            raise self._failure
+        held_before = False
+        while True:
+            is_quiet, holds = self._run(), not self._world.any(not is_done())
+            if (holds and (is_quiet or held_before)) or (is_quiet and purpose is None):
+                return is_quiet
+            if is_quiet:
+                self._stall(f"the program has stalled at cycle {int(self._now):,}, while the host waits {purpose}:")
+            held_before = holds
+
+    def _take_command(self, lanes: Lanes, purpose: str, between_tasks: bool = False) -> None:
+        """Waits until these PEs have unblocked the command stream; and for a copy, until they run no task."""
+        cores, state = self._tile.cores, self._tile.state
+        purpose += f", after launching '{self._launched}'" * bool(self._launched)
+        while not self._wait(lambda: not cores["in_command"][lanes].any(), purpose) and between_tasks:
+            self._warnings["The program was still running when the host copied data, so the copy raced with it."] = None
+            state["holding"] = 1
+            self._run()
+            state["holding"] = 0
+            self._rouse(self._everyone)
+            if not self._world.any(bool(cores["pc"][lanes].any())):
+                return
+        if between_tasks and self._world.any(bool(cores["pc"][lanes].any())):
+            self._stall(
+                f"the program has stalled at cycle {int(self._now):,} inside a task, while the host waits {purpose}:"
+            )
+
+    def _rouse(self, lanes: Lanes) -> None:
+        engine().rouse(self._tile.address, lanes.ctypes.data, len(lanes), self._now)
+
+    def _spend(self, wavelets: int) -> None:
+        """A command crosses the rectangle, and its data comes through the channels."""
+        program, machine = self._program, self._settings.machine
+        crossing = (program.width + program.height) * machine.hop_cycles + machine.task_switch_cycles
+        self._now += crossing + wavelets * machine.wavelet_cycles / max(program.options.channels, 1)
+
+    def start(self) -> None:
+        self._rouse(self._everyone)
+        self._run()
+
+    def launch(self, function: str, words: Sequence[int]) -> None:
+        cores, state = self._tile.cores, self._tile.state
+        self._take_command(self._everyone, f"to launch '{function}'")
+        self._spend(0)
+        self._launched, state["argument_count"], state["arguments"][: len(words)] = function, len(words), words
+        # A PE that does not export the function ignores the call.
+        cores["launch"] = np.array([image.launches.get(function, 0) for image in self._program.images])[
+            self._tile.image_of
+        ]
+        cores["in_command"] = cores["launch"] > 0
+        cores["clock"] = np.where(cores["pc"] > 0, cores["clock"], np.maximum(cores["clock"], self._now))
+        self._rouse(self._everyone)
+        self._wait(lambda: not cores["in_command"].any(), None)
+
+    def copy(self, symbol: str, region: Region, count: int, size: int, inwards: bool, data: Any = None) -> None:
+        tile, lanes = self._tile, region.lanes(self._tile.bounds)
+        self._take_command(lanes, f"to copy {'to' if inwards else 'from'} '{symbol}'", between_tasks=True)
+        with self._world.together():
+            addresses = exported_addresses(tile, lanes, symbol, count, size)
+        transfer = engine().copy_in if inwards else engine().copy_out
+
+        def move(some: Lanes, piece: NDArray[np.uint32]) -> None:
+            where = addresses[some]
+            transfer(tile.address, some.ctypes.data, len(some), where.ctypes.data, piece.ctypes.data, count, size)
+
+        (self._courier.scatter if inwards else self._courier.gather)(region, data, count, np.uint32, move)
+        self._spend(region.width * region.height * count)
+        if inwards:
+            self._rouse(lanes[tile.cores["spinning"][lanes] > 0])
+
+    def _stream(self, color: int, lanes: Lanes, side: int, field: str) -> Any:
+        """The colour's routes, once it is known to be a stream on these PEs."""
+        colors, cores = self._program.colors, self._tile.cores
+        with self._world.together():
+            if color not in colors:
+                wrong = lanes
+            else:
+                wrong = lanes[self._tile.routes["setup"][field][lanes, colors.index(color)] >> side & 1 == 0]
+            if len(wrong):
+                way = "MEMCPYH2D" if field == "from_host" else "MEMCPYD2H"
+                raise InputError(
+                    f"Colour {color} is not a stream {field.replace('_', ' the ')} on PE ({cores['x'][wrong[0]]}, "
+                    f"{cores['y'][wrong[0]]}). Give it to <memcpy/get_params> as .{way}_1 (to _4), or pass streaming=False."
+                )
+        return self._tile.routes[:, colors.index(color)]
+
+    def _feed(self, color: int, region: Region, side: int, count: int, data: Any) -> None:
+        def feed(some: Lanes, piece: NDArray[np.uint32]) -> None:
+            engine().feed(
+                self._tile.address, some.ctypes.data, len(some), color, side, piece.ctypes.data, count, self._now
+            )
+
+        self._courier.scatter(region, data, count, np.uint32, feed)
+        self._rouse(region.lanes(self._tile.bounds))
+
+    def _drain(self, color: int, region: Region, side: int, count: int, data: Any) -> None:
+        lanes, waiting = (
+            region.lanes(self._tile.bounds),
+            self._tile.routes[:, self._program.colors.index(color)]["waiting"],
+        )
+        self._rouse(lanes)
+        self._wait(
+            lambda: (waiting["count"][lanes, side] >= count).all(),
+            f"for {count:,} wavelets from each PE on colour {color}",
+        )
+
+        def drain(some: Lanes, piece: NDArray[np.uint32]) -> None:
+            engine().drain(self._tile.address, some.ctypes.data, len(some), color, side, piece.ctypes.data, count)
+
+        self._courier.gather(region, data, count, np.uint32, drain)
+
+    def stream_in(self, color: int, region: Region, count: int, data: Any = None) -> None:
+        lanes = region.lanes(self._tile.bounds)
+        waiting, room = self._stream(color, lanes, WEST, "from_host")["waiting"], self._tile.state["host_room"]
+        self._take_command(lanes, f"to stream on colour {color}")
+        self._spend(0)
+        self._feed(color, region, WEST, count, data)
+        self._wait(
+            lambda: (waiting["count"][lanes, WEST] <= room).all(), f"for the PEs to take its stream on colour {color}"
+        )
+
+    def stream_out(self, color: int, region: Region, count: int, data: Any = None) -> None:
+        lanes = region.lanes(self._tile.bounds)
+        routes = self._stream(color, lanes, EAST, "to_host")
+        self._take_command(lanes, f"for a stream on colour {color}")
+        self._spend(0)
+        routes["wanted"][lanes], routes["clock"][lanes] = count, np.maximum(routes["clock"][lanes], self._now)
+        self._drain(color, region, EAST, count, data)
+        routes["wanted"][lanes] = 0
+
+    def send(self, port: Port, count: int, data: Any = None) -> None:
+        self._feed(port.color, Region(port.x, port.y, 1, 1), SIDES.index(port.side), count, data)
+
+    def receive(self, port: Port, count: int, data: Any = None) -> None:
+        self._drain(port.color, Region(port.x, port.y, 1, 1), SIDES.index(port.side), count, data)
+
+    def copy_symbol(self, name: str, region: Region, size: int | None, data: Any = None) -> Any:
+        """Writes `size` bytes of a global, or with None, reads it all."""
+        tile = self._tile
+        window = self._program.image_of[region.y :: region.y_step, region.x :: region.x_step][
+            : region.height, : region.width
+        ]
+        with self._world.together():
+            addresses, whole = linked_span(tile, np.unique(window), name)
+            if size is not None and size > whole:
+                raise InputError(f"'{name}' has {whole:,} bytes on a PE, but the host gives it {size:,}.")
+
+        def move(some: Lanes, piece: NDArray[np.uint8]) -> None:
+            for number, places in tile.by_image(some):
+                part = tile.row_of[some[places]], slice(addresses[number], addresses[number] + piece.shape[1])
+                if size is None:
+                    piece[places] = tile.memories[number][part]
+                else:
+                    tile.memories[number][part] = piece[places]
+
+        if size is not None:
+            return self._courier.scatter(region, data, size, np.uint8, move)
+        out = np.empty((region.height, region.width, whole), np.uint8) if self._world.rank == 0 else None
+        self._courier.gather(region, out, whole, np.uint8, move)
+        return out
+
+    def stop(self) -> list[str]:
+        if self._failure:
+            return []
+        self._take_command(self._everyone, "to stop")
+        if strays := stalls.report(self._world, self._tile, only_strays=True):
+            self._warnings["\n".join(["The program ended with wavelets that no route takes:", *strays])] = None
+        overruns = np.min(self._world.gather_all(self._tile.overruns), axis=0)
+        for site in np.flatnonzero(overruns != NO_OVERRUN).tolist():
+            self._warnings[describe_overrun(self._program, site, int(overruns[site]))] = None
+        return list(self._warnings)
+
+    def print_lines(self, log: Callable[[str], None] = print) -> None:
+        printer = self._stepper.printer
+        lines, printer.lines = [line for lines in self._world.gather_all(printer.lines) for line in lines], []
+        if self._world.rank == 0:
+            printer.write(lines, log)
+
+    def counters(self) -> dict[str, int]:
+        state = self._tile.state
+        totals = np.sum(self._world.gather_all([int(state["wavelets"]), int(state["tasks"])]), axis=0).tolist()
+        return {"cycles": int(self._now), "wavelets": totals[0], "tasks": totals[1], "rounds": int(state["round"])}

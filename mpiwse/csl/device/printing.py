@@ -1,0 +1,58 @@
+"""Turns what `<simprint>` noted into lines."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiwse.csl.core.engine import engine
+from mpiwse.csl.device.tile import LoadedTile
+from mpiwse.csl.isa import Format, Print
+
+_LONGEST_LINE = 1 << 12
+
+
+class Line(NamedTuple):
+    cycle: float
+    pe: int
+    text: str
+
+
+def _float_text(word: int, form: Format) -> str:
+    from mpiwse.csl.compiler.numbers import decode
+    from mpiwse.csl.compiler.types import FLOATS
+
+    return str((np.float16 if form == Format.F16 else np.float32)(decode(word, FLOATS[form])))
+
+
+class Printer:
+    def __init__(self, tile: LoadedTile) -> None:
+        self._tile = tile
+        self._unfinished: dict[int, str] = {}
+        self.lines: list[Line] = []
+
+    def _text(self, form: int, detail: int, word: int) -> str:
+        if form == Print.TEXT:
+            return self._tile.program.texts[detail].partition("\0")[0]
+        if form == Print.FLOAT:
+            return _float_text(word, Format(detail))
+        width = abs(detail)
+        word &= (1 << width) - 1
+        if form == Print.DECIMAL:
+            return str(word - (1 << width) * (detail < 0 and word >> width - 1))
+        return f"{word:0{-(-width // 4)}X}" if form == Print.HEX else f"{word:0{width}b}"
+
+    def collect(self) -> None:
+        for note in self._tile.queued(self._tile.state["printed"]):
+            pe = int(note["origin"])
+            text = self._unfinished.get(pe, "") + self._text(int(note["cargo"]), int(note["site"]), int(note["word"]))
+            *finished, self._unfinished[pe] = (text + "\n" * (len(text) > _LONGEST_LINE)).split("\n")
+            self.lines += [Line(float(note["first"]), pe, line) for line in finished]
+        engine().take_printed(self._tile.address)
+
+    def write(self, lines: list[Line], log: Callable[[str], None]) -> None:
+        """With each PE's place on the fabric."""
+        program = self._tile.program
+        for cycle, pe, text in sorted(lines, key=lambda line: line[:2]):
+            y, x = divmod(pe, program.width)
+            log(f"@{int(cycle)} PE({x + program.options.offsets[0]},{y + program.options.offsets[1]}): {text}")

@@ -1,0 +1,314 @@
+"""Says who waits for whom, from the state of all tiles. PEs in the same state are told of together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.units import counted
+from mpiwse.csl import isa
+from mpiwse.csl.architecture import EAST, MICROTHREADS, NORTH, QUEUES, RAMP, SIDES, SOUTH, TASK_IDS, WEST
+from mpiwse.csl.core.state import MAIN, NOBODY, Cargo
+from mpiwse.csl.core.switches import present_route
+from mpiwse.csl.device.faults import clash, pe_name, place
+from mpiwse.csl.device.tile import LoadedTile
+from mpiwse.csl.isa import Kind
+from mpiwse.fabric.world import World
+from mpiwse.native.records import dtype_of
+
+_MOST_STATES, _MOST_GROUPS, _MOST_LISTED = 4096, 10, 4
+_STEPS = {WEST: (-1, 0), EAST: (1, 0), SOUTH: (0, 1), NORTH: (0, -1)}
+_FED_BY_HOST, _DOWN = 1 << 10, 1 << 11
+
+
+class Finding(NamedTuple):
+    """`text` is true of a whole group. The rest says more of its first PE."""
+
+    text: str
+    # Wavelets that will never be taken, which are worth a warning even if nothing waits for them.
+    is_stray: bool = False
+    # The PE that sent the wavelets; or the colour whose sender is to be traced.
+    sender: int = -1
+    awaited: int = -1
+
+
+@dataclass
+class _Group:
+    findings: tuple[Finding, ...]
+    count: int
+    first_pes: list[int]
+    corners: tuple[int, int, int, int]
+
+    def absorb(self, other: "_Group") -> None:
+        self.findings = min(self, other, key=lambda group: group.first_pes[0]).findings
+        self.count, self.first_pes = self.count + other.count, sorted(self.first_pes + other.first_pes)[:_MOST_LISTED]
+        a, b = self.corners, other.corners
+        self.corners = min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+
+
+def _sides(mask: int) -> str:
+    return " and ".join(name for bit, name in enumerate(SIDES) if mask >> bit & 1) or "no side"
+
+
+class _Fields:
+    """A numpy record, read as the core's code reads it."""
+
+    def __init__(self, record: Any) -> None:
+        self._record = record
+
+    def __getattr__(self, name: str) -> Any:
+        return self._record[name].tolist()
+
+
+class _Examination:
+    """Of one PE."""
+
+    def __init__(self, tile: LoadedTile, lane: int) -> None:
+        self.tile, self.program, self.core, self.routes = tile, tile.program, tile.cores[lane], tile.routes[lane]
+        self.image = self.program.images[tile.image_of[lane]]
+        self.registers = tile.registers[tile.image_of[lane]][tile.row_of[lane]]
+
+    def task_name(self, task: int) -> str:
+        return "the launched function" if task == isa.LAUNCHED else f"task {self.image.task_names.get(task, task)}"
+
+    def callers(self) -> str:
+        """The user's line that called, if the task is inside a library."""
+        pc, frame, code = int(self.core["pc"]), int(self.core["frame"]), self.image.code
+        is_inside = self.program.sites[code["site"][pc - 1]].file.startswith("<")
+        while is_inside and frame > self.image.statics:
+            pc = int(self.registers[frame])
+            frame -= int(code["a"][pc - 1])
+            if not (site := self.program.sites[code["site"][pc - 1]]).file.startswith("<"):
+                return f" (called at {site})"
+        return ""
+
+    def operation(self, slot: int) -> Iterator[Finding]:
+        thread = self.core["threads"][slot]
+        who, microthread = f"{self.task_name(int(self.core['task']))} waits", int(thread["microthread"])
+        if slot != MAIN:
+            who = "a microthread waits" if microthread == NOBODY else f"microthread {microthread} waits"
+        where = f"{who} at {place(self.program, thread['site'])}{self.callers() if slot == MAIN else ''}"
+        owed = f"{thread['total'] - thread['done']:,} of {counted(int(thread['total']), 'element')}"
+        if slot != MAIN and microthread != NOBODY and self.core["blocked"] >> isa.FIRST_MICROTHREAD + microthread & 1:
+            yield Finding(f"{where} to be unblocked")
+            return
+        for position, word in reversed(list(enumerate(thread["operands"].tolist()))):
+            kind, color, queue = isa.get(word, isa.KIND), isa.get(word, isa.COLOR), isa.get(word, isa.QUEUE) - 1
+            if kind == Kind.FABRIC_IN and not self.route(color)["arrived"]["count"]:
+                through = f", input queue {queue}" * (queue >= 0)
+                yield Finding(f"{where} to receive on colour {color}{through}: {owed} still owed", awaited=color)
+                return
+            if kind == Kind.FABRIC_OUT:
+                through = f", output queue {queue}" * (queue >= 0)
+                if self.route(color)["waiting"][RAMP]["count"] or (queue >= 0 and self.core["output_count"][queue]):
+                    yield Finding(f"{where} for room to send on colour {color}{through}: {owed} still to go")
+                    return
+            if (
+                kind == Kind.FIFO
+                and self.registers[isa.get(word, isa.VALUE) :][: _FIFO.itemsize // 8].view(_FIFO)["stopped"][0][
+                    int(position > 0)
+                ]
+            ):
+                yield Finding(f"{where} for a FIFO that is {'empty' if position else 'full'}: {owed} still owed")
+                return
+        yield Finding(f"{where}, with {owed} to go")
+
+    def route(self, color: int) -> Any:
+        return self.routes[self.program.colors.index(color)]
+
+    def wavelets(self, queue: Any, color: int) -> tuple[str, int]:
+        burst = self.tile.bursts[queue["head"]]
+        noun = "control wavelet" if burst["cargo"] == Cargo.CONTROL and queue["count"] == 1 else "wavelet"
+        text = f"{counted(int(queue['count']), noun)} of colour {color} from {place(self.program, burst['site'])}"
+        return text, int(burst["origin"]) if burst["site"] >= 0 else -1
+
+    def in_router(self, color: int) -> Iterator[Finding]:
+        route, x, y = self.route(color), int(self.core["x"]), int(self.core["y"])
+        setup: Any = _Fields(route["setup"])
+        present = present_route(setup)
+        for side, queue in enumerate(route["waiting"]):
+            if not queue["count"]:
+                continue
+            what, sender = self.wavelets(queue, color)
+            dx, dy = _STEPS.get(side, (0, 0))
+            is_edge = not (0 <= x + dx < self.program.width and 0 <= y + dy < self.program.height)
+            if setup.to_host >> side & 1:
+                yield Finding(f"{what}: the host has not read them", sender=sender)
+            elif is_edge and not setup.from_host >> side & 1:
+                yield Finding(
+                    f"{what}: routed {SIDES[side]}, out of the rectangle, where no route takes them", True, sender
+                )
+            elif setup.config & isa.TORN_DOWN:
+                yield Finding(f"{what}: the colour is in teardown here", sender=sender)
+            elif not present >> side & 1:
+                takes = f"takes them only from {_sides(present & 31)}" if present else "has no route"
+                why = (
+                    f"they come from {SIDES[side]}, but here the colour {takes}"
+                    + f" (switch position {setup.current})" * any(setup.positions)
+                )
+                yield Finding(f"{what}: no route takes them: {why}", True, sender)
+            else:
+                yield Finding(f"{what}: there is no room for them towards {_sides(present >> 5)}", sender=sender)
+
+    def unread(self, color: int) -> Iterator[Finding]:
+        route = self.route(color)
+        if route["arrived"]["count"]:
+            what, sender = self.wavelets(route["arrived"], color)
+            queue = int(route["input_queue"])
+            task = queue if self.program.options.arch == "wse3" else color
+            if task == NOBODY:
+                why = "no input queue is bound to the colour"
+            elif not self.image.bindings["takes_data"] >> task & 1:
+                why = "no operation or data task reads them"
+            else:
+                why = f"{self.task_name(task)} is " + ("blocked" if self.core["blocked"] >> task & 1 else "not yet run")
+            yield Finding(f"{what}: arrived{f' in input queue {queue}' * (queue < QUEUES)}, but {why}", sender=sender)
+
+    def findings(self) -> Iterator[Finding]:
+        core, program = self.core, self.program
+        busy, task = int(core["busy"]), self.task_name(int(core["task"]))
+        if core["waits_for"]:
+            mine, other = core["threads"][MAIN], core["threads"][core["waits_for"]]
+            yield Finding(
+                f"{task}, at {place(program, mine['site'])}: {clash(program, mine['microthread'], other['site'])}"
+            )
+        elif core["spinning"]:
+            where = f"at {place(program, self.image.code['site'][core['pc']])}" if core["pc"] else "by activating tasks"
+            yield Finding(f"{task} loops for ever {where}: nothing that it reads can change")
+        elif core["pc"] and not busy & 1 << MAIN:
+            yield Finding(f"{task} is running, at {place(program, self.image.code['site'][core['pc']])}")
+        for slot in range(MICROTHREADS + 1):
+            if busy >> slot & 1:
+                yield from self.operation(slot)
+        for number in range(TASK_IDS):
+            if (core["active"] & core["blocked"] & self.image.bindings["is_local"]) >> number & 1:
+                yield Finding(f"{self.task_name(number)} (ID {number}) is activated, but blocked")
+        for color in program.colors:
+            yield from self.unread(color)
+            yield from self.in_router(color)
+        if core["launch"]:
+            yield Finding("the launch has not begun")
+        elif core["in_command"]:
+            nothing_else = "it has nothing left to run, and " * (not busy and not core["pc"])
+            yield Finding(f"{nothing_else}it has not called unblock_cmd_stream() since the launch")
+
+
+_FIFO = dtype_of(isa.Fifo)
+
+
+def _state_keys(tile: LoadedTile) -> NDArray[np.uint64]:
+    """A hash for each PE of all that its findings' texts depend on."""
+    cores, routes, keys = tile.cores, tile.routes, np.zeros(tile.count, np.uint64)
+    columns = [tile.image_of, cores["task"] * ((cores["pc"] > 0) | (cores["spinning"] > 0))]
+    columns += [
+        cores[name]
+        for name in ("pc", "frame", "busy", "waits_for", "spinning", "active", "blocked", "launch", "in_command")
+    ]
+    columns += [
+        cores["x"] == 0,
+        cores["y"] == 0,
+        cores["x"] == tile.program.width - 1,
+        cores["y"] == tile.program.height - 1,
+    ]
+    for slot, threads in enumerate(cores["threads"].T):
+        in_use = cores["busy"] >> slot & 1
+        if in_use.any():
+            columns += [
+                column * in_use
+                for column in (threads["site"], threads["done"], threads["total"], *threads["operands"].T)
+            ]
+    for route in routes.T:
+        for queues in (route["arrived"], *route["waiting"].T):
+            if queues["count"].any():
+                columns += [queues["count"], tile.bursts["site"][queues["head"]] * (queues["head"] > 0)]
+                columns += [route["setup"]["config"], route["setup"]["current"], *route["setup"]["positions"].T]
+    for column in columns:
+        keys = (keys ^ keys >> np.uint64(31) ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    return keys
+
+
+def _groups(world: World, tile: LoadedTile, only_strays: bool) -> list[_Group]:
+    cores, local = tile.cores, []
+    waits = tile.routes["waiting"]["count"].any(axis=(1, 2))
+    if not only_strays:
+        waits |= (cores["pc"] | cores["busy"] | cores["arrivals"] | cores["in_command"] | cores["spinning"]) != 0
+        waits |= (cores["active"] & cores["blocked"]) != 0
+    if waits.any():
+        lanes, keys = np.flatnonzero(waits), _state_keys(tile)[waits]
+        order = np.argsort(keys, kind="stable")
+        members = np.split(lanes[order], np.unique(keys[order], return_index=True)[1][1:])
+        for each in sorted(members, key=lambda lanes: int(lanes[0]))[:_MOST_STATES]:
+            findings = tuple(f for f in _Examination(tile, each[0]).findings() if f.is_stray or not only_strays)
+            x, y = cores["x"][each].astype(int), cores["y"][each].astype(int)
+            first = (y * tile.program.width + x)[:_MOST_LISTED].tolist()
+            local.append(_Group(findings, len(each), first, (int(x.min()), int(y.min()), int(x.max()), int(y.max()))))
+    merged: dict[tuple[str, ...], _Group] = {}
+    for group in (group for groups in world.gather_all(local) for group in groups if group.findings):
+        if merged.setdefault(tuple(finding.text for finding in group.findings), group) is not group:
+            merged[tuple(finding.text for finding in group.findings)].absorb(group)
+    return sorted(merged.values(), key=lambda group: group.first_pes[0])
+
+
+def _present_routes(world: World, tile: LoadedTile, color: int) -> NDArray[np.int64]:
+    """[y, x], over the whole rectangle."""
+    setups, rows = np.unique(tile.routes["setup"][:, tile.program.colors.index(color)], return_inverse=True)
+    flags = (setups["from_host"] > 0) * _FED_BY_HOST | (setups["config"] & isa.TORN_DOWN > 0) * _DOWN
+    mine = (np.array([present_route(_Fields(setup)) for setup in setups], int) | flags)[rows]  # type: ignore[arg-type]
+    whole = np.zeros((tile.program.height, tile.program.width), np.int64)
+    for bounds, part in world.gather_all((tile.bounds, mine.astype(np.uint16))):
+        whole[bounds.window] = part.reshape(bounds.height, bounds.width)
+    return whole
+
+
+def _trace(routes: NDArray[np.int64], x: int, y: int) -> str:
+    """Follows a colour upstream from the PE that waits for it."""
+    towards = RAMP
+    for _ in range(routes.size + 1):
+        route, here = int(routes[y, x]), f"PE ({x}, {y})"
+        if route & _DOWN or not route & 0x3FF:
+            return f"the colour {'is in teardown' if route & _DOWN else 'has no route'} at {here}"
+        if not route >> 5 + towards & 1:
+            return f"the route at {here} sends to {_sides(route >> 5 & 31)}, not to {SIDES[towards]}"
+        if route & _FED_BY_HOST or not route & 31:
+            return "it is the host that should send" if route & _FED_BY_HOST else f"the route at {here} has no rx"
+        side = (route & -route).bit_length() - 1
+        if side == RAMP:
+            return f"it is {here} that should send"
+        x, y, towards = x + _STEPS[side][0], y + _STEPS[side][1], side ^ 1
+        if not (0 <= y < routes.shape[0] and 0 <= x < routes.shape[1]):
+            return f"the route at {here} takes from {SIDES[side]}, where there is no PE"
+    return "its route goes round in a circle, with no sender"
+
+
+def _heading(tile: LoadedTile, group: _Group) -> str:
+    left, top, right, bottom = group.corners
+    if group.count <= _MOST_LISTED:
+        return ", ".join(pe_name(tile.program, pe) for pe in group.first_pes)
+    if group.count == (right - left + 1) * (bottom - top + 1):
+        return f"{group.count:,} PEs, from PE ({left}, {top}) to PE ({right}, {bottom})"
+    return f"{group.count:,} PEs: {', '.join(pe_name(tile.program, pe) for pe in group.first_pes)} and more"
+
+
+def report(world: World, tile: LoadedTile, only_strays: bool = False) -> list[str]:
+    """The same lines on every rank."""
+    groups, lines, program = _groups(world, tile, only_strays), [], tile.program
+    routes: dict[int, NDArray[np.int64]] = {}
+    for group in groups[:_MOST_GROUPS]:
+        lines.append(f"  {_heading(tile, group)}:")
+        y, x = divmod(group.first_pes[0], program.width)
+        for finding in group.findings:
+            more = f"{pe_name(program, finding.sender)} sent them" if finding.sender >= 0 else ""
+            if finding.awaited >= 0:
+                if finding.awaited not in routes:
+                    routes[finding.awaited] = _present_routes(world, tile, finding.awaited)
+                more = _trace(routes[finding.awaited], x, y)
+            lines.append(
+                f"    - {finding.text}" + f" ({f'for PE ({x}, {y}), ' * (group.count > 1)}{more})" * bool(more)
+            )
+    if rest := groups[_MOST_GROUPS:]:
+        lines.append(
+            f"  and {counted(sum(group.count for group in rest), 'more PE')}, in {counted(len(rest), 'other state')}"
+        )
+    return lines

@@ -1,0 +1,74 @@
+"""Runs rounds on all tiles, carrying what crosses their edges by MPI."""
+
+import numpy as np
+
+from mpiwse.csl.architecture import EAST, NORTH, SOUTH, WEST
+from mpiwse.csl.core.engine import engine
+from mpiwse.csl.core.state import NEVER
+from mpiwse.csl.device.printing import Printer
+from mpiwse.csl.device.tile import LoadedTile
+from mpiwse.fabric.tiling import Tiling
+from mpiwse.fabric.world import Message, World
+
+# With real queues, a round starts only what is due within this many cycles of the earliest event anywhere, so that
+# races fall as their times say. It is half of what a DSD operation takes to start.
+REAL_WINDOW_CYCLES = 8.0
+# Between returns to Python, which must see signals.
+_WORK_PER_CALL = 1 << 19
+_MESSAGE_BYTES = 1 << 25
+_STEPS = {WEST: (-1, 0), EAST: (1, 0), SOUTH: (0, 1), NORTH: (0, -1)}
+
+
+def _pieces(rank: int, buffer: "np.ndarray[tuple[int], np.dtype[np.uint8]]") -> list[Message]:
+    return [(rank, buffer[start : start + _MESSAGE_BYTES]) for start in range(0, len(buffer), _MESSAGE_BYTES)]
+
+
+class Stepper:
+    def __init__(self, world: World, tiling: Tiling, tile: LoadedTile, is_elastic: bool) -> None:
+        self._world, self._tile, self._window = world, tile, NEVER if is_elastic else REAL_WINDOW_CYCLES
+        self.printer = Printer(tile)
+        self._neighbours: dict[int, int] = {}
+        if place := tiling.place_of(world.rank):
+            for side, (dx, dy) in _STEPS.items():
+                if 0 <= place[0] + dx < tiling.tiles[0] and 0 <= place[1] + dy < tiling.tiles[1]:
+                    self._neighbours[side] = tiling.rank_at((place[0] + dx, place[1] + dy))
+
+    def run(self, deadline: float) -> bool:
+        """Until nothing is due by the deadline, or a PE fails. True if nothing is due at all."""
+        earliest = self._run_alone(deadline) if self._world.size == 1 else self._run_together(deadline)
+        self.printer.collect()
+        return earliest == NEVER
+
+    def _run_alone(self, deadline: float) -> float:
+        state = self._tile.state
+        while state["earliest"] <= deadline and not state["mishap"]["trouble"]:
+            engine().run_alone(self._tile.address, self._window, deadline, _WORK_PER_CALL)
+            self.printer.collect()
+        return float(state["earliest"])
+
+    def _run_together(self, deadline: float) -> float:
+        core, world, address, state = engine(), self._world, self._tile.address, self._tile.state
+        mishap, printed, outgoing = state["mishap"], state["printed"], state["outgoing_bytes"]
+        # The bytes for each side, the earliest event, and any trouble.
+        row, rows = np.zeros(6), np.zeros((world.size, 6))
+        while True:
+            row[:4], row[4], row[5] = outgoing, state["earliest"], mishap["trouble"]
+            world.gather_rows(row, rows)
+            table = rows.tolist()
+            sends, arrivals = [], []
+            for side, rank in self._neighbours.items():
+                if size := int(table[world.rank][side]):
+                    buffer = np.empty(size, np.uint8)
+                    core.pack(address, side, buffer.ctypes.data)
+                    sends += _pieces(rank, buffer)
+                if size := int(table[rank][side ^ 1]):
+                    arrivals.append((rank, np.empty(size, np.uint8)))
+            world.exchange(sends, [piece for arrival in arrivals for piece in _pieces(*arrival)])
+            for _, buffer in arrivals:
+                core.unpack(address, buffer.ctypes.data, len(buffer))
+            earliest: float = min(each[4] for each in table)
+            if earliest > deadline or any(each[5] for each in table):
+                return earliest
+            core.run_round(address, min(earliest + self._window, deadline))
+            if printed["head"]:
+                self.printer.collect()

@@ -1,0 +1,372 @@
+"""What the compiler writes and the core reads: instructions, and the 64-bit words that stand for DSDs.
+
+A register holds an integer, extended from its type's width, or the bits of a float. An operand names a register of the
+running function, or is `~n` for the variant's n-th constant.
+"""
+
+from enum import IntEnum, auto
+from typing import Annotated
+
+from mpiwse.csl.architecture import CONTROL_TASK_IDS, QUEUES, TASK_IDS
+from mpiwse.native.primitives import inline
+from mpiwse.native.records import I32, U16, U32, Array, Record
+
+
+class Instruction(Record):
+    """`a` is the register for any result, `b` and `c` are operands, and the rest are plain numbers unless said."""
+
+    op: I32
+    site: I32
+    a: I32
+    b: I32
+    c: I32
+    d: I32
+    e: I32
+    f: I32
+
+
+class Op(IntEnum):
+    HALT = 0
+    MOVE = auto()
+    # Integers of d bits, signed if e.
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    DIVIDE = auto()
+    REMAINDER = auto()
+    SHIFT_LEFT = auto()
+    SHIFT_RIGHT = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    WRAP = auto()
+    EQUAL = auto()
+    UNEQUAL = auto()
+    LESS = auto()
+    AT_MOST = auto()
+    # b, with its field d replaced by c.
+    INSERT = auto()
+    # Floats of format d.
+    FLOAT_ADD = auto()
+    FLOAT_SUBTRACT = auto()
+    FLOAT_MULTIPLY = auto()
+    FLOAT_DIVIDE = auto()
+    FLOAT_EQUAL = auto()
+    FLOAT_UNEQUAL = auto()
+    FLOAT_LESS = auto()
+    FLOAT_AT_MOST = auto()
+    # Function e of `Math`.
+    MATH = auto()
+    # From an integer that is signed if e; to format e; to an integer of f bits that is signed if e.
+    FLOAT_OF_INT = auto()
+    FLOAT_OF_FLOAT = auto()
+    INT_OF_FLOAT = auto()
+    # d bytes at address b. LOAD extends the sign if e, STORE writes c, and COPY reads at address c.
+    LOAD = auto()
+    STORE = auto()
+    COPY = auto()
+    CLEAR = auto()
+    # The address of byte d of the running function's memory.
+    FRAME = auto()
+    # Register d of those that last between tasks.
+    GET_STATIC = auto()
+    SET_STATIC = auto()
+    # Notes an index b that is not below d.
+    CHECK_INDEX = auto()
+    ASSERT = auto()
+    RANDOM = auto()
+    # Value b of `Print` form d; e is the number of a text, a width or a format.
+    PRINT = auto()
+    # The elements in DSD word b.
+    LENGTH = auto()
+    # To instruction d: always, or unless b.
+    JUMP = auto()
+    JUMP_UNLESS = auto()
+    # Function number b, whose registers start at ours a and whose memory at our byte d. Its register 0 holds the way
+    # back and then its result, and its arguments follow.
+    CALL = auto()
+    # Checks that there is room for d registers and e bytes.
+    ENTER = auto()
+    RETURN = auto()
+    # Those below act on what the PE's other threads see, so they wait for their turn in time.
+    ACTIVATE = auto()
+    BLOCK = auto()
+    UNBLOCK = auto()
+    # b, c and d are the destination's and the sources' words, e a multiplier, and f the settings. All are operands.
+    VECTOR = auto()
+    GET_CONFIG = auto()
+    SET_CONFIG = auto()
+    # Bit b of the register FLUSHED.
+    FLUSH = auto()
+
+
+class Format(IntEnum):
+    F32 = 0
+    F16 = 1
+    BF16 = 2
+    CB16 = 3
+
+
+class Math(IntEnum):
+    EXP = 0
+    LOG = 1
+    SIN = 2
+    COS = 3
+    TANH = 4
+    SQRT = 5
+    FLOOR = 6
+    CEIL = 7
+    POW = 8
+
+
+class Print(IntEnum):
+    TEXT = 0
+    DECIMAL = 1
+    HEX = 2
+    BINARY = 3
+    FLOAT = 4
+
+
+def bits(shift: int, width: int) -> int:
+    """A field of a word, as one number."""
+    return shift << 8 | width
+
+
+@inline
+def get(word: int, field: int) -> int:
+    return word >> (field >> 8) & (1 << (field & 255)) - 1
+
+
+@inline
+def get_signed(word: int, field: int) -> int:
+    sign = 1 << (field & 255) - 1
+    return (get(word, field) ^ sign) - sign
+
+
+@inline
+def put(word: int, field: int, value: int) -> int:
+    mask = (1 << (field & 255)) - 1
+    return word & ~(mask << (field >> 8)) | (value & mask) << (field >> 8)
+
+
+class Kind(IntEnum):
+    """What an operand's word stands for."""
+
+    NONE = 0
+    SCALAR = auto()
+    DSR = auto()
+    FIFO = auto()
+    FABRIC_IN = auto()
+    FABRIC_OUT = auto()
+    # One place in memory, for as long as the other operands last.
+    POINTER = auto()
+    MEMORY = auto()
+    MEMORY_4D = auto()
+    CIRCULAR = auto()
+
+
+KIND = bits(59, 4)
+INDEXED = bits(58, 1)
+EXTENT = bits(0, 16)
+# A scalar's bits, or the first static register of a DSR or a FIFO.
+VALUE = bits(0, 32)
+# Signed, and wider than a pointer, so that an address outside the memory does not wrap back into it.
+ADDRESS = bits(16, 24)
+# The stride in elements (signed), or the number of a `Shape`.
+STEP = bits(40, 16)
+# One more than the colour and the queue, so that zero is neither.
+COLOR = bits(16, 7)
+QUEUE = bits(24, 4)
+CONTROL = bits(28, 1)
+ADVANCES = bits(29, 1)
+TRANSFORMS = bits(30, 1)
+PACKED = bits(31, 1)
+# Which source, 1 or 2, is cleared after the send.
+ZEROES = bits(32, 2)
+
+
+class Action(IntEnum):
+    NONE = 0
+    ACTIVATE = 1
+    UNBLOCK = 2
+    TERMINATE = 3
+
+
+# The settings of an operation. A DSR has the same, in the static register after its word.
+OPERATION = bits(0, 8)
+ASYNC = bits(8, 1)
+# An action, then the ID that it acts on.
+ON_DONE = bits(9, 2)
+DONE_ID = bits(11, 6)
+ON_CONTROL = bits(17, 2)
+CONTROL_ID = bits(19, 6)
+# One more than the ID.
+MICROTHREAD = bits(25, 4)
+SAVES_ADDRESS = bits(29, 1)
+# Only the element whose number stands in the multiplier's place, as `@map` needs.
+ONE_ELEMENT = bits(30, 1)
+INDEX = bits(32, 16)
+# `BLOCK` and `UNBLOCK` number the microthreads from here.
+FIRST_MICROTHREAD = TASK_IDS
+
+
+class VectorOp(IntEnum):
+    """The DSD builtins, by their names."""
+
+    MOV32 = 0
+    FMOVS = auto()
+    FADDS = auto()
+    FSUBS = auto()
+    FMULS = auto()
+    FMACS = auto()
+    FMAXS = auto()
+    FNEGS = auto()
+    FABSS = auto()
+    FNORMS = auto()
+    FSCALES = auto()
+    MOV16 = auto()
+    FMOVH = auto()
+    FADDH = auto()
+    FSUBH = auto()
+    FMULH = auto()
+    FMACH = auto()
+    FMAXH = auto()
+    FNEGH = auto()
+    FABSH = auto()
+    FNORMH = auto()
+    FSCALEH = auto()
+    FADDHS = auto()
+    FMACHS = auto()
+    FH2S = auto()
+    FS2H = auto()
+    FH2XP16 = auto()
+    FS2XP16 = auto()
+    XP162FH = auto()
+    XP162FS = auto()
+    ADD16 = auto()
+    ADDC16 = auto()
+    SUB16 = auto()
+    AND16 = auto()
+    OR16 = auto()
+    XOR16 = auto()
+    SLL16 = auto()
+    SLR16 = auto()
+    SAR16 = auto()
+    CLZ = auto()
+    CTZ = auto()
+    POPCNT = auto()
+    DFILT = auto()
+
+
+def _signatures(**names_by_signature: str) -> dict[VectorOp, str]:
+    return {VectorOp[name.upper()]: key for key, names in names_by_signature.items() for name in names.split()}
+
+
+# A letter for each operand, the destination first: s is f32, h a 16-bit float, i a 16-bit and l a 32-bit integer.
+SIGNATURES = _signatures(
+    ll="mov32 dfilt",
+    ss="fmovs fnegs fabss fnorms",
+    sss="fadds fsubs fmuls fmaxs",
+    ssss="fmacs",
+    ssi="fscales",
+    ii="mov16 clz ctz popcnt",
+    hh="fmovh fnegh fabsh fnormh",
+    hhh="faddh fsubh fmulh fmaxh",
+    hhhh="fmach",
+    hhi="fscaleh",
+    ssh="faddhs",
+    sshh="fmachs",
+    sh="fh2s",
+    hs="fs2h",
+    ih="fh2xp16",
+    hi="xp162fh",
+    si="xp162fs",
+    iii="add16 addc16 sub16 and16 or16 xor16 sll16 slr16 sar16",
+    **{"is": "fs2xp16"},
+)
+
+
+class Shape(Record):
+    """Of a `mem4d_dsd`, innermost first: each dimension's extent, and the elements between its steps.
+
+    A circular buffer has its length as the first extent, and its address as the first step.
+    """
+
+    extents: Annotated[Array[I32], 4]
+    steps: Annotated[Array[I32], 4]
+
+
+class Obstacle(IntEnum):
+    """What an operation does at a FIFO that is empty or full."""
+
+    TEST_OR_SUSPEND = 0
+    TERMINATE = 1
+    SUSPEND = 2
+    FAULT = 3
+
+
+class Fifo(Record):
+    """It lies in static registers. Each pair is for writing, then for reading."""
+
+    address: int
+    size: int
+    head: int
+    filled: int
+    lengths: Annotated[Array[int], 2]
+    obstacles: Annotated[Array[int], 2]
+    # One more than the task that the other side activates once this side can go on, and whether this side has stopped.
+    tasks: Annotated[Array[int], 2]
+    stopped: Annotated[Array[int], 2]
+    ready: Annotated[Array[float], 2]
+
+
+class Bindings(Record):
+    """The function, or 0, that starts each of a variant's tasks. It gets the wavelet as its argument."""
+
+    tasks: Annotated[Array[I32], TASK_IDS]
+    control_tasks: Annotated[Array[I32], CONTROL_TASK_IDS]
+    # A bit for each ID whose task takes wavelets, and for each that can be activated.
+    takes_data: U32
+    is_local: U32
+    first_blocked: U32
+    # By input queue: where its control tasks start, and one more than the limit and the first count of any rotation.
+    control_base: Annotated[Array[U16], QUEUES]
+    rotation_limit: Annotated[Array[U16], QUEUES]
+    rotation_start: Annotated[Array[U16], QUEUES]
+
+
+# What `Core.task` holds besides a task ID. Control tasks count from `CONTROL_TASK`.
+BOOTING, LAUNCHED, CONTROL_TASK = -2, -1, 64
+
+
+class Filter(IntEnum):
+    NONE = 0
+    COUNTER = 1
+    SPARSE_COUNTER = 2
+    RANGE = 3
+
+
+class Setup(Record):
+    """How one router treats one colour. `config` and `positions` are as `registers` describes them."""
+
+    config: U16
+    positions: Annotated[Array[U16], 4]
+    current: U16
+    ring: U16
+    filter: U16
+    filter_flags: U16
+    counter: U16
+    limit: U16
+    # One more than `limit2`.
+    next_limit: U16
+    # The range of indices that passes; a counter passes up to `highest`.
+    lowest: U16
+    highest: U16
+    # A bit for each side that the host feeds, and for each that it drains.
+    from_host: U16
+    to_host: U16
+
+
+SWAPS_Y, SWAPS_X, POP_MODE, TORN_DOWN = 1 << 10, 1 << 11, bits(12, 2), 1 << 14
+SETS_RX, SETS_TX = 1 << 10, 1 << 11
+COUNTS_DATA, COUNTS_CONTROL, ONLY_CONTROL = 1, 2, 4

@@ -1,0 +1,1 @@
+"""Machine code, by way of LLVM and a cache on disk."""
