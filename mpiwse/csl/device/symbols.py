@@ -37,7 +37,7 @@ def exported_addresses(tile: LoadedTile, lanes: Lanes, name: str, count: int, si
             if room[worst] < 0:
                 raise InputError(f"{where} points to no variable. Set it to the address of a global array.")
             raise InputError(
-                f"{where} has room for {counted(room[worst] // size, 'element')} of {8 * size} bits, in "
+                f"{where} has room for {counted(int(room[worst]) // size, 'element')} of {8 * size} bits, in "
                 f"'{symbols[holders[worst]].name}', but the host copies {count:,}. Pass the number of elements for one "
                 "PE, and the data_type that fits them."
             )
