@@ -28,7 +28,7 @@ _PYTHON = [
 SDK = Command(
     "mpiwse sdk",
     "[OPTIONS] -- COMMAND...",
-    "Run a command with cslc, cs_python and the cerebras modules at hand.",
+    "Run a command that uses cslc, cs_python and cerebras.*.",
     _SETTINGS,
 )
 EXEC = Command(
