@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from mpiwse.csl.device.device import Device, Port
 from mpiwse.csl.errors import CompileError, Fault
 from tests.csl.library_programs import DTYPES, compile_code, imports, on_both_machines, run_program
 from tests.csl.programs import compile_files
@@ -140,10 +141,11 @@ def play_one(kind, root, count, width=16):
 @pytest.mark.parametrize(
     ("kind", "count"), [(BROADCAST, LONG), (REDUCE, LONG), (SCATTER, LONG // 16), (GATHER, LONG // 16)]
 )
-def test_collectives_are_pipelined(kind, count):
-    cycles = (play_one(kind, 0, count)["clock"] @ [1, 2**16, 2**32]).max()
+@pytest.mark.parametrize("root", [0, 15])
+def test_collectives_are_pipelined(kind, count, root):
+    cycles = (play_one(kind, root, count)["clock"] @ [1, 2**16, 2**32]).max()
     # The root's ramp carries a wavelet a cycle. Storing and forwarding would take 8 to 15 times as long.
-    assert 0.9 * LONG < cycles < 2.5 * LONG
+    assert 0.9 * LONG < cycles < 2 * LONG
 
 
 def test_a_root_outside_the_row_is_reported():
@@ -263,6 +265,31 @@ def test_the_tally_waits_for_every_pe(arch):
 
 def test_a_tally_without_a_goal_reports_zero():
     assert run_tally("wse3", 2, 2, goal=0) == [1, 0]
+
+
+@on_both_machines
+def test_a_tally_without_a_callback_sends_its_total_north(arch):
+    layout = """const tally = @import_module("<kernels/tally/layout>", .{ .kernel_width = 2, .kernel_height = 3,
+      .phase2_tally = 42, .colors = [3]color{ @get_color(1), @get_color(2), @get_color(3) },
+      .output_color = @get_color(9) });
+      layout {
+        @set_rectangle(2, 3);
+        for (@range(u16, 6)) |i| {
+          @set_tile_code(i % 2, i / 2, "pe.csl", .{ .given = tally.get_params(i % 2, i / 2) });
+        }
+      }"""
+    pe = """param given;
+      const tally = @import_module("<kernels/tally/pe>",
+        .{ .tally_params = given, .input_queues = [2]u16{ 0, 1 }, .output_queues = [2]u16{ 2, 3 } });
+      const work_id = @get_local_task_id(15);
+      task work() void { tally.bump_tally(7); tally.signal_completion(); }
+      comptime { @bind_local_task(work, work_id); @activate(work_id); }"""
+    port, total = Port(1, 0, 9, "NORTH"), np.zeros(1, np.uint32)
+    device = Device(compile_files({"layout.csl": layout, "pe.csl": pe}, arch), outputs=[port])
+    device.start()
+    device.receive(port, total)
+    device.close()
+    assert total[0] == 42
 
 
 @cache
