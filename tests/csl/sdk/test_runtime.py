@@ -283,7 +283,7 @@ def test_traces_and_half_arguments_in_each_format(fp16, bits, capsys):
     debug = debug_util("out")
     start, *values, end = debug.read_trace(5, 1, "roomy")
     assert values == ["odd", "", "même", True, 200, -3, 60000, -300, -1.5, 77, -70000, 0.25, 2**63 + 2**32 + 2, -5e9]
-    assert 0 <= start < end < 10_000
+    assert 0 < start < end < 10_000
     assert "filled up" not in capsys.readouterr().err
     assert debug.read_trace(5, 1, "tight") == [1]
     assert "lost the next 2 records" in capsys.readouterr().err
