@@ -84,7 +84,7 @@ class Target:
     again: Label = field(default_factory=Label)
 
 
-class Leaving(Exception):  # noqa: N818
+class Leaving(Exception):
     """A `break`, `continue` or `return` at compile time. A `continue` has no value."""
 
     def __init__(self, target: Target, value: Value | None) -> None:

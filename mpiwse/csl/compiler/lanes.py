@@ -37,7 +37,7 @@ class Lanes:
     table: list[Any]
 
 
-class Diverged(Exception):  # noqa: N818
+class Diverged(Exception):
     def __init__(self, lanes: Lanes) -> None:
         self.lanes = lanes
 

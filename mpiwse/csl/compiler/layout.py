@@ -53,12 +53,12 @@ class _Attempt:
     is_counting: bool = False
 
 
-class _Dependent(Exception):  # noqa: N818
+class _Dependent(Exception):
     def __init__(self, attempt: _Attempt) -> None:
         self.attempt = attempt
 
 
-class Restart(Exception):  # noqa: N818
+class Restart(Exception):
     """What a loop left in a variable is needed after all. The layout is evaluated again, with that loop in turns."""
 
 

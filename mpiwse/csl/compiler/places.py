@@ -97,7 +97,7 @@ def element_of(cx: Context, whole: Place, indices: list[Any], addressed: bool, n
     if type(flat) is Lanes and type(whole) is CellPlace and whole.cell.kind != "global":
         items = peek(whole)
         if whole.const and not addressed and type(items) is list and set(map(type, items)) <= {int, float}:
-            if 0 <= min(flat.table) and max(flat.table) < len(items):
+            if min(flat.table) >= 0 and max(flat.table) < len(items):
                 return constant(Value(kind.element, cx.lanewise(items.__getitem__, flat)))
         if cx.comptime or kind.size is None or not whole.const:
             flat = cx.uniform(flat)

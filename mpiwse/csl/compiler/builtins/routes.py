@@ -34,7 +34,8 @@ _POP_MODES = ("no_pop", "always_pop", "pop_on_advance", "pop_on_advance_nop")
 _SWITCH = ("pos1", "pos2", "pos3", "current_switch_pos", "ring_mode", "pop_mode")
 _COUNTER = ("kind", "count_data", "count_control", "init_counter", "limit1", "max_counter")
 _FILTERS = {
-    Filter.COUNTER: (*_COUNTER, "filter_control"),
+    # Only the vendor's FFT example has `fast_mode`, and its checks show that it changes nothing that passes.
+    Filter.COUNTER: (*_COUNTER, "filter_control", "fast_mode"),
     Filter.SPARSE_COUNTER: (*_COUNTER, "limit2"),
     Filter.RANGE: ("kind", "min_idx", "max_idx"),
 }
