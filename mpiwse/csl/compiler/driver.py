@@ -139,7 +139,8 @@ def _compile(unit: Unit, path: str) -> Program:
         if not isinstance(effect, TileCode):
             unit.routing.add(effect, unit.size)
 
-    images, image_of = [], np.zeros(width * height, np.int32)
+    images: list[Image] = []
+    image_of = np.zeros(width * height, np.int32)
     for group in groups_of(placements):
         for variant, image in _variants(unit, group, width):
             image_of[variant.pes] = len(images)

@@ -1,4 +1,4 @@
-"""The functions that the core starts: they unpack a wavelet or the host's arguments, call the program's own, and halt."""
+"""The functions that the core starts: each unpacks a wavelet or the host's arguments, and calls the program's own."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -174,7 +174,8 @@ class Recorder:
 
         def run(attempt: _Attempt) -> bool:
             assert counter
-            values, attempt.is_counting = [], True
+            values: list[int] = []
+            attempt.is_counting = True
             while len(values) <= _MOST_TURNS and cx.uniform(condition(cx, node.condition)):
                 values.append(cx.uniform(counter.data))
                 cx.value(step, DISCARDED)

@@ -58,7 +58,8 @@ def _needs(variant: Variant) -> tuple[int, int, bool]:
 
 
 def _instructions(variant: Variant) -> tuple[Any, Any]:
-    rows, starts = [], []
+    rows: list[list[int]] = []
+    starts = []
     for code in variant.functions:
         starts.append(len(rows))
         if code.instructions and code.instructions[0][0] == Op.ENTER:

@@ -141,9 +141,9 @@ def _for(cx: Context, node: nodes.For, _: Type | None) -> Value:
     def run(target: Target) -> Value:
         place = cx.place(node.sequence)
         kind = place.type
-        if not cx.comptime and not node.inline and kind.size is not None:
-            if _is_range(kind) or isinstance(kind, ArrayType):
-                return _count_at_run_time(cx, node, target, place)
+        is_countable = kind.size is not None and (_is_range(kind) or isinstance(kind, ArrayType))
+        if is_countable and not cx.comptime and not node.inline:
+            return _count_at_run_time(cx, node, target, place)
         sequence = load(cx, place)
         if cx.comptime and not is_known(sequence.data):
             raise CompileError("what this loop goes over must be known at compile time", node.sequence.span)

@@ -96,9 +96,9 @@ def element_of(cx: Context, whole: Place, indices: list[Any], addressed: bool, n
     flat = in_space(flat, cx.space)
     if type(flat) is Lanes and type(whole) is CellPlace and whole.cell.kind != "global":
         items = peek(whole)
-        if whole.const and not addressed and type(items) is list and set(map(type, items)) <= {int, float}:
-            if min(flat.table) >= 0 and max(flat.table) < len(items):
-                return constant(Value(kind.element, cx.lanewise(items.__getitem__, flat)))
+        is_table = whole.const and not addressed and type(items) is list and set(map(type, items)) <= {int, float}
+        if is_table and min(flat.table) >= 0 and max(flat.table) < len(items):
+            return constant(Value(kind.element, cx.lanewise(items.__getitem__, flat)))
         if cx.comptime or kind.size is None or not whole.const:
             flat = cx.uniform(flat)
     if type(flat) is int:
@@ -114,7 +114,7 @@ def element_of(cx: Context, whole: Place, indices: list[Any], addressed: bool, n
 def _after_pointer(cx: Context, pointer: Value, index: Any, addressed: bool) -> Place:
     assert isinstance(pointer.type, PointerType)
     target, element = pointer.data, pointer.type.target
-    if type(target) is CellPlace and isinstance(target.type, ArrayType) and target.type.element is element:
-        if cx.comptime and len(target.type.dimensions) == 1:
-            return element_of(cx, pointee(cx, pointer, target.type), [index], addressed)
+    whole = target.type if cx.comptime and type(target) is CellPlace else None
+    if isinstance(whole, ArrayType) and whole.element is element and len(whole.dimensions) == 1:
+        return element_of(cx, pointee(cx, pointer, whole), [index], addressed)
     return MemoryPlace(element, pointer.type.const, offset_by(cx, scalar_data(cx, target), index, size_of(cx, element)))

@@ -1,5 +1,7 @@
 """What the standard libraries need from the compiler. Only they may use these builtins."""
 
+from typing import Any
+
 import numpy as np
 
 from mpiwse.csl import registers
@@ -37,7 +39,7 @@ def _math(cx: Context, name: Value, x: Value, y: Value | None = None) -> Value:
     if not all(map(is_known, operands)):
         assert isinstance(kind, FloatType)
         return Value(kind, cx.compute(Op.MATH, *operands, d=kind.form, e=Math[text_of(name).upper()]))
-    function = np.power if y else getattr(np, text_of(name))
+    function: Any = np.power if y else getattr(np, text_of(name))
     with np.errstate(all="ignore"):
         return Value(
             kind, cx.lanewise(lambda *xs: encode(float(function(*(decode(a, kind) for a in xs))), kind), *operands)
