@@ -1,0 +1,1 @@
+"""The Jacobi iteration of `jacobian`, with a halo exchange."""
