@@ -1,11 +1,17 @@
 """What `mpiwse list` shows."""
 
 import ast
+from pathlib import Path
 from typing import Any
 
 from mpiwse.api.workloads import Problem, built_ins, load_program
+from mpiwse.common.resources import shipped
 from mpiwse.common.text import read_text
 from mpiwse.machine import load_machine, machine_names
+
+
+def _summary(path: Path) -> str | None:
+    return ast.get_docstring(ast.parse(read_text(path)))
 
 
 def catalogue() -> dict[str, list[dict[str, Any]]]:
@@ -15,7 +21,7 @@ def catalogue() -> dict[str, list[dict[str, Any]]]:
         workloads.append(
             {
                 "name": name,
-                "description": ast.get_docstring(ast.parse(read_text(path))),
+                "description": _summary(path),
                 "grid": program.grid,
                 "steps": program.steps,
                 "fields": [field.name for field in program.named_fields],
@@ -32,4 +38,8 @@ def catalogue() -> dict[str, list[dict[str, Any]]]:
         }
         for m in map(load_machine, machine_names())
     ]
-    return {"workloads": workloads, "machines": machines}
+    csl_programs = [
+        {"name": path.parent.name, "description": _summary(path), "folder": str(path.parent)}
+        for path in sorted(shipped("workloads").glob("csl/*/__init__.py"))
+    ]
+    return {"workloads": workloads, "csl_programs": csl_programs, "machines": machines}

@@ -8,7 +8,7 @@ from mpiwse.cli.options import AsJson
 
 
 def list_built_ins(as_json: AsJson = False) -> None:
-    """Show the built-in workloads and machines."""
+    """Show the built-in workloads, CSL programs and machines."""
     from mpiwse.api.catalogue import catalogue
     from mpiwse.cli.summary import table
     from mpiwse.common.units import format_bytes, format_shape
@@ -22,6 +22,9 @@ def list_built_ins(as_json: AsJson = False) -> None:
         settings = "".join(f"; {name}={value}" for name, value in workload["parameters"].items())
         print(f"  {workload['name']:<10} {workload['description']}")
         print(f"  {'':<10} z {workload['grid'][2]}; fields {', '.join(workload['fields'])}{settings}")
+    print("\nCSL programs (mpiwse sdk -- bash FOLDER/commands.sh)")
+    for program in found["csl_programs"]:
+        print(f"  {program['name']:<10} {program['description']}\n  {'':<10} {program['folder']}")
     print("\nMachines")
     print(
         table(

@@ -1,0 +1,1 @@
+"""Sums a vector over all PEs, and gives each the total."""
