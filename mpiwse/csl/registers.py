@@ -11,8 +11,8 @@ FIRST = 0x7800
 # in y and 11 in x. 12-13 are the pop mode: none, always, on advance, on advance or NOP. 14 is set during teardown.
 COLOR_CONFIG_WSE2 = 0x7F20
 COLOR_CONFIG_WSE3 = 0x7C00
-# + colour. Positions 1 to 3 have four bits each: a side, or 5 for none, and then 1 if it is rx. Bit 12 is the ring mode,
-# and 13-14 the present position.
+# + colour. Positions 1 to 3 have four bits each: a side, or 5 for none, and then 1 if it is rx. Bit 12 is the ring
+# mode, and 13-14 the present position.
 SWITCH_CONFIG_WSE2 = 0x7F40
 # + 4 * colour + position (1 to 3). Bits 0-4 are rx and 5-9 tx, as in CSL. Bit 10 says that the position sets rx, and
 # 11 that it sets tx; with neither it is invalid.

@@ -58,4 +58,5 @@ def dtype_of(kind: Any) -> np.dtype[Any]:
         return np.dtype(np.int64)
     if issubclass(kind, Record):
         return np.dtype([(name, dtype_of(kind_of(field))) for name, field in kind.__annotations__.items()], align=True)
-    return np.dtype(kind)
+    scalar: np.dtype[Any] = np.dtype(kind)
+    return scalar

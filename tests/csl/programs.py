@@ -29,9 +29,8 @@ def compile_row(*codes, arch="wse3", layout="", files=None, **options):
     memcpy is there as `sys`, on a line after the code, so that line numbers stay as they are written.
     """
     tiles = "".join(f'@set_tile_code({x}, 0, "pe{x}.csl");' for x in range(len(codes)))
-    sources = {
-        "layout.csl": f'layout {{ @set_rectangle({len(codes)}, 1); {tiles} @export_name("main", fn() void);\n{layout} }}'
-    }
+    start = f'@set_rectangle({len(codes)}, 1); {tiles} @export_name("main", fn() void);'
+    sources = {"layout.csl": f"layout {{ {start}\n{layout} }}"}
     for x, code in enumerate(codes):
         sources[f"pe{x}.csl"] = f"{code}\n{MEMCPY}" + "comptime { @export_symbol(main); }" * ("fn main(" in code)
     return compile_files(sources | (files or {}), arch, **options)

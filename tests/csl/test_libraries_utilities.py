@@ -32,9 +32,7 @@ def test_simprint_formats_lines():
       simprint.print_string("\n");
       simprint.fmt_with_coords("here", .{});
       simprint.print_string("never ended");"""
-    lines = [
-        re.sub(r"^@\d+ (PE\(4,1\): )?", "", line) for line in run_alone(declarations, body, {}, offsets=(4, 1))["log"]
-    ]
+    lines = [re.sub(r"^@\d+ ", "", line) for line in run_alone(declarations, body, {}, offsets=(4, 1))["log"]]
     assert lines == ["42 002A 0000000000101010 2.5 {x}", "00000ABC π 100000", "PE(0,0): here"]
 
 

@@ -9,6 +9,8 @@ from mpiwse.csl.isa import SETS_RX, SETS_TX, TORN_DOWN, Filter, Setup
 from mpiwse.native.primitives import address_of, inline, trailing_zeros, u16_at
 
 _GENERATOR_STEPS = 128
+# An invalid switch position remembers that it was for rx, as the register's bit does.
+_INVALID_RX = 1 << 12
 
 
 @inline
@@ -60,7 +62,8 @@ def _switch_word(setup: Setup) -> int:
     word = setup.ring << 12 | setup.current << 13
     for position in range(1, 4):
         change = setup.positions[position]
-        side = trailing_zeros(change | 1 << 5) | 8 if change & SETS_RX else trailing_zeros(change >> 5 & 31 | 1 << 5)
+        is_input = change & (SETS_RX | _INVALID_RX)
+        side = trailing_zeros(change | 1 << 5) | 8 if is_input else trailing_zeros(change >> 5 & 31 | 1 << 5)
         word |= side << 4 * (position - 1)
     return word
 
@@ -70,7 +73,10 @@ def _set_switch(setup: Setup, word: int) -> None:
     for position in range(1, 4):
         field = word >> 4 * (position - 1)
         side = field & 7
-        setup.positions[position] = 0 if side > RAMP else SETS_RX | 1 << side if field & 8 else SETS_TX | 32 << side
+        if side > RAMP:
+            setup.positions[position] = _INVALID_RX if field & 8 else 0
+        else:
+            setup.positions[position] = SETS_RX | 1 << side if field & 8 else SETS_TX | 32 << side
 
 
 def _switch_at(tile: Tile, address: int) -> int:

@@ -17,7 +17,7 @@ from mpiwse.csl.core.state import (
 )
 from mpiwse.csl.core.tasks import begin_task
 from mpiwse.csl.isa import BOOTING
-from mpiwse.native.primitives import address_of, copy_bytes, u16_at
+from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, u16_at
 from mpiwse.native.records import U32, Array
 
 # The site of a burst that the host sent.
@@ -71,10 +71,12 @@ def copy_out(
 ) -> None:
     for i in range(count):
         core = tile.cores[lanes[i]]
+        inside = min(n, (core.variant[0].memory_bytes - addresses[i]) // size)
+        clear_bytes(address_of(data[i * n + inside]), 4 * (n - inside))
         if size == 4:
-            copy_bytes(address_of(data[i * n]), core.memory + addresses[i], 4 * n)
+            copy_bytes(address_of(data[i * n]), core.memory + addresses[i], 4 * inside)
         else:
-            for element in range(n):
+            for element in range(inside):
                 data[i * n + element] = u16_at(core.memory + addresses[i])[element]
 
 

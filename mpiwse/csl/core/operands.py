@@ -141,8 +141,8 @@ def input_run(tile: Tile, core: Core, thread: Thread, place: int, size: int) -> 
     word = thread.operands[place]
     burst = burst_of(tile, route_of(tile, core, get(word, COLOR)).arrived.head)
     if burst.cargo == Cargo.CONTROL and get(thread.settings, ON_CONTROL):
+        # The wavelet stays in the queue: mmore500/wse-evo-epi, written against the vendor's simulator, reads it next.
         thread.phase, thread.clock = Phase.CUT_BY_CONTROL, max(thread.clock, burst.first)
-        take_arrived(tile, core, get(word, COLOR), 1, thread.clock)
         return 0
     if burst.cargo == Cargo.CONTROL and get(word, TRANSFORMS):
         burst.word = (burst.word | _CONTROL_MARK) ^ core.control_mask << 16

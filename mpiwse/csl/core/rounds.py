@@ -1,4 +1,4 @@
-"""Rounds, which all tiles share. In each, a PE sees only what was sent to it in earlier ones, so their order is free."""
+"""Rounds, which all tiles share. A PE sees only what was sent to it in earlier ones, so their order is free."""
 
 from mpiwse.csl.core.links import schedule
 from mpiwse.csl.core.router import open_mail

@@ -43,6 +43,8 @@ from mpiwse.native.primitives import address_of, copy_bytes, inline, trailing_ze
 _DONE, _CONTROL = bits(ON_DONE >> 8, 8), bits(ON_CONTROL >> 8, 8)
 # A word that stands for a DSD whose fields are not valid.
 _INVALID = -1
+# The vendor's examples use this extent for a stream with no end.
+_ENDLESS_EXTENT = 0x7FFF
 
 
 def length_of(core: Core, word: int) -> int:
@@ -99,7 +101,7 @@ def _is_valid(core: Core, word: int, place: int) -> bool:
 def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
     """Completes a thread that holds an instruction's operands. True if it is to run beside the task."""
     settings, total, uses_fabric, named, implied = thread.settings, UNLIMITED, False, 0, 0
-    from_dsr = 0
+    from_dsr, source_decides = 0, False
     for place in range(3):
         word, own = thread.operands[place], thread.settings
         thread.saves[place] = 0
@@ -125,7 +127,12 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
         if kind >= Kind.MEMORY and get(word, INDEXED):
             word = put(word, ADDRESS, get(word, ADDRESS) + 2 * get(settings, INDEX))
         length = fifo_of(core, get(word, VALUE)).lengths[place > 0] if kind == Kind.FIFO else 0
-        total, thread.operands[place] = min(total, length if length else length_of(core, word)), word
+        length, thread.operands[place] = length if length else length_of(core, word), word
+        if kind in (Kind.FABRIC_IN, Kind.FABRIC_OUT) and length == _ENDLESS_EXTENT:
+            length = UNLIMITED - 1
+        # The first source with a length decides, and failing that, the destination.
+        if length != UNLIMITED and not source_decides and (length or total == UNLIMITED):
+            total, source_decides = length, place > 0 and length > 0
 
     if get(from_dsr, _DONE):
         settings = put(settings, _DONE, get(from_dsr, _DONE))

@@ -56,7 +56,7 @@ def _wavelet_time(tile: Tile, core: Core, color: int) -> float:
 
 def _choose_task(tile: Tile, core: Core) -> float:
     """Leaves the next task in `tile.choice`: an urgent one, else the one that has waited longest, else the lowest."""
-    tile.choice, best, urgent = _NOTHING, NEVER, False
+    tile.choice, best, urgent = _NOTHING, NEVER, 0
     if core.launch:
         tile.choice = LAUNCHED
         return core.clock

@@ -69,7 +69,7 @@ class Device:
         if not (0 <= region.x <= right < width and 0 <= region.y <= bottom < height):
             raise InputError(
                 f"The region from PE ({region.x}, {region.y}) to PE ({right}, {bottom}) is not inside the program's "
-                f"rectangle of {width}x{height} PEs. Give it as x, y, width, height, counting from the rectangle's corner."
+                f"rectangle of {width}x{height} PEs. Give it as x, y, width, height, counting from its corner."
             )
         return region
 

@@ -53,11 +53,15 @@ def _cause(program: Program, trouble: Trouble, pe: int, site: int, first: int, s
         case Trouble.UNBOUND_TASK:
             return f"task ID {first} is activated, but no local task is bound to it"
         case Trouble.UNBOUND_CONTROL_TASK:
-            return f"a control wavelet on colour {second}, sent from here, names control task {first}, to which this PE binds none"
+            return (
+                f"a control wavelet on colour {second}, sent from here, names control task {first}, "
+                "to which this PE binds none"
+            )
         case Trouble.MICROTHREAD_CLASH:
             return clash(program, first, second)
         case Trouble.QUEUE_NOT_EMPTY:
-            return f"output queue {first} is given another colour while it holds {counted(second, 'wavelet')}. Use @queue_flush"
+            held = counted(second, "wavelet")
+            return f"output queue {first} is given another colour while it holds {held}. Use @queue_flush"
     return f"a FIFO whose action is '.fault' is {'empty' if first else 'full'}"
 
 
@@ -75,6 +79,6 @@ def describe_fault(program: Program, mishap: Sequence[int]) -> str:
 def describe_overrun(program: Program, site: int, record: int) -> str:
     index = (record & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)
     return (
-        f"{pe_name(program, record >> 32)}, {place(program, site)}: index {index:,} is outside {program.sites[site].note}. "
-        "It reaches other data, and not the same as it would on the hardware."
+        f"{pe_name(program, record >> 32)}, {place(program, site)}: index {index:,} is outside "
+        f"{program.sites[site].note}. It reaches other data, and not the same as it would on the hardware."
     )

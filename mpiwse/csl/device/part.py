@@ -59,6 +59,9 @@ class Part:
         error.on_all_ranks, self._failure = True, error
         raise error
 
+    def _warn(self, text: str) -> None:
+        self._warnings[text] = None
+
     def _check_faults(self) -> None:
         news = self._world.gather_all((self._tile.state["mishap"].tolist(), float(self._tile.state["latest"])))
         self._now = max(self._now, *(latest for _, latest in news))
@@ -105,7 +108,7 @@ class Part:
         cores, state = self._tile.cores, self._tile.state
         purpose += f", after launching '{self._launched}'" * bool(self._launched)
         while not self._wait(lambda: not cores["in_command"][lanes].any(), purpose) and between_tasks:
-            self._warnings["The program was still running when the host copied data, so the copy raced with it."] = None
+            self._warn("The program was still running when the host copied data, so the copy raced with it.")
             state["holding"] = 1
             self._run()
             state["holding"] = 0
@@ -148,7 +151,9 @@ class Part:
         tile, lanes = self._tile, region.lanes(self._tile.bounds)
         self._take_command(lanes, f"to copy {'to' if inwards else 'from'} '{symbol}'", between_tasks=True)
         with self._world.together():
-            addresses = exported_addresses(tile, lanes, symbol, count, size)
+            addresses, overruns = exported_addresses(tile, lanes, symbol, count, size, not inwards)
+        if self._world.any(overruns):
+            self._warn(f"The host read {count:,} elements of '{symbol}', which has fewer. The last are other data.")
         transfer = engine().copy_in if inwards else engine().copy_out
 
         def move(some: Lanes, piece: NDArray[np.uint32]) -> None:
@@ -172,7 +177,8 @@ class Part:
                 way = "MEMCPYH2D" if field == "from_host" else "MEMCPYD2H"
                 raise InputError(
                     f"Colour {color} is not a stream {field.replace('_', ' the ')} on PE ({cores['x'][wrong[0]]}, "
-                    f"{cores['y'][wrong[0]]}). Give it to <memcpy/get_params> as .{way}_1 (to _4), or pass streaming=False."
+                    f"{cores['y'][wrong[0]]}). Give it to <memcpy/get_params> as .{way}_1 (to _4), "
+                    "or pass streaming=False."
                 )
         return self._tile.routes[:, colors.index(color)]
 
@@ -256,10 +262,10 @@ class Part:
             return []
         self._take_command(self._everyone, "to stop")
         if strays := stalls.report(self._world, self._tile, only_strays=True):
-            self._warnings["\n".join(["The program ended with wavelets that no route takes:", *strays])] = None
+            self._warn("\n".join(["The program ended with wavelets that no route takes:", *strays]))
         overruns = np.min(self._world.gather_all(self._tile.overruns), axis=0)
         for site in np.flatnonzero(overruns != NO_OVERRUN).tolist():
-            self._warnings[describe_overrun(self._program, site, int(overruns[site]))] = None
+            self._warn(describe_overrun(self._program, site, int(overruns[site])))
         return list(self._warnings)
 
     def print_lines(self, log: Callable[[str], None] = print) -> None:

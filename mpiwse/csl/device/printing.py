@@ -50,9 +50,7 @@ class Printer:
             self.lines += [Line(float(note["first"]), pe, line) for line in finished]
         engine().take_printed(self._tile.address)
 
-    def write(self, lines: list[Line], log: Callable[[str], None]) -> None:
-        """With each PE's place on the fabric."""
-        program = self._tile.program
-        for cycle, pe, text in sorted(lines, key=lambda line: line[:2]):
-            y, x = divmod(pe, program.width)
-            log(f"@{int(cycle)} PE({x + program.options.offsets[0]},{y + program.options.offsets[1]}): {text}")
+    @staticmethod
+    def write(lines: list[Line], log: Callable[[str], None]) -> None:
+        for cycle, _, text in sorted(lines, key=lambda line: line[:2]):
+            log(f"@{int(cycle)} {text}")

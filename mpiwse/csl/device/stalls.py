@@ -255,7 +255,8 @@ def _present_routes(world: World, tile: LoadedTile, color: int) -> NDArray[np.in
     """[y, x], over the whole rectangle."""
     setups, rows = np.unique(tile.routes["setup"][:, tile.program.colors.index(color)], return_inverse=True)
     flags = (setups["from_host"] > 0) * _FED_BY_HOST | (setups["config"] & isa.TORN_DOWN > 0) * _DOWN
-    mine = (np.array([present_route(_Fields(setup)) for setup in setups], int) | flags)[rows]  # type: ignore[arg-type]
+    views: list[Any] = [_Fields(setup) for setup in setups]
+    mine = (np.array([present_route(view) for view in views], np.int64) | flags)[rows]
     whole = np.zeros((tile.program.height, tile.program.width), np.int64)
     for bounds, part in world.gather_all((tile.bounds, mine.astype(np.uint16))):
         whole[bounds.window] = part.reshape(bounds.height, bounds.width)

@@ -13,9 +13,14 @@ def _pe(tile: LoadedTile, lane: int) -> str:
     return f"PE ({tile.cores['x'][lane]}, {tile.cores['y'][lane]})"
 
 
-def exported_addresses(tile: LoadedTile, lanes: Lanes, name: str, count: int, size: int) -> NDArray[np.int64]:
-    """By lane of the tile. A pointer is read now, since the program may have moved it."""
-    addresses = np.zeros(tile.count, np.int64)
+def exported_addresses(
+    tile: LoadedTile, lanes: Lanes, name: str, count: int, size: int, is_read: bool
+) -> tuple[NDArray[np.int64], bool]:
+    """By lane of the tile, and whether a read runs past the data. A pointer is read now, since it may have moved.
+
+    The hardware checks nothing, and published scripts read a little too much. Twice too much is a wrong type.
+    """
+    addresses, overruns = np.zeros(tile.count, np.int64), False
     for number, places in tile.by_image(lanes):
         image, these = tile.program.images[number], lanes[places]
         if name not in image.variables:
@@ -31,8 +36,10 @@ def exported_addresses(tile: LoadedTile, lanes: Lanes, name: str, count: int, si
         starts, ends = (np.array([s.address + s.size * side for s in symbols]) for side in range(2))
         holders = np.searchsorted(starts, addresses[these], side="right") - 1
         room = np.where(holders >= 0, ends[holders] - addresses[these], -1)
-        if (room < count * size).any():
-            worst = int(np.argmax(room < count * size))
+        overruns |= bool((room < count * size).any())
+        is_refused = (room < count * size) & (not is_read or 2 * room <= count * size)
+        if is_refused.any():
+            worst = int(np.argmax(is_refused))
             where = f"On {_pe(tile, these[worst])}, '{name}'"
             if room[worst] < 0:
                 raise InputError(f"{where} points to no variable. Set it to the address of a global array.")
@@ -41,7 +48,7 @@ def exported_addresses(tile: LoadedTile, lanes: Lanes, name: str, count: int, si
                 f"'{symbols[holders[worst]].name}', but the host copies {count:,}. Pass the number of elements for one "
                 "PE, and the data_type that fits them."
             )
-    return addresses
+    return addresses, overruns
 
 
 def linked_span(tile: LoadedTile, numbers: NDArray[np.int32], name: str) -> tuple[dict[int, int], int]:
