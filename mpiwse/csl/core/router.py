@@ -151,6 +151,9 @@ def _step(tile: Tile, core: Core, color: int) -> float:
     admitted = admits(setup, words[0], is_control)
     if not admitted or (is_control and words[0] & NOT_FOR_CORE):
         targets &= ~(1 << RAMP)
+    if is_control:
+        # The host reads only data.
+        targets &= ~setup.to_host
     if targets >> RAMP:
         count, time = min(count, input_room(tile, route)), max(time, route.room_at)
     for target in range(RAMP):

@@ -109,6 +109,18 @@ class Device:
     def receive(self, port: Port, out: Words) -> None:
         self._call("receive", port, len(out), data=out[None, None])
 
+    def waiting_at(self, port: Port) -> int:
+        """The wavelets that have not entered by this port yet, or that the host has not read. Nothing runs."""
+        return int(self._call("waiting_at", port))
+
+    def wait_for_entry(self, port: Port, most: int) -> None:
+        """Until at most `most` of the wavelets sent have yet to enter."""
+        self._call("wait_for_entry", port, most)
+
+    def advance(self) -> bool:
+        """Runs for as long as the host is patient. True if the fabric has come to rest."""
+        return bool(self._call("advance"))
+
     def read_symbol(self, name: str, region: Region) -> NDArray[np.uint8]:
         """[y, x, byte] of any global, by its link name."""
         data: NDArray[np.uint8] = self._call("copy_symbol", name, self._checked(region), None)

@@ -232,6 +232,22 @@ class Part:
     def receive(self, port: Port, count: int, data: Any = None) -> None:
         self._drain(port.color, Region(port.x, port.y, 1, 1), SIDES.index(port.side), count, data)
 
+    def _at_port(self, port: Port) -> int:
+        lanes, slot = Region(port.x, port.y, 1, 1).lanes(self._tile.bounds), self._program.colors.index(port.color)
+        return int(self._tile.routes["waiting"]["count"][lanes, slot, SIDES.index(port.side)].sum())
+
+    def waiting_at(self, port: Port) -> int:
+        return sum(self._world.gather_all(self._at_port(port)))
+
+    def wait_for_entry(self, port: Port, most: int) -> None:
+        purpose = f"for PE ({port.x}, {port.y}) to take its stream on colour {port.color}"
+        self._wait(lambda: self._at_port(port) <= most, purpose)
+
+    def advance(self) -> bool:
+        if self._failure:
+            raise self._failure
+        return self._run()
+
     def copy_symbol(self, name: str, region: Region, size: int | None, data: Any = None) -> Any:
         """Writes `size` bytes of a global, or with None, reads it all."""
         tile = self._tile
