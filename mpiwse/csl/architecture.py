@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 MEMORY_BYTES = 48 * 1024
+# Eight banks of 16 bits take turns.
+BANK_CYCLE_BYTES = 16
 COLORS = 24
 TASK_IDS = 32
 CONTROL_TASK_IDS = 64

@@ -70,8 +70,10 @@ class Image:
     shapes: NDArray[Any]
     bindings: NDArray[Any]
     memory: NDArray[np.uint8]
-    # The static registers whose values differ between PEs, and a row of values for each PE, in the order of the PEs.
+    # The static registers whose values differ between PEs. Each has a row of places in `lane_values`, in the order of
+    # the PEs.
     lane_registers: NDArray[np.int64]
+    lane_places: NDArray[Any]
     lane_values: NDArray[np.int64]
     memory_bytes: int
     statics: int

@@ -39,6 +39,8 @@ X = 0x7918
 Y = 0x7919
 # Writing anything lets the PE take the host's next command.
 COMMAND_DONE = 0x791A
+# Writing anything spends the cycles by which a call of the vendor's <collectives_2d> outlasts ours.
+COLLECTIVE = 0x791B
 # Two words, low first: the state of the active random number generator. Then, which one is active.
 RANDOM_STATE = 0x791C
 RANDOM_ACTIVE = 0x791E

@@ -16,6 +16,7 @@ _MAY_BE_ZERO = (
     "task_switch_cycles",
     "hop_cycles",
     "ramp_cycles",
+    "cycles",
 )
 _LARGEST_VALUE = 10**15
 _SMALLEST_VALUE = 1e-9
@@ -38,8 +39,10 @@ class Machine:
     sends_to_itself: bool
     operation_startup_cycles: float
     task_switch_cycles: float
-    # Operation: float32 elements per cycle.
+    # Operation: elements per cycle, which are float32 unless its name says otherwise.
     rates: dict[str, float]
+    # What CSL's scalar code costs.
+    cycles: dict[str, float]
     # Key: where its value comes from. A value that nobody has published starts with "Assumed".
     sources: dict[str, str]
 
@@ -81,14 +84,16 @@ def _derived(file: TomlFile) -> Machine:
     values = _built_in(base.lower())
     values.update(name=file.path.stem, description=f"Derived from {base}")
 
-    rates, sources = (_checked(file, (key,), changes.pop(key, {}), dict) for key in ("rates", "sources"))
+    tables = {key: _checked(file, (key,), changes.pop(key, {}), dict) for key in ("rates", "cycles", "sources")}
+    sources = tables.pop("sources")
     for key, value in changes.items():
         values[key] = _checked(file, (key,), value, _TYPES[key])
-    for operation, rate in rates.items():
-        if operation not in values["rates"]:
-            raise unknown("operation", operation, values["rates"], file.place("rates", operation))
-        values["rates"][operation] = _checked(file, ("rates", operation), rate, float)
-    for key in values["sources"].keys() & {*changes, *(f"rates.{operation}" for operation in rates)}:
+    for table, entries in tables.items():
+        for operation, value in entries.items():
+            if operation not in values[table]:
+                raise unknown("operation", operation, values[table], file.place(table, operation))
+            values[table][operation] = _checked(file, (table, operation), value, float)
+    for key in values["sources"].keys() & {*changes, *(f"{t}.{operation}" for t in tables for operation in tables[t])}:
         values["sources"][key] = file.path.name
     for key, source in sources.items():
         if key not in values["sources"]:

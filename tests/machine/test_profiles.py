@@ -11,7 +11,8 @@ from mpiwse.machine import load_machine, machine_names
 def test_every_number_has_a_source(name):
     machine = load_machine(name)
     numbers = {key for key, value in asdict(machine).items() if isinstance(value, int | float)}
-    assert set(machine.sources) == numbers | {f"rates.{operation}" for operation in machine.rates}
+    tables = {f"{table}.{operation}" for table in ("rates", "cycles") for operation in getattr(machine, table)}
+    assert set(machine.sources) == numbers | tables
     assert all(machine.sources.values())
 
 

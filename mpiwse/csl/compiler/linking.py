@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpiwse.csl.architecture import MEMORY_BYTES, TEARDOWN_TASK
 from mpiwse.csl.compiler import types
@@ -76,6 +77,15 @@ def _task_names(variant: Variant) -> dict[int, str]:
     }
 
 
+def _tabulated(rows: list[NDArray[np.int64]], pes: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Few of the values differ, and every rank gets them all."""
+    values = np.unique(np.concatenate([np.zeros(0, np.int64), *map(np.unique, rows)]))
+    places = np.zeros((len(rows), pes), np.min_scalar_type(len(values)))
+    for number, row in enumerate(rows):
+        places[number] = np.searchsorted(values, row)
+    return places, values
+
+
 def compile_variant(cx: Context) -> Image:
     """For a context at the top of the PEs' file. Raises `Diverged` if the PEs cannot share one image."""
     variant = cx.variant
@@ -107,7 +117,7 @@ def compile_variant(cx: Context) -> Image:
         raise too_large(variant.symbols, stack)
     memory_bytes = MEMORY_BYTES if is_recursive and stack else min(data_bytes + stack + _SLACK_BYTES, MEMORY_BYTES)
     code, functions = _instructions(variant)
-    lane_values = list(variant.lane_values.values())
+    lane_places, lane_values = _tabulated(list(variant.lane_values.values()), len(variant.pes))
     return Image(
         file=cx.module.file.span.source.name,
         code=code,
@@ -117,7 +127,8 @@ def compile_variant(cx: Context) -> Image:
         bindings=variant.bindings,
         memory=np.frombuffer(bytes(variant.memory.ljust(data_bytes, b"\0")), np.uint8),
         lane_registers=np.array(list(variant.lane_values), np.int64),
-        lane_values=np.stack(lane_values, axis=1) if lane_values else np.zeros((len(variant.pes), 0), np.int64),
+        lane_places=lane_places,
+        lane_values=lane_values,
         memory_bytes=types.aligned(memory_bytes, 8),
         statics=variant.statics,
         registers=variant.statics + registers + _RECURSION_REGISTERS * is_recursive,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mpiwse.csl.architecture import MEMORY_BYTES
+from mpiwse.csl.architecture import BANK_CYCLE_BYTES, MEMORY_BYTES
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.lanes import Lanes
@@ -96,7 +96,12 @@ def allocate(cx: Context, cell: Cell) -> int:
         if cell.kind == "comptime":
             raise CompileError(f"'{cell.name}' exists only at compile time, so it has no address")
         size = size_of(cx, cell.type)
-        address = types.aligned(len(variant.memory), max(cell.align, cell.type.align, 2))
+        alignment = max(cell.align, cell.type.align, 2)
+        address = types.aligned(len(variant.memory), alignment)
+        if isinstance(cell.type, ArrayType) and size >= BANK_CYCLE_BYTES:
+            # A linker puts arrays end to end, which decides their bank conflicts. Scalars must not shift them here.
+            address += (types.aligned(variant.arrays_end, alignment) - address) % BANK_CYCLE_BYTES
+            variant.arrays_end = address + size
         if address > 16 * MEMORY_BYTES:
             raise too_large(variant.symbols, 0)
         variant.memory += bytes(address + size - len(variant.memory))

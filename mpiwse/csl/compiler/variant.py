@@ -42,6 +42,7 @@ class Variant:
         self.bodies: deque[Callable[[], None]] = deque()
 
         self.memory = bytearray(FIRST_ADDRESS)
+        self.arrays_end = 0
         self.addresses: dict[Cell, int] = {}
         self.symbols: list[Symbol] = []
 

@@ -80,6 +80,10 @@ def _release(tile: Tile, handle: int) -> None:
 
 def lend(tile: Tile, core: Core, burst: Burst, address: int) -> None:
     """Lets a burst refer to its sender's memory. The core keeps a reference, so that it can recall the loan."""
+    latest = payload_of(tile, core.loans)
+    if core.loans and latest.address == core.memory + address and latest.count == burst.count:
+        burst.payload, latest.references = core.loans, latest.references + 1
+        return
     recall(tile, core, 0, 0)
     burst.payload = new_block(tile)
     payload = payload_of(tile, burst.payload)
@@ -147,10 +151,10 @@ def append(tile: Tile, queue: Queue, handle: int) -> None:
     burst = burst_of(tile, handle)
     burst.next = 0
     if queue.head:
-        burst_of(tile, queue.tail).next = handle
+        burst_of(tile, burst_of(tile, queue.head).tail).next = handle
     else:
         queue.head = handle
-    queue.tail = handle
+    burst_of(tile, queue.head).tail = handle
     queue.count += burst.count
 
 
@@ -158,8 +162,10 @@ def append(tile: Tile, queue: Queue, handle: int) -> None:
 def detach(tile: Tile, queue: Queue) -> int:
     """Takes the first burst out of the queue."""
     handle = queue.head
-    queue.head = burst_of(tile, handle).next
-    queue.count -= burst_of(tile, handle).count
+    burst = burst_of(tile, handle)
+    queue.head, queue.count = burst.next, queue.count - burst.count
+    if burst.next:
+        burst_of(tile, burst.next).tail = burst.tail
     return handle
 
 

@@ -4,7 +4,20 @@ from mpiwse.csl import registers
 from mpiwse.csl.architecture import COLORS, QUEUES, RAMP, TASK_IDS
 from mpiwse.csl.core.router import input_room
 from mpiwse.csl.core.starting import bind_input
-from mpiwse.csl.core.state import GENERATORS, NOBODY, Core, Tile, Trouble, has_color, route_of, stir, stop
+from mpiwse.csl.core.state import (
+    GENERATORS,
+    NOBODY,
+    Core,
+    Tile,
+    Trouble,
+    has_color,
+    own_setup,
+    route_of,
+    setup_of,
+    stir,
+    stop,
+)
+from mpiwse.csl.core.watching import Use, note_line
 from mpiwse.csl.isa import SETS_RX, SETS_TX, TORN_DOWN, Filter, Setup
 from mpiwse.native.primitives import address_of, inline, trailing_zeros, u16_at
 
@@ -40,7 +53,7 @@ def _plain_word(tile: Tile, core: Core, address: int) -> int:
     """Where a register that is simply kept is, or 0."""
     color = _color_at(tile, core, address)
     if has_color(tile, color):
-        setup = route_of(tile, core, color).setup
+        setup = own_setup(tile, route_of(tile, core, color))
         if address >= registers.COLOR_CONFIG_WSE3:
             return address_of(setup.config)
         if address >= registers.FILTERS:
@@ -107,12 +120,12 @@ def read_register(tile: Tile, core: Core, address: int, site: int) -> int:
     if where:
         return u16_at(where)[0]
     if _switch_at(tile, address) >= 0:
-        return _switch_word(route_of(tile, core, _switch_at(tile, address)).setup)
+        return _switch_word(setup_of(tile, route_of(tile, core, _switch_at(tile, address))))
     if address in (registers.X, registers.Y):
         return core.x if address == registers.X else core.y
     if _within(address, registers.TIMESTAMP, 3):
         if address == registers.TIMESTAMP:
-            core.timestamp = int(_count(core))
+            core.timestamp, core.timer_reads = int(_count(core)), min(core.timer_reads + 1, 2)
         if core.timer_control:
             stir(core, core.clock)
         return core.timestamp >> 16 * (address - registers.TIMESTAMP) & 0xFFFF
@@ -157,14 +170,17 @@ def write_register(tile: Tile, core: Core, address: int, value: int, site: int) 
     where, color = _plain_word(tile, core, address), _color_at(tile, core, address)
     if address == registers.TEARDOWN_EXIT and has_color(tile, value):
         color = value
-        route_of(tile, core, color).setup.config &= ~TORN_DOWN
+        own_setup(tile, route_of(tile, core, color)).config &= ~TORN_DOWN
     elif _switch_at(tile, address) >= 0:
         color = _switch_at(tile, address)
-        _set_switch(route_of(tile, core, color).setup, value)
+        _set_switch(own_setup(tile, route_of(tile, core, color)), value)
     elif where:
         u16_at(where)[0] = value
     elif address == registers.COMMAND_DONE:
-        core.in_command = 0
+        core.in_command, tile.unblocked_at = 0, max(tile.unblocked_at, core.clock)
+    elif address == registers.COLLECTIVE:
+        note_line(tile, core, site, Use.RUNNING, core.clock, tile.collective_cycles)
+        core.clock += tile.collective_cycles
     elif _within(address, registers.INPUT_QUEUE_COLOR, 2 * QUEUES):
         _bind_queue(tile, core, address, value, site)
     elif _within(address, registers.TIMESTAMP, 3):
@@ -185,7 +201,7 @@ def write_register(tile: Tile, core: Core, address: int, value: int, site: int) 
     if has_color(tile, color):
         route = route_of(tile, core, color)
         route.clock = max(route.clock, core.clock)
-        route.setup.current &= 3
+        own_setup(tile, route).current &= 3
 
 
 def next_random(core: Core) -> int:

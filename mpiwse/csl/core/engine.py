@@ -8,7 +8,8 @@ from mpiwse.csl.core import host, links, rounds
 from mpiwse.native.loading import compile_functions
 
 _ENTRY_POINTS = (
-    *(host.boot, host.rouse, host.copy_in, host.copy_out, host.feed, host.drain, host.take_printed),
+    *(host.boot, host.rouse, host.launch, host.review_timestamps),
+    *(host.copy_in, host.copy_out, host.feed, host.drain, host.take_printed),
     *(links.pack, links.unpack, rounds.run_round, rounds.run_alone),
 )
 

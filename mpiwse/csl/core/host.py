@@ -2,8 +2,8 @@
 
 from mpiwse.csl.architecture import TASK_IDS
 from mpiwse.csl.core.bursts import append, before_writing, consume, has_room, make_room, new_block, words_of
-from mpiwse.csl.core.links import schedule
 from mpiwse.csl.core.processor import execute
+from mpiwse.csl.core.rounds import wake
 from mpiwse.csl.core.state import (
     NEVER,
     NOBODY,
@@ -12,6 +12,7 @@ from mpiwse.csl.core.state import (
     Trouble,
     burst_of,
     number_of,
+    ready_place,
     route_of,
     stir,
 )
@@ -35,9 +36,9 @@ def boot(tile: Tile) -> None:
         while core.pc and not core.dead:
             core.effort = 0
             execute(tile, core, NEVER)
-        core.clock, core.timer_origin = 0.0, 0.0
+        core.clock, core.timer_origin, core.datapath_free_at = 0.0, 0.0, 0.0
         for task in range(TASK_IDS):
-            core.ready_at[task] = 0.0
+            core.ready_at[ready_place(core, task)] = 0.0
         for slot in range(tile.slot_count):
             core.routes[slot].clock = 0.0
     tile.horizon, tile.latest = 0.0, 0.0
@@ -47,9 +48,26 @@ def rouse(tile: Tile, lanes: Array[int], count: int, time: float) -> None:
     """Has these cores look again at what they wait for."""
     for i in range(count):
         stir(tile.cores[lanes[i]], time)
-        tile.wake_at[lanes[i]] = min(tile.wake_at[lanes[i]], time)
-        tile.earliest = min(tile.earliest, time)
-        schedule(tile, lanes[i])
+        wake(tile, lanes[i], time)
+
+
+def launch(tile: Tile, time: float) -> None:
+    """Of each variant's `launch`. A PE that does not export the function ignores the call."""
+    tile.launched_at, tile.unblocked_at = time, time
+    for lane in range(tile.core_count):
+        core = tile.cores[lane]
+        core.launch, core.in_command = core.variant[0].launch, core.variant[0].launch > 0
+        stir(core, time)
+        wake(tile, lane, time)
+
+
+def review_timestamps(tile: Tile) -> None:
+    """After a launch. If two launches take one timestamp each, the window between them has host calls in it."""
+    for lane in range(tile.core_count):
+        core = tile.cores[lane]
+        if core.timer_reads:
+            tile.times_across_calls |= core.timer_reads == 1 and core.has_lone_read
+            core.has_lone_read, core.timer_reads = core.timer_reads == 1, 0
 
 
 def copy_in(

@@ -2,7 +2,7 @@
 
 from mpiwse.csl.architecture import EAST, NORTH, SOUTH, WEST
 from mpiwse.csl.core.bursts import append, detach, discard, has_room, make_room, new_block, words_of
-from mpiwse.csl.core.state import BLOCK_BYTES, Burst, Cargo, Core, Tile, Trouble, burst_of, bursts_at
+from mpiwse.csl.core.state import BLOCK_BYTES, Agenda, Burst, Cargo, Core, Tile, Trouble, burst_of, bursts_at
 from mpiwse.native.primitives import address_of, copy_bytes, inline
 
 
@@ -14,19 +14,18 @@ def outer_sides(tile: Tile, core: Core) -> int:
 
 
 @inline
-def schedule(tile: Tile, index: int) -> None:
-    """Lists a core for the next round."""
-    if tile.listed[index] <= tile.round:
-        tile.listed[index] = tile.round + 1
-        tile.upcoming[tile.upcoming_count] = index
-        tile.upcoming_count += 1
+def list_agenda(tile: Tile, lane: int) -> Agenda:
+    """That of a core, which rounds will now look at."""
+    tile.live[lane >> 12] |= 1 << (lane >> 6 & 63)
+    return tile.agendas[lane >> 6]
 
 
 @inline
 def _deliver(tile: Tile, x: int, y: int, handle: int) -> None:
-    index = y * tile.width + x
-    append(tile, tile.mail[2 * index + (tile.round & 1)], handle)
-    schedule(tile, index)
+    lane = y * tile.width + x
+    append(tile, tile.mail[2 * lane + (tile.round & 1)], handle)
+    agenda = list_agenda(tile, lane)
+    agenda.mail[tile.round & 1] |= 1 << (lane & 63)
 
 
 @inline

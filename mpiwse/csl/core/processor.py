@@ -7,9 +7,23 @@ from mpiwse.csl.core.config import next_random, read_register, write_register
 from mpiwse.csl.core.router import note_empty
 from mpiwse.csl.core.scalar import float_result, integer_result, wrapped
 from mpiwse.csl.core.starting import hand_to_microthread, length_of, prepare
-from mpiwse.csl.core.state import MAIN, NOBODY, Core, Tile, Trouble, burst_of, number_of, route_of, stir, stop, unblock
+from mpiwse.csl.core.state import (
+    MAIN,
+    NOBODY,
+    Core,
+    Tile,
+    Trouble,
+    burst_of,
+    number_of,
+    route_of,
+    stir,
+    stop,
+    thread_of,
+    unblock,
+)
 from mpiwse.csl.core.threads import act_on_task, advance, finish
-from mpiwse.csl.isa import FIRST_MICROTHREAD, KIND, ONE_ELEMENT, Action, Instruction, Kind, Op, get
+from mpiwse.csl.core.watching import Use, note_line, note_task
+from mpiwse.csl.isa import FIRST_MICROTHREAD, KIND, Action, Instruction, Kind, Op, get
 from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, i64_at, inline, u8_at, u16_at, u32_at
 from mpiwse.native.records import Array
 
@@ -75,16 +89,17 @@ def _flush(tile: Tile, core: Core, bit: int) -> None:
 
 def _start_vector(tile: Tile, core: Core, now: Instruction, frame: Array[int]) -> None:
     """With `core.pc` at the next instruction. One that uses only memory is done at once."""
-    thread = core.threads[MAIN]
+    thread = thread_of(tile, core, MAIN)
     thread.operands[0], thread.operands[1] = _operand(core, frame, now.b), _operand(core, frame, now.c)
     thread.operands[2], thread.multiplier = _operand(core, frame, now.d), _operand(core, frame, now.e)
     thread.settings, thread.site = _operand(core, frame, now.f), now.site
-    thread.clock = core.clock + (0.0 if get(thread.settings, ONE_ELEMENT) else tile.startup_cycles)
+    thread.clock = core.clock
     if prepare(tile, core, thread):
-        if hand_to_microthread(core):
-            core.clock, frame[now.a] = thread.clock, 1
+        if hand_to_microthread(tile, core):
+            frame[now.a] = 1
         else:
             core.pc -= 1
+            core.clock -= core.variant[0].cycles[core.pc]
         return
     core.busy |= 1 << MAIN
     for place in range(3):
@@ -113,7 +128,7 @@ def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int,
     elif op == Op.BLOCK:
         core.blocked |= 1 << b
     else:
-        unblock(core, b, core.clock)
+        unblock(tile, core, b, core.clock)
 
 
 def execute(tile: Tile, core: Core, others: float) -> None:
@@ -121,15 +136,16 @@ def execute(tile: Tile, core: Core, others: float) -> None:
     variant = core.variant[0]
     code, size, memory = variant.code, variant.memory_bytes, core.memory
     pc, clock, frame = core.pc, core.clock, i64_at(address_of(core.registers[core.frame]))
-    limit = min(others, tile.horizon)
+    limit, cycles, is_watched = min(others, tile.horizon), variant.cycles, tile.watch.is_on
     while True:
         now = code[pc]
         op, b, c = now.op, _operand(core, frame, now.b), _operand(core, frame, now.c)
         touches_registers = Op.LOAD <= op <= Op.STORE and b >= size
         if (op >= Op.GET_CONFIG or touches_registers or (op >= Op.ACTIVATE and core.busy)) and clock > limit:
             break
-        pc += 1
-        clock += tile.instruction_cycles[op]
+        if is_watched:
+            note_line(tile, core, now.site, Use.RUNNING, clock, cycles[pc])
+        clock, pc = clock + cycles[pc], pc + 1
         if op == Op.MOVE:
             frame[now.a] = b
         elif op == Op.HALT:
@@ -217,4 +233,6 @@ def execute(tile: Tile, core: Core, others: float) -> None:
             if core.dead or core.busy or core.waits_for or (op >= Op.SET_CONFIG and core.routing):
                 break
     core.pc, core.clock = pc, clock
+    if is_watched and not pc:
+        note_task(tile, core)
     tile.latest = max(tile.latest, clock)

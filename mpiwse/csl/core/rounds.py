@@ -1,26 +1,54 @@
 """Rounds, which all tiles share. A PE sees only what was sent to it in earlier ones, so their order is free."""
 
-from mpiwse.csl.core.links import schedule
+from mpiwse.csl.core.links import list_agenda
 from mpiwse.csl.core.router import open_mail
-from mpiwse.csl.core.state import NEVER, Tile
+from mpiwse.csl.core.state import NEVER, Agenda, Tile
 from mpiwse.csl.core.tasks import visit
+from mpiwse.native.primitives import trailing_zeros
+
+
+def wake(tile: Tile, lane: int, time: float) -> None:
+    """Has a core visited once the horizon reaches this time."""
+    agenda = list_agenda(tile, lane)
+    agenda.soonest = min(agenda.soonest, time) if agenda.waking else time
+    agenda.waking |= 1 << (lane & 63)
+    tile.wake_at[lane], tile.earliest = min(tile.wake_at[lane], time), min(tile.earliest, time)
+
+
+def _run_agenda(tile: Tile, agenda: Agenda, first: int) -> None:
+    past = ~tile.round & 1
+    has_mail, listed = agenda.mail[past], agenda.mail[past] | agenda.waking
+    agenda.mail[past], agenda.waking, agenda.soonest = 0, 0, NEVER
+    while listed:
+        bit = trailing_zeros(listed)
+        listed &= listed - 1
+        lane = first + bit
+        if has_mail >> bit & 1 or tile.wake_at[lane] <= tile.horizon:
+            open_mail(tile, tile.cores[lane], tile.mail[2 * lane + past])
+            tile.wake_at[lane] = visit(tile, tile.cores[lane])
+            tile.visits += 1
+        if tile.wake_at[lane] < NEVER:
+            agenda.waking |= 1 << bit
+            agenda.soonest = min(agenda.soonest, tile.wake_at[lane])
 
 
 def run_round(tile: Tile, horizon: float) -> None:
-    tile.agenda, tile.upcoming = tile.upcoming, tile.agenda
-    tile.agenda_count, tile.upcoming_count = tile.upcoming_count, 0
+    """Cores go in the order of their memory, which the processor then reads ahead."""
     tile.round += 1
-    tile.horizon, tile.earliest = horizon, NEVER
-    for position in range(tile.agenda_count):
-        index = tile.agenda[position]
-        mail = tile.mail[2 * index + (~tile.round & 1)]
-        if mail.head or tile.wake_at[index] <= horizon:
-            open_mail(tile, tile.cores[index], mail)
-            tile.wake_at[index] = visit(tile, tile.cores[index])
-            tile.work += 1
-        if tile.wake_at[index] < NEVER:
-            tile.earliest = min(tile.earliest, tile.wake_at[index])
-            schedule(tile, index)
+    tile.horizon, tile.earliest, tile.visits = horizon, NEVER, 0
+    for word in range(tile.core_count + 4095 >> 12):
+        live = tile.live[word]
+        while live:
+            bit = trailing_zeros(live)
+            live &= live - 1
+            agenda = tile.agendas[word << 6 | bit]
+            if agenda.mail[~tile.round & 1] or (agenda.waking and agenda.soonest <= horizon):
+                _run_agenda(tile, agenda, (word << 6 | bit) << 6)
+            if agenda.waking:
+                tile.earliest = min(tile.earliest, agenda.soonest)
+            elif not agenda.mail[tile.round & 1]:
+                tile.live[word] &= ~(1 << bit)
+    tile.work += 1 + tile.visits
 
 
 def run_alone(tile: Tile, window: float, deadline: float, work: int) -> None:

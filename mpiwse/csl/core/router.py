@@ -15,11 +15,16 @@ from mpiwse.csl.core.state import (
     Tile,
     activate,
     burst_of,
+    draw,
+    extra_of,
     has_color,
+    own_setup,
     route_of,
+    setup_of,
     stir,
 )
 from mpiwse.csl.core.switches import NOT_FOR_CORE, RX_BITS, admits, advance, count_wavelet, obey, present_route
+from mpiwse.csl.core.watching import note_link
 from mpiwse.csl.isa import SWAPS_X, SWAPS_Y, TORN_DOWN
 from mpiwse.native.primitives import inline, trailing_zeros, u32_at
 
@@ -46,7 +51,7 @@ def note_empty(core: Core, bit: int, time: float) -> None:
 def take_arrived(tile: Tile, core: Core, color: int, count: int, time: float) -> None:
     route = route_of(tile, core, color)
     if input_room(tile, route) <= 0:
-        route.room_at = time
+        extra_of(tile, route).room_at = time
     consume(tile, route.arrived, count)
     if not route.arrived.count:
         core.arrivals &= ~(1 << color)
@@ -62,7 +67,7 @@ def _give_back_room(tile: Tile, core: Core, burst: Burst, count: int, time: floa
         return
     queue = burst.owes
     if core.output_count[queue] >= tile.output_room[queue]:
-        core.output_room_at[queue] = time
+        tile.output_room_at[core.lane * QUEUES + queue] = time
     core.output_count[queue] -= count
     if not core.output_count[queue]:
         note_empty(core, QUEUES + queue, time)
@@ -71,7 +76,7 @@ def _give_back_room(tile: Tile, core: Core, burst: Burst, count: int, time: floa
 @inline
 def _swaps(tile: Tile, core: Core, color: int, side: int) -> bool:
     needed = SWAPS_X | SWAPS_Y if side == RAMP else SWAPS_X if side <= EAST else SWAPS_Y
-    return has_color(tile, color) and route_of(tile, core, color).setup.config & needed == needed
+    return has_color(tile, color) and setup_of(tile, route_of(tile, core, color)).config & needed == needed
 
 
 @inline
@@ -86,7 +91,7 @@ def enter(tile: Tile, core: Core, handle: int) -> None:
     color, side = burst.color, burst.side
     stays = not _swaps(tile, core, color, side)
     if _swaps(tile, core, color ^ 1, side):
-        if not (stays and present_route(route_of(tile, core, color).setup) >> side & 1):
+        if not (stays and present_route(setup_of(tile, route_of(tile, core, color))) >> side & 1):
             _enqueue(tile, core, color ^ 1, handle)
             return
         copy = duplicate(tile, burst, burst.count)
@@ -105,9 +110,10 @@ def open_mail(tile: Tile, core: Core, mail: Queue) -> None:
         burst = burst_of(tile, handle)
         if burst.cargo == Cargo.CREDIT:
             route = route_of(tile, core, burst.color)
-            if route.unanswered[burst.side] >= tile.router_room:
+            unanswered = extra_of(tile, route).unanswered
+            if unanswered[burst.side] >= tile.router_room:
                 route.clock = max(route.clock, burst.first)
-            route.unanswered[burst.side] -= burst.count
+            unanswered[burst.side] -= burst.count
             discard(tile, handle)
         else:
             enter(tile, core, handle)
@@ -126,10 +132,18 @@ def route_all(tile: Tile, core: Core) -> float:
     return wake
 
 
+@inline
+def _goes_first(tile: Tile, core: Core, time: float, rival: float, now: float) -> bool:
+    """The earlier goes first, and on a tie the rival, which has the lower side."""
+    if tile.seed and max(time, now) == max(rival, now):
+        return draw(tile, core, 2) == 1
+    return time < rival
+
+
 def _step(tile: Tile, core: Core, color: int) -> float:
     """Moves one burst, unless its time, which is given, lies beyond the horizon."""
     route = route_of(tile, core, color)
-    setup = route.setup
+    setup, extra = setup_of(tile, route), extra_of(tile, route)
     # Wavelets that leave by these sides stay in this router's queue for that side.
     ends = (outer_sides(tile, core) | setup.to_host) & ~setup.from_host
     present = present_route(setup)
@@ -138,7 +152,7 @@ def _step(tile: Tile, core: Core, color: int) -> float:
         head = route.waiting[candidate].head
         if head and not ends >> candidate & 1:
             any_waiting = True
-            if present >> candidate & 1 and burst_of(tile, head).first < time:
+            if present >> candidate & 1 and _goes_first(tile, core, burst_of(tile, head).first, time, route.clock):
                 side, time = candidate, burst_of(tile, head).first
     if not any_waiting:
         core.routing &= ~(1 << color)
@@ -154,15 +168,16 @@ def _step(tile: Tile, core: Core, color: int) -> float:
     if is_control:
         # The host reads only data.
         targets &= ~setup.to_host
-    if targets >> RAMP:
-        count, time = min(count, input_room(tile, route)), max(time, route.room_at)
-    for target in range(RAMP):
+    is_finite = tile.router_room < UNLIMITED
+    if is_finite and targets >> RAMP:
+        count, time = min(count, input_room(tile, route)), max(time, extra.room_at)
+    for target in range(RAMP * is_finite):
         if targets >> target & 1:
             if ends >> target & 1:
-                room = tile.host_room + route.wanted if setup.to_host >> target & 1 else tile.router_room
+                room = tile.router_room + extra.wanted * (setup.to_host >> target & 1)
                 count = min(count, room - route.waiting[target].count)
             else:
-                count = min(count, tile.router_room - route.unanswered[target])
+                count = min(count, tile.router_room - extra.unanswered[target])
     if count <= 0:
         return NEVER
     if time > tile.horizon:
@@ -172,13 +187,13 @@ def _step(tile: Tile, core: Core, color: int) -> float:
         count = 1
     if setup.filter:
         # As many as share the first one's fate.
-        most, count = count, 0
+        most, count, setup = count, 0, own_setup(tile, route)
         while count < most and admits(setup, words[count], is_control) == admitted:
             count_wavelet(setup, is_control)
             count += 1
     _forward(tile, core, color, burst, count, targets, ends, time)
     if burst.advances_switch and count == burst.count:
-        advance(setup)
+        advance(own_setup(tile, route))
     consume(tile, route.waiting[side], count)
     return time
 
@@ -196,13 +211,15 @@ def _forward(
     tile.work += 1
     stir(core, time)
     word = u32_at(words_of(tile, burst))[0]
-    onward = obey(core, route.setup, color, word, time) if burst.cargo == Cargo.CONTROL else word
+    onward = obey(core, own_setup(tile, route), color, word, time) if burst.cargo == Cargo.CONTROL else word
     _give_back_room(tile, core, burst, count, time)
 
     while targets:
         target = trailing_zeros(targets)
         targets &= targets - 1
         core.link_free_at[target] = time + count * tile.wavelet_cycles
+        if tile.watch.is_on:
+            note_link(tile, core, color, target, count, time, last)
         handle = duplicate(tile, burst, count)
         copy, delay = burst_of(tile, handle), tile.ramp_cycles if target == RAMP else tile.hop_cycles
         copy.first, copy.last, copy.color, copy.advances_switch = time + delay, last + delay, color, 0
@@ -215,5 +232,5 @@ def _forward(
             copy.word, copy.owes = onward, NOBODY
             if tile.router_room < UNLIMITED:
                 copy.owes = color
-                route.unanswered[target] += count
+                extra_of(tile, route).unanswered[target] += count
             post(tile, core, target, handle)

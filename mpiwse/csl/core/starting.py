@@ -4,6 +4,7 @@ from mpiwse.csl.architecture import MICROTHREADS, QUEUES
 from mpiwse.csl.core.state import (
     MAIN,
     NOBODY,
+    THREAD_BYTES,
     UNLIMITED,
     Core,
     Phase,
@@ -14,7 +15,9 @@ from mpiwse.csl.core.state import (
     has_color,
     route_of,
     stop,
+    thread_of,
 )
+from mpiwse.csl.core.watching import note_start
 from mpiwse.csl.isa import (
     ADDRESS,
     ADVANCES,
@@ -149,17 +152,20 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
     return get(thread.settings, ASYNC) != 0
 
 
-def hand_to_microthread(core: Core) -> bool:
+def hand_to_microthread(tile: Tile, core: Core) -> bool:
     """Moves the main thread's operation to a slot of its own. If its microthread is taken, the task waits."""
-    main = core.threads[MAIN]
-    for slot in range(1, MICROTHREADS + 1):
-        if core.busy >> slot & 1 and core.threads[slot].microthread == main.microthread != NOBODY:
+    main, slots = thread_of(tile, core, MAIN), core.busy & ~1
+    while slots:
+        slot = trailing_zeros(slots)
+        slots &= slots - 1
+        if thread_of(tile, core, slot).microthread == main.microthread != NOBODY:
             core.waits_for = slot
             return False
     slot = trailing_zeros(~(core.busy | 1))
     if slot > MICROTHREADS:
         core.waits_for = 1
         return False
-    copy_bytes(address_of(core.threads[slot]), address_of(main), address_of(core.threads[1]) - address_of(main))
+    copy_bytes(address_of(thread_of(tile, core, slot)), address_of(main), THREAD_BYTES)
     core.busy |= 1 << slot
+    note_start(tile, core, slot, main.clock)
     return True

@@ -8,9 +8,9 @@ from math import inf
 from typing import Annotated
 
 from mpiwse.csl.architecture import COLORS, MICROTHREADS, QUEUES, TASK_IDS
-from mpiwse.csl.isa import Bindings, Fifo, Instruction, Op, Setup, Shape, VectorOp
-from mpiwse.native.primitives import address_of, inline, viewer
-from mpiwse.native.records import F32, I16, I32, U8, U16, U32, Array, Record
+from mpiwse.csl.isa import Bindings, Fifo, Instruction, Setup, Shape, VectorOp
+from mpiwse.native.primitives import address_of, copy_bytes, inline, unsigned_shift, viewer
+from mpiwse.native.records import F32, I16, I32, U8, U16, U32, Array, Record, dtype_of
 
 NEVER = inf
 NOBODY = 255
@@ -20,6 +20,8 @@ WORDS_IN_PLACE = 8
 # The slot of a core's threads that its running task uses.
 MAIN = 0
 GENERATORS = 4
+OWN_SETUP = -1
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
 class Cargo(IntEnum):
@@ -57,7 +59,9 @@ class Burst(Record):
     half_read: U8
     # The receiver's x or y, while it crosses a tile's edge.
     along: I32
-    _unused: int
+    # In the first burst of a queue: the last.
+    tail: I32
+    _unused: I32
 
 
 class Payload(Record):
@@ -74,26 +78,33 @@ class Payload(Record):
 
 class Queue(Record):
     head: I32
-    tail: I32
     count: I32
 
 
 class Route(Record):
-    """One colour at one router."""
+    """One colour at one router. It fills one cache line."""
 
-    # No wavelet may leave before `clock`, or go down the ramp before `room_at`.
+    # No wavelet may leave before this.
     clock: float
-    room_at: float
-    setup: Setup
     # By the side that they came from; or, at a side with no neighbour, the side that they left by.
     waiting: Annotated[Array[Queue], 5]
     arrived: Queue
+    # A row of the program's setups, which PEs share, or OWN_SETUP once it has changed.
+    setup: I32
+    input_queue: U8
+    has_filter: U8
+
+
+class RouteExtra(Record):
+    """What few routes need. Its pages cost no memory until they are written."""
+
+    setup: Setup
+    # No wavelet may go down the ramp before this.
+    room_at: float
     # By side: wavelets that the neighbour has not yet passed on.
     unanswered: Annotated[Array[I16], 4]
     # How many wavelets the host is asking for.
     wanted: I32
-    input_queue: U8
-    has_filter: U8
 
 
 class Phase(IntEnum):
@@ -121,6 +132,8 @@ class Thread(Record):
 
 class Variant(Record):
     code: Array[Instruction]
+    # What each instruction adds to the clock.
+    cycles: Array[F32]
     constants: Array[int]
     # Each function's first instruction.
     functions: Array[I32]
@@ -136,14 +149,24 @@ class Variant(Record):
     # The first static register of the scratch words, or -1.
     scratch: int
     boot: int
+    # By task ID: its place in `Core.ready_at`. The IDs that have no task share one.
+    task_places: Annotated[Array[U8], TASK_IDS]
+    # The function that the host is launching, or 0.
+    launch: int
 
 
 class Core(Record):
+    """What every visit needs comes first."""
+
     clock: float
     memory: int
     registers: Array[int]
     routes: Array[Route]
     variant: Array[Variant]
+    # When each task was last activated or unblocked.
+    ready_at: Array[float]
+    # Its place in the tile, and in the whole rectangle.
+    lane: I32
     x: I16
     y: I16
     # The next instruction, or 0 between tasks; where the running function's registers and memory start.
@@ -155,9 +178,10 @@ class Core(Record):
     busy: U16
     waits_for: U8
     dead: U8
-    # A launch that has not begun, and one that has not unblocked the command stream.
-    launch: I32
+    # A launch that has not unblocked the command stream, and one that has not begun.
     in_command: U8
+    spinning: U8
+    launch: I32
     active: U32
     urgent: U32
     blocked: int
@@ -170,30 +194,80 @@ class Core(Record):
     lent_to: I32
     # To find a loop that changes nothing: see `tasks._look_for_spinning`.
     effort: I32
-    digest: int
     checks: I32
     switched_task: U8
-    spinning: U8
     carry: U8
-    control_mask: U8
-    torn_down: U32
     flush_wanted: U16
-    flushed: U16
-    main_priority: U16
-    timer_control: U16
-    # When the counter read zero, or while it is stopped, its count. Then the last count that was read.
-    timer_origin: float
-    timestamp: int
-    generator: U8
-    random: Annotated[Array[U32], GENERATORS]
+    # All threads take turns on one datapath.
+    datapath_free_at: float
+    link_free_at: Annotated[Array[float], 5]
     input_color: Annotated[Array[U8], QUEUES]
     output_color: Annotated[Array[U8], QUEUES]
     output_count: Annotated[Array[I32], QUEUES]
-    output_room_at: Annotated[Array[float], QUEUES]
+
+    digest: int
+    torn_down: U32
+    flushed: U16
+    main_priority: U16
+    # When the counter read zero, or while it is stopped, its count. Then the last count that was read.
+    timer_origin: float
+    timestamp: int
+    timer_control: U16
+    # Timestamps taken since the last launch, up to 2; and whether the last launch that took any took only one.
+    timer_reads: U8
+    has_lone_read: U8
+    control_mask: U8
+    generator: U8
+    # How many choices the seed has made here.
+    draws: U16
+    random: Annotated[Array[U32], GENERATORS]
     rotations: Annotated[Array[U16], QUEUES]
-    link_free_at: Annotated[Array[float], 5]
-    threads: Annotated[Array[Thread], MICROTHREADS + 1]
-    ready_at: Annotated[Array[float], TASK_IDS]
+
+
+class Agenda(Record):
+    """Of 64 cores in a row, with a bit for each."""
+
+    # Those with mail from an even round, and from an odd one.
+    mail: Annotated[Array[int], 2]
+    # Those with a time in `Tile.wake_at`, and the least of these.
+    waking: int
+    soonest: float
+
+
+class Event(Record):
+    """A span of a trace. `kind` is a `watching.Span`, and `number` a task or a microthread."""
+
+    start: float
+    end: float
+    pe: I32
+    site: I32
+    count: I32
+    number: I16
+    kind: U8
+    color: U8
+
+
+class Watch(Record):
+    """What is recorded on request: of the PEs in a rectangle, between two times, and for the colours in a mask."""
+
+    is_on: int
+    left: int
+    top: int
+    right: int
+    bottom: int
+    start: float
+    end: float
+    colors: int
+    # By site, and then by `watching.Use`.
+    lines: Array[float]
+    # By core: cycles of work; wavelets sent to each of the five sides; when each thread slot, and last the task, began.
+    work: Array[float]
+    links: Array[int]
+    began: Array[float]
+    events: Array[Event]
+    event_count: int
+    most_events: int
+    lost_events: int
 
 
 class Trouble(IntEnum):
@@ -228,6 +302,15 @@ class Mishap(Record):
 
 class Tile(Record):
     cores: Array[Core]
+    core_count: int
+    # By slot, and then by core, so that the pages of unused slots are never touched.
+    threads: Array[Thread]
+    # By core, and then by the colour's place.
+    routes: Array[Route]
+    extras: Array[RouteExtra]
+    setups: Array[Setup]
+    # By core, and then by queue: when a full output queue last regained room.
+    output_room_at: Array[float]
     x: int
     y: int
     width: int
@@ -244,15 +327,17 @@ class Tile(Record):
     input_room: Annotated[Array[int], QUEUES + 1]
     output_room: Annotated[Array[int], QUEUES + 1]
     router_room: int
-    host_room: int
 
     hop_cycles: float
     ramp_cycles: float
     wavelet_cycles: float
     startup_cycles: float
     switch_cycles: float
-    instruction_cycles: Annotated[Array[F32], len(Op)]
-    element_cycles: Annotated[Array[float], len(VectorOp)]
+    # From an operand's arrival to the result's departure.
+    forward_cycles: float
+    collective_cycles: float
+    # Three for each operation, by `pacing.Placement`.
+    element_cycles: Annotated[Array[float], 3 * len(VectorOp)]
     # Three for each operation: the bytes in an element of each operand.
     element_bytes: Annotated[Array[U8], 3 * len(VectorOp)]
 
@@ -269,12 +354,9 @@ class Tile(Record):
     latest: float
     # No task starts on a PE that could take a host command.
     holding: int
-    # The cores with something to do in this round and in the next, and the last round for which each was listed.
-    agenda: Array[I32]
-    agenda_count: int
-    upcoming: Array[I32]
-    upcoming_count: int
-    listed: Array[int]
+    agendas: Array[Agenda]
+    # A bit for each agenda that lists a core.
+    live: Array[int]
     wake_at: Array[float]
     # Two for each core: what was sent to it in even rounds and in odd ones.
     mail: Array[Queue]
@@ -283,6 +365,13 @@ class Tile(Record):
     outgoing_bytes: Annotated[Array[int], 4]
     arguments: Annotated[Array[int], 16]
     argument_count: int
+    # When the launch reaches the first PE, and when a PE last unblocked the command stream.
+    launched_at: float
+    unblocked_at: float
+    # Whether some PE's timestamps can only be meant to span host calls.
+    times_across_calls: int
+    # Unless 0, it varies what the hardware leaves undefined.
+    seed: int
     # The task that a core would start next.
     choice: int
 
@@ -295,6 +384,9 @@ class Tile(Record):
     overruns: Array[int]
     # Bursts that stand for what was printed.
     printed: Queue
+    watch: Watch
+    # The cores that the last round visited.
+    visits: int
     work: int
     wavelets: int
     tasks: int
@@ -303,6 +395,7 @@ class Tile(Record):
 bursts_at = viewer(Burst)
 payloads_at = viewer(Payload)
 fifos_at = viewer(Fifo)
+_ROUTE_BYTES, _SETUP_BYTES, THREAD_BYTES = (dtype_of(record).itemsize for record in (Route, Setup, Thread))
 
 
 @inline
@@ -321,6 +414,35 @@ def route_of(tile: Tile, core: Core, color: int) -> Route:
 
 
 @inline
+def extra_of(tile: Tile, route: Route) -> RouteExtra:
+    return tile.extras[(address_of(route) - address_of(tile.routes[0])) // _ROUTE_BYTES]
+
+
+@inline
+def setup_of(tile: Tile, route: Route) -> Setup:
+    """For reading only."""
+    return extra_of(tile, route).setup if route.setup == OWN_SETUP else tile.setups[route.setup]
+
+
+def own_setup(tile: Tile, route: Route) -> Setup:
+    setup = extra_of(tile, route).setup
+    if route.setup != OWN_SETUP:
+        copy_bytes(address_of(setup), address_of(tile.setups[route.setup]), _SETUP_BYTES)
+        route.setup = OWN_SETUP
+    return setup
+
+
+@inline
+def thread_of(tile: Tile, core: Core, slot: int) -> Thread:
+    return tile.threads[slot * tile.core_count + core.lane]
+
+
+@inline
+def ready_place(core: Core, task: int) -> int:
+    return core.variant[0].task_places[task]
+
+
+@inline
 def fifo_of(core: Core, register: int) -> Fifo:
     return fifos_at(address_of(core.registers[register]))[0]
 
@@ -334,6 +456,14 @@ def has_color(tile: Tile, color: int) -> bool:
 def number_of(tile: Tile, core: Core) -> int:
     """The PE's place in the whole rectangle, row by row."""
     return core.y * tile.whole_width + core.x
+
+
+def draw(tile: Tile, core: Core, count: int) -> int:
+    """A number below `count` that depends on the seed, the PE and its earlier draws; and so not on the tiling."""
+    core.draws += 1
+    mixed = (tile.seed * _GOLDEN_RATIO + (number_of(tile, core) << 16 | core.draws)) * _GOLDEN_RATIO
+    mixed = (mixed ^ unsigned_shift(mixed, 32)) * _GOLDEN_RATIO
+    return unsigned_shift(mixed, 40) % count
 
 
 def stop(tile: Tile, core: Core, trouble: int, site: int, first: int, second: int) -> None:
@@ -352,19 +482,25 @@ def stir(core: Core, time: float) -> None:
         core.spinning, core.clock = 0, max(core.clock, time)
 
 
+@inline
+def _ready_from(core: Core, task: int, time: float) -> None:
+    place = ready_place(core, task)
+    core.ready_at[place] = max(core.ready_at[place], time)
+
+
 def activate(core: Core, task: int, time: float) -> None:
     if not core.active >> task & 1:
         core.active |= 1 << task
-        core.ready_at[task] = max(core.ready_at[task], time)
+        _ready_from(core, task, time)
 
 
-def unblock(core: Core, task: int, time: float) -> None:
+def unblock(tile: Tile, core: Core, task: int, time: float) -> None:
     if core.blocked >> task & 1:
         core.blocked &= ~(1 << task)
         if task < TASK_IDS:
-            core.ready_at[task] = max(core.ready_at[task], time)
+            _ready_from(core, task, time)
         else:
             for slot in range(1, MICROTHREADS + 1):
-                thread = core.threads[slot]
-                if thread.microthread == task - TASK_IDS:
+                thread = thread_of(tile, core, slot)
+                if core.busy >> slot & 1 and thread.microthread == task - TASK_IDS:
                     thread.clock = max(thread.clock, time)

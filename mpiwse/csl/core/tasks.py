@@ -1,6 +1,6 @@
 """One visit to a PE: its router, microthreads and tasks take their steps in the order of their times."""
 
-from mpiwse.csl.architecture import CONTROL_TASK_IDS, MICROTHREADS, NO_CONTROL_TASK, QUEUES, TASK_IDS
+from mpiwse.csl.architecture import CONTROL_TASK_IDS, NO_CONTROL_TASK, QUEUES, TASK_IDS
 from mpiwse.csl.core.bursts import has_room, words_of
 from mpiwse.csl.core.processor import TURN, execute
 from mpiwse.csl.core.router import route_all, take_arrived
@@ -13,11 +13,15 @@ from mpiwse.csl.core.state import (
     Tile,
     Trouble,
     burst_of,
+    draw,
+    ready_place,
     route_of,
     stir,
     stop,
+    thread_of,
 )
 from mpiwse.csl.core.threads import advance, finish, ready_time
+from mpiwse.csl.core.watching import TASK, Use, note_line, note_start
 from mpiwse.csl.isa import COLOR, CONTROL_TASK, KIND, LAUNCHED, Kind, get
 from mpiwse.native.primitives import i64_at, inline, trailing_zeros, u32_at
 
@@ -25,6 +29,8 @@ from mpiwse.native.primitives import i64_at, inline, trailing_zeros, u32_at
 _WAVELET, _NOTHING = TASK_IDS, -3
 # `Core.spinning`: the loop is inside one task, or goes from task to task.
 SPINS_IN_TASK, SPINS_IN_TASKS = 1, 2
+# A seed delays each task by less than this, which varies the order of what PEs do near the same time.
+_MOST_DELAY_CYCLES = 64
 _MOST_STEPS = 1 << 14
 _DIGEST_FACTOR = 0x100000001B3
 
@@ -34,10 +40,12 @@ def task_id_of(tile: Tile, core: Core, color: int) -> int:
     return route_of(tile, core, color).input_queue if tile.is_wse3 else color
 
 
-def _is_being_read(core: Core, color: int) -> bool:
-    for slot in range(MICROTHREADS + 1):
-        thread = core.threads[slot]
-        if core.busy >> slot & 1 and thread.done < thread.total:
+def _is_being_read(tile: Tile, core: Core, color: int) -> bool:
+    slots = core.busy
+    while slots:
+        thread = thread_of(tile, core, trailing_zeros(slots))
+        slots &= slots - 1
+        if thread.done < thread.total:
             for place in range(1, 3):
                 if get(thread.operands[place], KIND) == Kind.FABRIC_IN and get(thread.operands[place], COLOR) == color:
                     return True
@@ -47,19 +55,28 @@ def _is_being_read(core: Core, color: int) -> bool:
 def _wavelet_time(tile: Tile, core: Core, color: int) -> float:
     """When the first wavelet of this colour can start a task."""
     task, burst = task_id_of(tile, core, color), burst_of(tile, route_of(tile, core, color).arrived.head)
-    if task == NOBODY or core.blocked >> task & 1 or _is_being_read(core, color):
+    if task == NOBODY or core.blocked >> task & 1 or _is_being_read(tile, core, color):
         return NEVER
     if burst.cargo != Cargo.CONTROL and not core.variant[0].bindings.takes_data >> task & 1:
         return NEVER
-    return max(burst.first, core.ready_at[task])
+    return max(burst.first, core.ready_at[ready_place(core, task)])
+
+
+@inline
+def _launch_time(tile: Tile, core: Core) -> float:
+    """A launch spreads from the first PE."""
+    return tile.launched_at + (core.x + core.y) * tile.hop_cycles
 
 
 def _choose_task(tile: Tile, core: Core) -> float:
-    """Leaves the next task in `tile.choice`: an urgent one, else the one that has waited longest, else the lowest."""
-    tile.choice, best, urgent = _NOTHING, NEVER, 0
+    """Leaves the next task in `tile.choice`: an urgent one, else the one that has waited longest, else the lowest.
+
+    With a seed, any of those that are ready is as likely as another.
+    """
+    tile.choice, best, urgent, rivals = _NOTHING, NEVER, 0, 1
     if core.launch:
         tile.choice = LAUNCHED
-        return core.clock
+        return max(core.clock, _launch_time(tile, core))
     if tile.holding and not core.in_command:
         return NEVER
     candidates = core.arrivals << _WAVELET
@@ -68,11 +85,16 @@ def _choose_task(tile: Tile, core: Core) -> float:
     while candidates:
         choice = trailing_zeros(candidates)
         candidates &= candidates - 1
-        task = choice if choice < _WAVELET else task_id_of(tile, core, choice - _WAVELET)
-        time = core.ready_at[choice] if choice < _WAVELET else _wavelet_time(tile, core, choice - _WAVELET)
+        if choice < _WAVELET:
+            task, time = choice, core.ready_at[ready_place(core, choice)]
+        else:
+            task, time = task_id_of(tile, core, choice - _WAVELET), _wavelet_time(tile, core, choice - _WAVELET)
         is_urgent = time <= core.clock and core.urgent >> task & 1
-        if is_urgent > urgent or (is_urgent == urgent and time < best):
-            tile.choice, best, urgent = choice, time, is_urgent
+        if tile.seed and is_urgent == urgent and max(time, core.clock) == max(best, core.clock) < NEVER:
+            rivals += 1
+            tile.choice = tile.choice if draw(tile, core, rivals) else choice
+        elif is_urgent > urgent or (is_urgent == urgent and time < best):
+            tile.choice, best, urgent, rivals = choice, time, is_urgent, 1
     return max(best, core.clock)
 
 
@@ -109,9 +131,12 @@ def _take_wavelet(tile: Tile, core: Core, color: int) -> None:
 
 def _start_task(tile: Tile, core: Core, time: float) -> None:
     choice, core.clock = tile.choice, time + tile.switch_cycles
+    if tile.seed:
+        core.clock += draw(tile, core, _MOST_DELAY_CYCLES)
+    note_start(tile, core, TASK, time)
     if choice == LAUNCHED:
         begin_task(core, LAUNCHED, core.launch, 0)
-        for i in range(tile.argument_count):
+        for i in range(min(tile.argument_count, core.variant[0].registers - core.frame - 1)):
             core.registers[core.frame + 1 + i] = tile.arguments[i]
         core.launch = 0
     elif choice < _WAVELET:
@@ -119,6 +144,8 @@ def _start_task(tile: Tile, core: Core, time: float) -> None:
         begin_task(core, choice, core.variant[0].bindings.tasks[choice], 0)
     else:
         _take_wavelet(tile, core, choice - _WAVELET)
+    if tile.watch.is_on and core.pc:
+        note_line(tile, core, core.variant[0].code[core.pc].site, Use.RUNNING, time, core.clock - time)
     core.switched_task = 1
     tile.tasks += 1
 
@@ -147,7 +174,7 @@ def visit(tile: Tile, core: Core) -> float:
             candidate = trailing_zeros(slots)
             slots &= slots - 1
             time = ready_time(tile, core, candidate)
-            if time < soonest:
+            if time < soonest or (tile.seed and time == soonest < NEVER and draw(tile, core, 2)):
                 slot, soonest = candidate, time
         main = NEVER
         if not core.pc:
@@ -158,10 +185,11 @@ def visit(tile: Tile, core: Core) -> float:
             return min(routers, main, soonest)
 
         steps += 1
-        if soonest <= main and core.threads[slot].done == core.threads[slot].total:
+        thread = thread_of(tile, core, slot)
+        if soonest <= main and thread.done == thread.total:
             finish(tile, core, slot)
         elif soonest <= main:
-            advance(tile, core, core.threads[slot], soonest)
+            advance(tile, core, thread, soonest)
         elif not core.pc:
             _start_task(tile, core, main)
         else:

@@ -20,12 +20,14 @@ from mpiwse.csl.core.operands import (
     suspends,
     take_input,
 )
+from mpiwse.csl.core.pacing import Placement, element_cycles, placement_of
 from mpiwse.csl.core.router import output_room, take_arrived
 from mpiwse.csl.core.starting import length_of
 from mpiwse.csl.core.state import (
     MAIN,
     NEVER,
     NOBODY,
+    UNLIMITED,
     Cargo,
     Core,
     Phase,
@@ -38,8 +40,10 @@ from mpiwse.csl.core.state import (
     route_of,
     stir,
     stop,
+    thread_of,
     unblock,
 )
+from mpiwse.csl.core.watching import note_microthread, note_run
 from mpiwse.csl.isa import (
     ADDRESS,
     COLOR,
@@ -66,7 +70,7 @@ from mpiwse.native.primitives import address_of, clear_bytes
 
 def ready_time(tile: Tile, core: Core, slot: int) -> float:
     """When the thread can take its next step."""
-    thread = core.threads[slot]
+    thread = thread_of(tile, core, slot)
     time = thread.clock
     if slot != MAIN and thread.microthread != NOBODY and core.blocked >> FIRST_MICROTHREAD + thread.microthread & 1:
         return NEVER
@@ -84,7 +88,8 @@ def ready_time(tile: Tile, core: Core, slot: int) -> float:
             queue = output_queue(word)
             if output_room(tile, core, queue, route_of(tile, core, get(word, COLOR))) <= 0:
                 return NEVER
-            time = max(time, core.output_room_at[queue] if queue < QUEUES else 0.0)
+            if queue < QUEUES and tile.router_room < UNLIMITED:
+                time = max(time, tile.output_room_at[core.lane * QUEUES + queue])
         elif kind == Kind.FIFO:
             fifo = fifo_of(core, get(word, VALUE))
             if fifo_bytes(fifo, place) >= element_bytes(tile, thread, place):
@@ -134,6 +139,8 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     if not count:
         thread.total = thread.done
         return
+    placement = placement_of(tile, thread)
+    cycles = element_cycles(tile, thread, placement)
     for place in range(3):
         kind = get(thread.operands[place], KIND)
         if kind >= Kind.POINTER or kind == Kind.FIFO:
@@ -141,13 +148,15 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     if core.dead:
         return
 
-    pace, handle = tile.element_cycles[op], 0
+    pace, handle = cycles, 0
     if get(thread.operands[0], KIND) == Kind.FABRIC_OUT:
         handle = open_burst(tile, core, thread, element_bytes(tile, thread, 0), count)
         pace = max(pace, tile.wavelet_cycles * burst_of(tile, handle).count / count)
     if tile.run_address[0]:
         compute(tile, core, op, count, thread.multiplier)
-    last = time + (count - 1) * pace
+    # A thread that finds the datapath in use shares it: its first element is on time, and its last is not.
+    core.datapath_free_at = max(core.datapath_free_at, time) + count * cycles
+    last = max(time + (count - 1) * pace, core.datapath_free_at - cycles)
     for place in range(3):
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         if get(word, KIND) == Kind.FABRIC_IN:
@@ -155,11 +164,14 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
             stir(core, last)
         elif get(word, KIND) == Kind.FIFO:
             pass_through_fifo(core, fifo_of(core, get(word, VALUE)), place, size, count, time)
+    if tile.watch.is_on:
+        conflict = cycles - element_cycles(tile, thread, Placement.OPPOSITE)
+        note_run(tile, core, thread, time, last + pace, count * cycles, count * conflict)
     thread.done += count
     thread.clock = last + pace
     tile.work += 1 + (count >> 6)
     if handle:
-        send_burst(tile, core, thread, handle, time, last)
+        send_burst(tile, core, thread, handle, time + tile.forward_cycles, last + tile.forward_cycles)
         stir(core, last)
 
 
@@ -174,7 +186,7 @@ def _zero_source(tile: Tile, core: Core, thread: Thread, place: int) -> None:
 
 def act_on_task(tile: Tile, core: Core, action: int, task: int, time: float, site: int) -> None:
     if action == Action.UNBLOCK:
-        unblock(core, task, time)
+        unblock(tile, core, task, time)
     elif action == Action.ACTIVATE:
         if 0 <= task < TASK_IDS and core.variant[0].bindings.is_local >> task & 1:
             activate(core, task, time)
@@ -183,7 +195,7 @@ def act_on_task(tile: Tile, core: Core, action: int, task: int, time: float, sit
 
 
 def finish(tile: Tile, core: Core, slot: int) -> None:
-    thread = core.threads[slot]
+    thread = thread_of(tile, core, slot)
     settings, out = thread.settings, thread.operands[0]
     if get(out, KIND) == Kind.FABRIC_OUT and get(out, ZEROES):
         _zero_source(tile, core, thread, get(out, ZEROES) if element_bytes(tile, thread, 2) else 1)
@@ -199,6 +211,8 @@ def finish(tile: Tile, core: Core, slot: int) -> None:
     else:
         act_on_task(tile, core, get(settings, ON_DONE), get(settings, DONE_ID), thread.clock, thread.site)
     core.busy &= ~(1 << slot)
+    if slot != MAIN and tile.watch.is_on:
+        note_microthread(tile, core, slot)
     tile.latest = max(tile.latest, thread.clock)
 
     if slot == MAIN:
@@ -209,5 +223,7 @@ def finish(tile: Tile, core: Core, slot: int) -> None:
     if core.waits_for == slot:
         # The task may wait for as long as its own operation takes to start, and no longer.
         if thread.clock > core.clock + tile.startup_cycles:
-            stop(tile, core, Trouble.MICROTHREAD_CLASH, core.threads[MAIN].site, thread.microthread, thread.site)
+            stop(
+                tile, core, Trouble.MICROTHREAD_CLASH, thread_of(tile, core, MAIN).site, thread.microthread, thread.site
+            )
         core.waits_for = 0

@@ -36,6 +36,7 @@ class Device:
         outputs: Sequence[Port] = (),
         log: Callable[[str], None] = print,
         max_cycles: int | None = None,
+        seed: int | None = None,
     ) -> None:
         is_small = program.width * program.height <= MOST_PES_FOR_REAL_QUEUES
         self.queues = queues if queues != "auto" else "real" if is_small else "elastic"
@@ -43,7 +44,7 @@ class Device:
         self.ranks_used = Tiling.choose((program.width, program.height), self._link.world.size).count
         machine = machine or load_machine(program.options.arch)
         self._handle = self._link.open(
-            Part, program, Settings(machine, self.queues == "elastic", inputs, outputs, max_cycles)
+            Part, program, Settings(machine, self.queues == "elastic", inputs, outputs, max_cycles, seed)
         )
 
     def _call(self, method: str, *arguments: Any, **data: Any) -> Any:

@@ -26,6 +26,10 @@ from mpiwse.machine import Machine
 # How long a fabric that never comes to rest runs before a command goes ahead: about what a host call takes on the
 # hardware (488 microseconds), which programs that race with the host rely on.
 _PATIENCE_CYCLES = 400_000.0
+_TIMED_ACROSS_CALLS = (
+    "A PE took one timestamp in one launch and one in another, so the window between them spans host calls. Those take "
+    "a few cycles here, and about 400,000 each on the hardware. To quote a time, take both within one launch."
+)
 
 
 @dataclass
@@ -35,6 +39,7 @@ class Settings:
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     max_cycles: int | None
+    seed: int | None
 
 
 class Part:
@@ -46,6 +51,7 @@ class Part:
         with world.together():
             require_memory(demands, f"A program of {program.width}x{program.height} PEs")
             self._tile = LoadedTile(program, bounds, settings.machine, settings.is_elastic)
+        self._tile.state["seed"] = 0 if settings.seed is None else settings.seed % (1 << 62) + 1
         self._tile.open_ports(settings.inputs, "from_host")
         self._tile.open_ports(settings.outputs, "to_host")
         self._stepper, self._courier = Stepper(world, tiling, self._tile, settings.is_elastic), Courier(world, tiling)
@@ -53,6 +59,7 @@ class Part:
         self._now, self._launched = 0.0, ""
         self._failure: Error | None = None
         self._warnings: dict[str, None] = {}
+        self._launches: dict[str, dict[str, int]] = {}
         self._check_faults()
 
     def _fail(self, error: Error) -> NoReturn:
@@ -136,16 +143,20 @@ class Part:
     def launch(self, function: str, words: Sequence[int]) -> None:
         cores, state = self._tile.cores, self._tile.state
         self._take_command(self._everyone, f"to launch '{function}'")
-        self._spend(0)
+        self._now += self._settings.machine.task_switch_cycles
         self._launched, state["argument_count"], state["arguments"][: len(words)] = function, len(words), words
-        # A PE that does not export the function ignores the call.
-        cores["launch"] = np.array([image.launches.get(function, 0) for image in self._program.images])[
-            self._tile.image_of
-        ]
-        cores["in_command"] = cores["launch"] > 0
-        cores["clock"] = np.where(cores["pc"] > 0, cores["clock"], np.maximum(cores["clock"], self._now))
-        self._rouse(self._everyone)
+        self._tile.variants["launch"] = [image.launches.get(function, 0) for image in self._program.images]
+        engine().launch(self._tile.address, self._now)
         self._wait(lambda: not cores["in_command"].any(), None)
+        engine().review_timestamps(self._tile.address)
+        ends, spans_calls = zip(
+            *self._world.gather_all(state[["unblocked_at", "times_across_calls"]].item()), strict=True
+        )
+        tally = self._launches.setdefault(function, {"calls": 0, "cycles": 0})
+        tally["calls"] += 1
+        tally["cycles"] += round(max(ends) - float(state["launched_at"]))
+        if any(spans_calls):
+            self._warn(_TIMED_ACROSS_CALLS)
 
     def copy(self, symbol: str, region: Region, count: int, size: int, inwards: bool, data: Any = None) -> None:
         tile, lanes = self._tile, region.lanes(self._tile.bounds)
@@ -172,7 +183,7 @@ class Part:
             if color not in colors:
                 wrong = lanes
             else:
-                wrong = lanes[self._tile.routes["setup"][field][lanes, colors.index(color)] >> side & 1 == 0]
+                wrong = lanes[self._tile.setups(lanes, colors.index(color))[field] >> side & 1 == 0]
             if len(wrong):
                 way = "MEMCPYH2D" if field == "from_host" else "MEMCPYD2H"
                 raise InputError(
@@ -209,7 +220,7 @@ class Part:
 
     def stream_in(self, color: int, region: Region, count: int, data: Any = None) -> None:
         lanes = region.lanes(self._tile.bounds)
-        waiting, room = self._stream(color, lanes, WEST, "from_host")["waiting"], self._tile.state["host_room"]
+        waiting, room = self._stream(color, lanes, WEST, "from_host")["waiting"], self._tile.state["router_room"]
         self._take_command(lanes, f"to stream on colour {color}")
         self._spend(0)
         self._feed(color, region, WEST, count, data)
@@ -222,9 +233,10 @@ class Part:
         routes = self._stream(color, lanes, EAST, "to_host")
         self._take_command(lanes, f"for a stream on colour {color}")
         self._spend(0)
-        routes["wanted"][lanes], routes["clock"][lanes] = count, np.maximum(routes["clock"][lanes], self._now)
+        wanted = self._tile.extras["wanted"][:, self._program.colors.index(color)]
+        wanted[lanes], routes["clock"][lanes] = count, np.maximum(routes["clock"][lanes], self._now)
         self._drain(color, region, EAST, count, data)
-        routes["wanted"][lanes] = 0
+        wanted[lanes] = 0
 
     def send(self, port: Port, count: int, data: Any = None) -> None:
         self._feed(port.color, Region(port.x, port.y, 1, 1), SIDES.index(port.side), count, data)
@@ -290,7 +302,13 @@ class Part:
         if self._world.rank == 0:
             printer.write(lines, log)
 
-    def counters(self) -> dict[str, int]:
+    def counters(self) -> dict[str, Any]:
         state = self._tile.state
         totals = np.sum(self._world.gather_all([int(state["wavelets"]), int(state["tasks"])]), axis=0).tolist()
-        return {"cycles": int(self._now), "wavelets": totals[0], "tasks": totals[1], "rounds": int(state["round"])}
+        return {
+            "cycles": int(self._now),
+            "wavelets": totals[0],
+            "tasks": totals[1],
+            "rounds": int(state["round"]),
+            "launches": self._launches,
+        }

@@ -67,6 +67,7 @@ class _Examination:
 
     def __init__(self, tile: LoadedTile, lane: int) -> None:
         self.tile, self.program, self.core, self.routes = tile, tile.program, tile.cores[lane], tile.routes[lane]
+        self.threads, self.setups = tile.threads[:, lane], tile.setups(lane, slice(None))
         self.image = self.program.images[tile.image_of[lane]]
         self.registers = tile.registers[tile.image_of[lane]][tile.row_of[lane]]
 
@@ -85,7 +86,7 @@ class _Examination:
         return ""
 
     def operation(self, slot: int) -> Iterator[Finding]:
-        thread = self.core["threads"][slot]
+        thread = self.threads[slot]
         who, microthread = f"{self.task_name(int(self.core['task']))} waits", int(thread["microthread"])
         if slot != MAIN:
             who = "a microthread waits" if microthread == NOBODY else f"microthread {microthread} waits"
@@ -126,7 +127,7 @@ class _Examination:
 
     def in_router(self, color: int) -> Iterator[Finding]:
         route, x, y = self.route(color), int(self.core["x"]), int(self.core["y"])
-        setup: Any = _Fields(route["setup"])
+        setup: Any = _Fields(self.setups[self.program.colors.index(color)])
         present = present_route(setup)
         for side, queue in enumerate(route["waiting"]):
             if not queue["count"]:
@@ -170,7 +171,7 @@ class _Examination:
         core, program = self.core, self.program
         busy, task = int(core["busy"]), self.task_name(int(core["task"]))
         if core["waits_for"]:
-            mine, other = core["threads"][MAIN], core["threads"][core["waits_for"]]
+            mine, other = self.threads[MAIN], self.threads[core["waits_for"]]
             yield Finding(
                 f"{task}, at {place(program, mine['site'])}: {clash(program, mine['microthread'], other['site'])}"
             )
@@ -212,18 +213,20 @@ def _state_keys(tile: LoadedTile) -> NDArray[np.uint64]:
         cores["x"] == tile.program.width - 1,
         cores["y"] == tile.program.height - 1,
     ]
-    for slot, threads in enumerate(cores["threads"].T):
+    for slot, threads in enumerate(tile.threads):
         in_use = cores["busy"] >> slot & 1
         if in_use.any():
             columns += [
                 column * in_use
                 for column in (threads["site"], threads["done"], threads["total"], *threads["operands"].T)
             ]
-    for route in routes.T:
+    for slot, route in enumerate(routes.T):
+        if route["waiting"]["count"].any():
+            setups = tile.setups(slice(None), slot)
+            columns += [setups["config"], setups["current"], *setups["positions"].T]
         for queues in (route["arrived"], *route["waiting"].T):
             if queues["count"].any():
                 columns += [queues["count"], tile.bursts["site"][queues["head"]] * (queues["head"] > 0)]
-                columns += [route["setup"]["config"], route["setup"]["current"], *route["setup"]["positions"].T]
     for column in columns:
         keys = (keys ^ keys >> np.uint64(31) ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     return keys
@@ -253,7 +256,7 @@ def _groups(world: World, tile: LoadedTile, only_strays: bool) -> list[_Group]:
 
 def _present_routes(world: World, tile: LoadedTile, color: int) -> NDArray[np.int64]:
     """[y, x], over the whole rectangle."""
-    setups, rows = np.unique(tile.routes["setup"][:, tile.program.colors.index(color)], return_inverse=True)
+    setups, rows = np.unique(tile.setups(slice(None), tile.program.colors.index(color)), return_inverse=True)
     flags = (setups["from_host"] > 0) * _FED_BY_HOST | (setups["config"] & isa.TORN_DOWN > 0) * _DOWN
     views: list[Any] = [_Fields(setup) for setup in setups]
     mine = (np.array([present_route(view) for view in views], np.int64) | flags)[rows]

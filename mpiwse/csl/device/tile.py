@@ -8,13 +8,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.csl.architecture import ARCHITECTURES, SIDES
+from mpiwse.csl.architecture import ARCHITECTURES, MICROTHREADS, QUEUES, SIDES
 from mpiwse.csl.core.bursts import HEAP_MARGIN_BLOCKS
 from mpiwse.csl.core.engine import engine
-from mpiwse.csl.core.state import BLOCK_BYTES, NEVER, NOBODY, UNLIMITED, Burst, Core, Queue, Route, Tile, Variant
+from mpiwse.csl.core.state import (
+    BLOCK_BYTES,
+    NEVER,
+    NOBODY,
+    OWN_SETUP,
+    UNLIMITED,
+    Agenda,
+    Burst,
+    Core,
+    Queue,
+    Route,
+    RouteExtra,
+    Thread,
+    Tile,
+    Variant,
+)
 from mpiwse.csl.device import costs
+from mpiwse.csl.device.pricing import instruction_cycles
 from mpiwse.csl.isa import Format
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import Image, Program
 from mpiwse.fabric.host import available_memory
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine
@@ -22,6 +38,7 @@ from mpiwse.native.records import dtype_of
 
 NO_OVERRUN = np.iinfo(np.int64).max
 _FIRST_RANDOM_STATE = 0xDEADBEEF
+_WORKING_BYTES_PER_PE = 640
 # The heap is only reserved: its pages cost nothing until wavelets fill them.
 _HEAP_BYTES, _HEAP_BYTES_PER_PE, _MOST_HEAP_BYTES = 1 << 30, 1 << 18, 1 << 36
 
@@ -54,9 +71,15 @@ class Bounds(NamedTuple):
 
 
 def bytes_needed(program: Program, bounds: Bounds) -> int:
-    each = dtype_of(Core).itemsize + len(program.colors) * dtype_of(Route).itemsize
-    sizes = np.array([len(image.memory) + each for image in program.images])
-    return int(sizes[program.image_of[bounds.window]].sum())
+    """With a few operations and bursts under way on each PE. Data that is copied while in flight is not foreseen."""
+    each = dtype_of(Core).itemsize + len(program.colors) * dtype_of(Route).itemsize + _WORKING_BYTES_PER_PE
+    sizes = np.array([image.memory_bytes + 8 * image.registers + each for image in program.images])
+    return int(np.bincount(program.image_of[bounds.window].ravel(), minlength=len(sizes)) @ sizes)
+
+
+def _task_places(image: Image) -> NDArray[np.intp]:
+    is_bound = image.bindings["tasks"] > 0
+    return np.cumsum(is_bound) * is_bound
 
 
 def _reserve(size: int) -> mmap.mmap:
@@ -77,18 +100,28 @@ class LoadedTile:
         self.address: int = self._header.ctypes.data
         self.cores = np.zeros(self.count, dtype_of(Core))
         self.routes = np.zeros((self.count, len(program.colors)), dtype_of(Route))
+        self.extras = np.zeros(self.routes.shape, dtype_of(RouteExtra))
+        # By slot, and then by lane.
+        self.threads = np.zeros((MICROTHREADS + 1, self.count), dtype_of(Thread))
+        self.output_room_at = np.zeros((self.count, QUEUES))
+        self.agendas = np.zeros(-(-self.count // 64), dtype_of(Agenda))
+        self.wake_at = np.full(self.count, NEVER)
+        # By lane, and then by the parity of the round in which it was sent.
+        self.mail = np.zeros((self.count, 2), dtype_of(Queue))
         self.image_of = program.image_of[bounds.window].ravel()
-        # By image: the memory and the registers of its PEs here. `row_of` is each PE's row in them.
+        # By image: the memory, registers and tasks' times of its PEs here. `row_of` is each PE's row in them.
         self.memories: dict[int, NDArray[np.uint8]] = {}
         self.registers: dict[int, NDArray[np.int64]] = {}
-        self.row_of = np.zeros(self.count, np.intp)
+        self.ready_at: dict[int, NDArray[np.float64]] = {}
+        self.variants = np.zeros(len(program.images), dtype_of(Variant))
+        self.row_of = np.zeros(self.count, np.int32)
         self.overruns = np.full(len(program.sites) + 1, NO_OVERRUN)
 
         costs.configure(self.state, ARCHITECTURES[program.options.arch], machine, is_elastic)
         self._lay_out_tile()
         self._lay_out_cores()
         for number, lanes in self.by_image(np.arange(self.count)):
-            self._load_image(number, lanes)
+            self._load_image(number, lanes, machine)
         engine().boot(self.address)
 
     def _keep(self, array: NDArray[Any]) -> int:
@@ -110,11 +143,20 @@ class LoadedTile:
         state["is_wse3"], state["half_format"] = program.options.arch == "wse3", Format[program.options.fp16.upper()]
         state["slots"], state["slot_count"] = NOBODY, len(program.colors)
         state["slots"][program.colors] = range(len(program.colors))
-        state["cores"], state["overruns"] = self.cores.ctypes.data, self.overruns.ctypes.data
-        for name, kind in (("agenda", np.int32), ("upcoming", np.int32), ("listed", np.int64)):
-            state[name] = self._keep(np.zeros(self.count, kind))
-        state["wake_at"], state["earliest"] = self._keep(np.full(self.count, NEVER)), NEVER
-        state["mail"] = self._keep(np.zeros(2 * self.count, dtype_of(Queue)))
+        for name in (
+            "cores",
+            "routes",
+            "extras",
+            "threads",
+            "output_room_at",
+            "agendas",
+            "wake_at",
+            "mail",
+            "overruns",
+        ):
+            state[name] = getattr(self, name).ctypes.data
+        state["core_count"], state["earliest"], state["setups"] = self.count, NEVER, self._keep(program.setups)
+        state["live"] = self._keep(np.zeros(-(-len(self.agendas) // 64), np.int64))
         size = min(_HEAP_BYTES + _HEAP_BYTES_PER_PE * self.count, available_memory() // 2, _MOST_HEAP_BYTES)
         heap = _reserve(size)
         self.bursts = np.frombuffer(heap, dtype_of(Burst), len(heap) // BLOCK_BYTES)
@@ -126,42 +168,52 @@ class LoadedTile:
         cores["routes"] = routes.ctypes.data + lanes * routes.itemsize * routes.shape[1]
         cores["input_color"] = cores["output_color"] = routes["input_queue"] = NOBODY
         cores["random"] = _FIRST_RANDOM_STATE
+        cores["lane"] = lanes
         for slot, rows in enumerate(self.program.setup_of):
-            routes["setup"][:, slot] = self.program.setups[rows[bounds.window].ravel()]
-        routes["has_filter"] = routes["setup"]["filter"] != 0
+            routes["setup"][:, slot] = rows[bounds.window].ravel()
+        routes["has_filter"] = (self.program.setups["filter"] != 0)[routes["setup"]]
 
-    def _load_image(self, number: int, lanes: NDArray[np.intp]) -> None:
+    def _load_image(self, number: int, lanes: NDArray[np.intp], machine: Machine) -> None:
         image, cores, rows = self.program.images[number], self.cores, np.arange(len(lanes))
-        memory = self.memories[number] = np.zeros((len(lanes), image.memory_bytes), np.uint8)
-        registers = self.registers[number] = np.zeros((len(lanes), image.registers + 16), np.int64)
-        if len(image.lane_registers):
-            pes = cores["y"][lanes].astype(np.intp) * self.program.width + cores["x"][lanes]
-            registers[:, image.lane_registers] = image.lane_values[
-                np.searchsorted(np.flatnonzero(self.program.image_of == number), pes)
-            ]
-        variant = np.zeros(1, dtype_of(Variant))
+        variant = self.variants[number]
         for name in ("code", "constants", "functions", "shapes"):
             variant[name] = self._keep(getattr(image, name))
         for name in ("bindings", "memory_bytes", "statics", "registers", "scratch", "boot"):
             variant[name] = getattr(image, name)
+        variant["cycles"] = self._keep(instruction_cycles(image, self.program.sites, machine))
         variant["function_count"], variant["shape_count"] = len(image.functions), len(image.shapes)
         variant["initial_memory"], variant["data_bytes"] = self._keep(image.memory), len(image.memory)
-        self.row_of[lanes], cores["variant"][lanes] = rows, self._keep(variant)
-        cores["memory"][lanes] = memory.ctypes.data + rows * image.memory_bytes
-        cores["registers"][lanes] = registers.ctypes.data + rows * registers.shape[1] * 8
-        cores["blocked"][lanes], cores["rotations"][lanes] = (
-            image.bindings["first_blocked"],
-            image.bindings["rotation_start"],
-        )
+        variant["task_places"] = _task_places(image)
+        self.row_of[lanes], cores["variant"][lanes] = rows, self.variants[number:].ctypes.data
+        cores["blocked"][lanes] = image.bindings["first_blocked"]
+        cores["rotations"][lanes] = image.bindings["rotation_start"]
+
+        self.memories[number] = np.zeros((len(lanes), image.memory_bytes), np.uint8)
+        self.registers[number] = np.zeros((len(lanes), image.registers), np.int64)
+        self.ready_at[number] = np.zeros((len(lanes), int(variant["task_places"].max()) + 1))
+        for name, arrays in (("memory", self.memories), ("registers", self.registers), ("ready_at", self.ready_at)):
+            cores[name][lanes] = arrays[number].ctypes.data + rows * arrays[number][0].nbytes
+        if len(image.lane_registers):
+            pes = cores["y"][lanes].astype(np.intp) * self.program.width + cores["x"][lanes]
+            columns = np.searchsorted(np.flatnonzero(self.program.image_of == number), pes)
+            for register, places in zip(image.lane_registers, image.lane_places, strict=True):
+                self.registers[number][:, register] = image.lane_values[places[columns]]
+
+    def setups(self, lanes: Any, slot: Any) -> NDArray[Any]:
+        """A copy of how these routers treat a colour now."""
+        rows = self.routes["setup"][lanes, slot]
+        return np.where(rows == OWN_SETUP, self.extras["setup"][lanes, slot], self.program.setups[rows])
 
     def open_ports(self, ports: Sequence[Port], field: str) -> None:
         """`field` is from_host or to_host."""
         for port in ports:
             x, y = port.x - self.bounds.x, port.y - self.bounds.y
             if 0 <= x < self.bounds.width and 0 <= y < self.bounds.height:
-                route = self.routes[y * self.bounds.width + x, self.program.colors.index(port.color)]
-                route["setup"][field] |= 1 << SIDES.index(port.side)
-                route["wanted"] = max(route["wanted"], UNLIMITED // 2 * (field == "to_host"))
+                place = y * self.bounds.width + x, self.program.colors.index(port.color)
+                extra = self.extras[place]
+                extra["setup"], self.routes["setup"][place] = self.setups(*place), OWN_SETUP
+                extra["setup"][field] |= 1 << SIDES.index(port.side)
+                extra["wanted"] = max(extra["wanted"], UNLIMITED // 2 * (field == "to_host"))
 
     def queued(self, queue: Any) -> Iterator[Any]:
         """The bursts in a queue."""

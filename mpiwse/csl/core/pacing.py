@@ -1,0 +1,43 @@
+"""How long an operation takes over each element, from where its operands lie.
+
+Memory has eight banks of 16 bits. Two sources that step together keep their distance in the banks' 16-byte cycle.
+"""
+
+from enum import IntEnum
+
+from mpiwse.csl.architecture import BANK_CYCLE_BYTES
+from mpiwse.csl.core.state import Thread, Tile
+from mpiwse.csl.isa import KIND, OPERATION, PACKED, Kind, get
+from mpiwse.native.primitives import inline
+
+
+class Placement(IntEnum):
+    """Of two sources in memory. With fewer, nothing conflicts."""
+
+    OPPOSITE = 0
+    NEAR = 1
+    SAME = 2
+
+
+@inline
+def placement_of(tile: Tile, thread: Thread) -> int:
+    """For runs that are set, with their addresses in the PE."""
+    if get(thread.operands[1], KIND) < Kind.MEMORY or get(thread.operands[2], KIND) < Kind.MEMORY:
+        return Placement.OPPOSITE
+    if (tile.run_stride[1] - tile.run_stride[2]) & BANK_CYCLE_BYTES - 1:
+        return Placement.NEAR
+    apart = tile.run_address[1] - tile.run_address[2] & BANK_CYCLE_BYTES - 1
+    return Placement.SAME if not apart else Placement.OPPOSITE if 2 * apart == BANK_CYCLE_BYTES else Placement.NEAR
+
+
+def element_cycles(tile: Tile, thread: Thread, placement: int) -> float:
+    """Strides limit the SIMD width as the SDK's language appendix says, and the fabric gives a wavelet at a time."""
+    op = get(thread.settings, OPERATION)
+    cycles = tile.element_cycles[3 * op + placement]
+    for place in range(3):
+        word, words = thread.operands[place], max(tile.run_stride[place], -tile.run_stride[place]) >> 1
+        if Kind.FABRIC_IN <= get(word, KIND) <= Kind.FABRIC_OUT:
+            cycles = max(cycles, 0.5 if get(word, PACKED) and tile.element_bytes[3 * op + place] == 2 else 1.0)
+        elif get(word, KIND) >= Kind.MEMORY and words > 1:
+            cycles = max(cycles, 0.5 if words & 7 in (1, 4, 7) else 0.0 if words & 7 else 1.0)
+    return cycles

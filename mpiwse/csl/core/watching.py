@@ -1,0 +1,131 @@
+"""Records where the cycles go, on request. Nothing here changes what a program does."""
+
+from enum import IntEnum
+
+from mpiwse.csl.architecture import MICROTHREADS
+from mpiwse.csl.core.state import NOBODY, Core, Thread, Tile, number_of, thread_of
+from mpiwse.csl.isa import ASYNC, COLOR, KIND, Kind, get
+from mpiwse.native.primitives import inline
+
+# In `Watch.began`, the place after the thread slots.
+TASK = MICROTHREADS + 1
+# A stream that is held up stops for a cycle or two between wavelets. A trace shows only real waits.
+_SHORTEST_WAIT_CYCLES = 8.0
+
+
+class Use(IntEnum):
+    """Of a source line's cycles."""
+
+    # A task's instructions and operations.
+    RUNNING = 0
+    # A task waits for wavelets, for room to send them, or for the datapath.
+    WAITING = 1
+    IN_MICROTHREAD = 2
+    # Part of RUNNING or IN_MICROTHREAD.
+    IN_BANK_CONFLICT = 3
+
+
+USES = len(Use)
+
+
+class Span(IntEnum):
+    TASK = 0
+    MICROTHREAD = 1
+    TASK_WAITS = 2
+    MICROTHREAD_WAITS = 3
+
+
+@inline
+def _is_inside(tile: Tile, core: Core) -> bool:
+    watch = tile.watch
+    return watch.is_on != 0 and watch.left <= core.x <= watch.right and watch.top <= core.y <= watch.bottom
+
+
+@inline
+def _share(tile: Tile, start: float, end: float) -> float:
+    """How much of this span is watched."""
+    if end <= start:
+        return 1.0 if tile.watch.start <= start < tile.watch.end else 0.0
+    return max(min(end, tile.watch.end) - max(start, tile.watch.start), 0.0) / (end - start)
+
+
+def _color_of(tile: Tile, thread: Thread) -> int:
+    """A watched colour of an operation if it has one, else any other, else NOBODY."""
+    found = NOBODY
+    for place in range(3):
+        word = thread.operands[place]
+        is_fabric = Kind.FABRIC_IN <= get(word, KIND) <= Kind.FABRIC_OUT
+        if is_fabric and (found == NOBODY or tile.watch.colors >> get(word, COLOR) & 1):
+            found = get(word, COLOR)
+    return found
+
+
+def _add_event(
+    tile: Tile, core: Core, kind: int, start: float, end: float, number: int, site: int, color: int, count: int
+) -> None:
+    watch = tile.watch
+    if not watch.most_events or not _share(tile, start, end) or (color != NOBODY and not watch.colors >> color & 1):
+        return
+    if watch.event_count == watch.most_events:
+        watch.lost_events += 1
+        return
+    event = watch.events[watch.event_count]
+    watch.event_count += 1
+    event.start, event.end, event.pe, event.site = start, end, number_of(tile, core), site
+    event.count, event.number, event.kind, event.color = count, number, kind, color
+
+
+def _add_cycles(tile: Tile, core: Core, site: int, use: int, cycles: float) -> None:
+    tile.watch.lines[site * USES + use] += cycles
+    if use in (Use.RUNNING, Use.IN_MICROTHREAD):
+        tile.watch.work[core.lane] += cycles
+
+
+def note_line(tile: Tile, core: Core, site: int, use: int, time: float, cycles: float) -> None:
+    if cycles and _is_inside(tile, core):
+        _add_cycles(tile, core, site, use, cycles * _share(tile, time, time + cycles))
+
+
+@inline
+def note_start(tile: Tile, core: Core, slot: int, time: float) -> None:
+    if _is_inside(tile, core):
+        tile.watch.began[core.lane * (TASK + 1) + slot] = time
+
+
+def note_task(tile: Tile, core: Core) -> None:
+    """It has just ended."""
+    if _is_inside(tile, core):
+        began = tile.watch.began[core.lane * (TASK + 1) + TASK]
+        _add_event(tile, core, Span.TASK, began, core.clock, core.task, -1, NOBODY, 0)
+
+
+def note_microthread(tile: Tile, core: Core, slot: int) -> None:
+    """It has just ended."""
+    if _is_inside(tile, core):
+        thread, began = thread_of(tile, core, slot), tile.watch.began[core.lane * (TASK + 1) + slot]
+        color = _color_of(tile, thread)
+        _add_event(
+            tile, core, Span.MICROTHREAD, began, thread.clock, thread.microthread, thread.site, color, thread.done
+        )
+
+
+def note_run(tile: Tile, core: Core, thread: Thread, start: float, end: float, busy: float, conflict: float) -> None:
+    """A run of elements, of a thread that was ready at its clock. Of its time, `busy` cycles were on the datapath."""
+    if not _is_inside(tile, core):
+        return
+    is_async, share = get(thread.settings, ASYNC), _share(tile, start, end)
+    _add_cycles(tile, core, thread.site, Use.IN_MICROTHREAD if is_async else Use.RUNNING, busy * share)
+    _add_cycles(tile, core, thread.site, Use.IN_BANK_CONFLICT, conflict * share)
+    if not is_async:
+        _add_cycles(tile, core, thread.site, Use.WAITING, (end - start - busy) * share)
+        note_line(tile, core, thread.site, Use.WAITING, thread.clock, start - thread.clock)
+    if start - thread.clock >= _SHORTEST_WAIT_CYCLES:
+        kind, owed = Span.MICROTHREAD_WAITS if is_async else Span.TASK_WAITS, thread.total - thread.done
+        _add_event(
+            tile, core, kind, thread.clock, start, thread.microthread, thread.site, _color_of(tile, thread), owed
+        )
+
+
+def note_link(tile: Tile, core: Core, color: int, side: int, count: int, first: float, last: float) -> None:
+    if _is_inside(tile, core) and tile.watch.colors >> color & 1:
+        tile.watch.links[core.lane * 5 + side] += int(count * _share(tile, first, last + tile.wavelet_cycles) + 0.5)
