@@ -183,6 +183,8 @@ TRANSFORMS = bits(30, 1)
 PACKED = bits(31, 1)
 # Which source, 1 or 2, is cleared after the send.
 ZEROES = bits(32, 2)
+# While a send packs its elements: one that waits for its partner.
+HELD = bits(40, 16)
 
 
 class Action(IntEnum):

@@ -4,7 +4,7 @@
 """
 
 from mpiwse.csl.architecture import QUEUES, RAMP
-from mpiwse.csl.core.bursts import before_writing, lend, make_room, new_block, time_of, words_of
+from mpiwse.csl.core.bursts import before_writing, discard, lend, make_room, new_block, time_of, words_of
 from mpiwse.csl.core.router import enter, output_room, take_arrived
 from mpiwse.csl.core.state import (
     NOBODY,
@@ -28,10 +28,12 @@ from mpiwse.csl.isa import (
     ASYNC,
     COLOR,
     CONTROL,
+    HELD,
     INDEX,
     INDEXED,
     KIND,
     ON_CONTROL,
+    ONE_ELEMENT,
     OPERATION,
     PACKED,
     QUEUE,
@@ -44,6 +46,7 @@ from mpiwse.csl.isa import (
     VectorOp,
     get,
     get_signed,
+    put,
 )
 from mpiwse.native.primitives import inline, u32_at
 
@@ -212,8 +215,26 @@ def open_burst(tile: Tile, core: Core, thread: Thread, size: int, count: int) ->
     return handle
 
 
+@inline
+def sends_pairs(tile: Tile, thread: Thread) -> bool:
+    word = thread.operands[0]
+    return get(word, KIND) == Kind.FABRIC_OUT and packs(word, element_bytes(tile, thread, 0))
+
+
+@inline
+def holds_half(tile: Tile, thread: Thread) -> bool:
+    return thread.done & 1 != 0 and sends_pairs(tile, thread) and not get(thread.settings, ONE_ELEMENT)
+
+
 def send_burst(tile: Tile, core: Core, thread: Thread, handle: int, first: float, last: float) -> None:
     word, burst = thread.operands[0], burst_of(tile, handle)
+    if burst.cargo == Cargo.HALVES and sends_pairs(tile, thread) and not get(thread.settings, ONE_ELEMENT):
+        if not thread.done & 1:
+            burst.cargo, burst.word = Cargo.PAIRS, burst.word << 16 | get(word, HELD)
+        elif thread.done < thread.total:
+            thread.operands[0] = put(word, HELD, burst.word)
+            discard(tile, handle)
+            return
     if burst.cargo == Cargo.HALVES or get(word, INDEXED):
         words, high = u32_at(words_of(tile, burst)), get(word, INDEXED) * get(thread.settings, INDEX) << 16
         for i in range(burst.count):

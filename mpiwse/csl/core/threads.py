@@ -1,22 +1,23 @@
 """Runs a DSD operation, a run at a time, and carries out what it does when it ends."""
 
 from mpiwse.csl.architecture import QUEUES, TASK_IDS
-from mpiwse.csl.core.bursts import time_of
+from mpiwse.csl.core.bursts import new_block, time_of
 from mpiwse.csl.core.kernels import compute
 from mpiwse.csl.core.operands import (
     LONGEST_RUN,
     element_bytes,
     fifo_bytes,
     fifo_run,
+    holds_half,
     input_run,
     memory_run,
     open_burst,
     output_queue,
     output_run,
-    packs,
     pass_through_fifo,
     reach_memory,
     send_burst,
+    sends_pairs,
     suspends,
     take_input,
 )
@@ -50,6 +51,7 @@ from mpiwse.csl.isa import (
     CONTROL_ID,
     DONE_ID,
     FIRST_MICROTHREAD,
+    HELD,
     INDEX,
     INDEXED,
     KIND,
@@ -124,10 +126,29 @@ def _longest_run(tile: Tile, core: Core, thread: Thread) -> int:
             count = min(count, fifo_run(tile, core, thread, place, size))
         else:
             tile.run_address[place], tile.run_stride[place] = address_of(thread.operands[place]), 0
-    sends_pairs = get(thread.operands[0], KIND) == Kind.FABRIC_OUT and packs(
-        thread.operands[0], element_bytes(tile, thread, 0)
-    )
-    return count & ~1 if sends_pairs and count > 1 else count
+    if holds_half(tile, thread):
+        return min(count, 1)
+    return count & ~1 if count > 1 and sends_pairs(tile, thread) else count
+
+
+def _cut_short(tile: Tile, core: Core, thread: Thread, time: float) -> None:
+    thread.total = thread.done
+    if holds_half(tile, thread):
+        handle = new_block(tile)
+        burst = burst_of(tile, handle)
+        burst.cargo, burst.count, burst.word = Cargo.HALVES, 1, get(thread.operands[0], HELD)
+        send_burst(tile, core, thread, handle, time, time)
+
+
+def _will_run_dry(tile: Tile, core: Core, thread: Thread) -> bool:
+    """Whether an empty FIFO will end the operation."""
+    for place in range(1, 3):
+        if get(thread.operands[place], KIND) == Kind.FIFO:
+            fifo = fifo_of(core, get(thread.operands[place], VALUE))
+            wanted = (thread.total - thread.done) * element_bytes(tile, thread, place)
+            if fifo.filled < wanted and not suspends(thread, fifo.obstacles[1]):
+                return True
+    return False
 
 
 def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
@@ -137,7 +158,7 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
         return
     count = _longest_run(tile, core, thread)
     if not count:
-        thread.total = thread.done
+        _cut_short(tile, core, thread, time)
         return
     placement = placement_of(tile, thread)
     cycles = element_cycles(tile, thread, placement)
@@ -152,7 +173,10 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     if get(thread.operands[0], KIND) == Kind.FABRIC_OUT:
         handle = open_burst(tile, core, thread, element_bytes(tile, thread, 0), count)
         pace = max(pace, tile.wavelet_cycles * burst_of(tile, handle).count / count)
-    if tile.run_address[0]:
+    # A scalar keeps its value unless the whole operation succeeds.
+    if tile.run_address[0] and not (
+        get(thread.operands[0], KIND) == Kind.POINTER and _will_run_dry(tile, core, thread)
+    ):
         compute(tile, core, op, count, thread.multiplier)
     # A thread that finds the datapath in use shares it: its first element is on time, and its last is not.
     core.datapath_free_at = max(core.datapath_free_at, time) + count * cycles
