@@ -1,6 +1,5 @@
 """`cslc`, and `sdk_debug_shell compile`, which is the same."""
 
-import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -87,10 +86,11 @@ def sdk_debug_shell(words: Sequence[str]) -> int:
 
 
 def _options(given: Given) -> Options:
+    from mpiwse.csl.sdk.output import import_paths
+
     memcpy, channels = "--memcpy" in given, _count(given, "--channels")
     if channels is not None and memcpy and not 1 <= channels <= _MOST_CHANNELS:
         raise InputError(f"--channels must be from 1 to {_MOST_CHANNELS}, not {channels}.")
-    from_environment = [entry for entry in os.environ.get("CSL_IMPORT_PATH", "").split(os.pathsep) if entry]
     return Options(
         arch=_choice(given, "--arch", ("wse2", "wse3")),
         params=_assignments(given, "--params"),
@@ -102,7 +102,7 @@ def _options(given: Given) -> Options:
         west_buffer=_count(given, "--width-west-buf") or 0,
         east_buffer=_count(given, "--width-east-buf") or 0,
         fp16=_choice(given, "--fp16-format", ("f16", "bf16", "cb16")),
-        import_paths=(*given.get("--import-path", ()), *from_environment),
+        import_paths=import_paths(given.get("--import-path", ())),
         max_inlined_iterations=_count(given, "--max-inlined-iterations"),
         section_addresses=_assignments(given, _SECTION_FLAGS[0]) + _assignments(given, _SECTION_FLAGS[1]),
     )

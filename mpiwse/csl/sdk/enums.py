@@ -1,4 +1,4 @@
-"""The vendor's enumerations. As there, each member is a name of the module too."""
+"""The vendor's enumerations. As there, each member of the runtime's is a name of the module too."""
 
 from enum import Enum
 
@@ -21,6 +21,27 @@ class MemcpyOrder(Numbered):
 class SdkTarget(Numbered):
     WSE2 = 0
     WSE3 = 1
+
+
+class FP16TYPE(Numbered):
+    F16 = 0
+    BF16 = 1
+    CB16 = 2
+
+
+class Edge(Numbered):
+    TOP = 0
+    BOTTOM = 1
+    LEFT = 2
+    RIGHT = 3
+
+
+class Route(Numbered):
+    RAMP = 0
+    EAST = 1
+    WEST = 2
+    NORTH = 3
+    SOUTH = 4
 
 
 MEMCPY_32BIT, MEMCPY_16BIT = MemcpyDataType

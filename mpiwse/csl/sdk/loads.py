@@ -14,8 +14,10 @@ from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device, Region
 from mpiwse.csl.program import Program
 from mpiwse.csl.sdk.environment import current_settings
+from mpiwse.csl.sdk.layout.stored import StoredLayout
 from mpiwse.csl.sdk.messages import CallError, notice, warn
 from mpiwse.csl.sdk.simlog import SimLog
+from mpiwse.csl.sdk.streams import Streams
 from mpiwse.fabric.launcher import current_launcher
 from mpiwse.fabric.world import current_world
 from mpiwse.machine import Machine, load_machine, machine_names
@@ -26,7 +28,7 @@ _QUEUES = {"real": "real queues (hardware depths)", "elastic": "elastic queues (
 class Load:
     """One program on the device. `origin` is the folder or the artifact that it came from."""
 
-    def __init__(self, program: Program, origin: Path, owner: object) -> None:
+    def __init__(self, program: Program, origin: Path, owner: object, layout: StoredLayout | None = None) -> None:
         _refuse_one_script_per_rank()
         for earlier in LOADS:
             if earlier._owner() is None:
@@ -38,10 +40,15 @@ class Load:
         self._machine = _machine_for(program, settings.machine)
         self._log = SimLog()
         self._final_figures: dict[str, Any] = {}
+        streams, presets = layout or ([], [])
+        inputs, outputs = ([each.port for each in streams if each.is_input == way] for way in (True, False))
         self.device = Device(
-            program, settings.queues, self._machine, log=self._log.write, max_cycles=settings.max_cycles
+            program, settings.queues, self._machine, inputs, outputs, self._log.write, settings.max_cycles
         )
+        self.streams, self._is_layout = Streams(self.device, streams), layout is not None
         LOADS.append(self)
+        for symbol, x, y, data in presets:
+            self.device.write_symbol(symbol, Region(x, y, data.shape[1], data.shape[0]), data)
 
         used, ranks = self.device.ranks_used, current_world().size
         share = f"{used} of {ranks} ranks" if used < ranks else counted(ranks, "rank")
@@ -65,6 +72,8 @@ class Load:
         # A script stops in its `finally`, and a second report of the same failure would hide the first.
         if not self.failed:
             with self.advancing() as device:
+                if self._is_layout:
+                    self.streams.finish()
                 for warning in device.stop():
                     warn(warning.removeprefix("warning: "))
 

@@ -1,6 +1,8 @@
 """Writes the folder that `cslc` leaves: the program, and the files that host scripts look for beside it."""
 
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,10 @@ from mpiwse.csl.folder import save_program
 from mpiwse.csl.program import Export, Program
 
 _ELF_NOTE = "Not an ELF file. It is here for scripts that look for one; mpiwse keeps the program beside it.\n"
+
+
+def import_paths(given: Sequence[str]) -> tuple[str, ...]:
+    return (*given, *filter(None, os.environ.get("CSL_IMPORT_PATH", "").split(os.pathsep)))
 
 
 def write_output(program: Program, folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 
 from mpiwse.csl.sdk.enums import SdkTarget
@@ -33,9 +33,17 @@ class SdkExecutionPlatform:
         return False
 
 
-@dataclass(frozen=True)
+@dataclass
 class SdkCompileArtifacts:
     artifacts_path: str | PathLike[str]
+    port_maps: list[str | PathLike[str]] = field(default_factory=list, init=False)
+
+    def add_port_mapping(self, path: str | PathLike[str]) -> SdkCompileArtifacts:
+        """A runtime that is given port maps has only the streams that they name."""
+        if not isinstance(path, (str, PathLike)):
+            raise CallError(f"add_port_mapping takes the path of a port map, not {path!r:.60}.")
+        self.port_maps.append(path)
+        return self
 
 
 def get_simulator(config: SimfabConfig | None = None, target: SdkTarget = SdkTarget.WSE3) -> SdkExecutionPlatform:

@@ -13,9 +13,11 @@ from mpiwse.csl.device.device import Region
 from mpiwse.csl.folder import load_program
 from mpiwse.csl.program import Export, Program
 from mpiwse.csl.sdk.arguments import check_words, encode_arguments
+from mpiwse.csl.sdk.layout.stored import Stream, load_layout, names_in_port_map
 from mpiwse.csl.sdk.loads import Load
-from mpiwse.csl.sdk.messages import CallError, unknown_name, warn
+from mpiwse.csl.sdk.messages import CallError, expect, unknown_name, warn
 from mpiwse.csl.sdk.platforms import SdkCompileArtifacts, SdkExecutionPlatform, refuse_real_system
+from mpiwse.csl.sdk.streams import Transfer, wavelets_of, write_words
 from mpiwse.csl.sdk.transfers import Mode, integer, mode_of, region_of, words_of
 
 # They tune the vendor's simulator, or say what the compiled program says too.
@@ -24,9 +26,10 @@ _WITHOUT_EFFECT = ("suppress_simfab_trace", "simfab_numthreads", "msg_level", "m
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """The handle of a call. Commands are serialised, so even a nonblocking one is done when it returns."""
+    """The handle of a call. Commands are serialised, so only a stream's transfer can be unfinished."""
 
     _issuer: object = field(repr=False)
+    _transfer: Transfer | None = field(default=None, repr=False)
 
 
 class SdkRuntime:
@@ -49,6 +52,14 @@ class SdkRuntime:
             warn(f"{unknown('keyword', name, ['cmaddr', *_WITHOUT_EFFECT], 'SdkRuntime')} It is ignored.")
         self._origin = Path(folder).resolve()
         self._program = self._read_program(Path(folder))
+        self._layout = load_layout(Path(folder))
+        self._streams = self._layout.streams if self._layout else []
+        if isinstance(bindir, SdkCompileArtifacts) and bindir.port_maps:
+            known = {stream.name: stream for stream in self._streams}
+            names = dict.fromkeys(name for path in bindir.port_maps for name in names_in_port_map(path))
+            for name in sorted(names.keys() - known):
+                raise unknown_name("port", name, known, "add_port_mapping")
+            self._streams = [known[name] for name in names]
         arch = self._program.options.arch
         if platform and platform.target.name.lower() != arch:
             raise CallError(
@@ -63,7 +74,7 @@ class SdkRuntime:
     def load(self) -> None:
         if self._load:
             raise CallError("load() was called already. To run the program again, make a new SdkRuntime.")
-        self._load = Load(self._program, self._origin, self)
+        self._load = Load(self._program, self._origin, self, self._layout)
 
     def run(self) -> None:
         load = self._loaded("run")
@@ -132,12 +143,48 @@ class SdkRuntime:
     ) -> Task:
         return self._copy("memcpy_d2h", src, dest, (px, py, w, h), elem_per_pe, keywords, to_host=True)
 
+    def get_port_id(self, port_name: str) -> int | None:
+        names = [stream.name for stream in self._streams]
+        if expect("get_port_id", "the name", port_name, str) in names:
+            return names.index(port_name)
+        warn(f"{unknown('port', port_name, names, 'get_port_id')} The result is None.")
+        return None
+
+    def report_port_infos(self) -> None:
+        for stream in self._streams:
+            way = "input" if stream.is_input else "output"
+            print(f"{stream.name}: {way}, color {stream.color}, at ({stream.x}, {stream.y})")
+
+    def send(self, port: int | str, src: NDArray[Any], n_wavelets: int | None = None, **keywords: Any) -> Task:
+        load, stream, mode = self._streaming("send", port, keywords, is_input=True)
+        count = None if n_wavelets is None else integer("send", "n_wavelets", n_wavelets, 0)
+        return self._issue(load, load.streams.send(stream, wavelets_of("send", src, count)), mode)
+
+    def receive(self, port: int | str, dest: NDArray[Any], n_wavelets: int, **keywords: Any) -> Task:
+        load, stream, mode = self._streaming("receive", port, keywords, is_input=False)
+        words = wavelets_of("receive", dest, integer("receive", "n_wavelets", n_wavelets, 0))
+        if not words.flags.writeable:
+            raise CallError("receive: the host array is read-only. Pass one from np.zeros.")
+        return self._issue(load, load.streams.receive(stream, words), mode)
+
+    def receive_tofile(self, port: int | str, outfile: str | PathLike[str], **keywords: Any) -> Task:
+        load, stream, mode = self._streaming("receive_tofile", port, keywords, is_input=False)
+        if not isinstance(outfile, str | PathLike):
+            raise CallError(f"receive_tofile takes the name of a file, not {outfile!r:.60}.")
+        # A file that cannot be written is refused now, and not when the data has come.
+        write_words(path := Path(outfile).absolute(), np.empty(0, np.uint32))
+        return self._issue(load, load.streams.receive(stream, path), mode)
+
     def is_task_done(self, task_handle: Task) -> bool:
-        self._check_task("is_task_done", task_handle)
+        if transfer := self._unfinished("is_task_done", task_handle):
+            load = self._healthy("is_task_done")
+            with load.advancing():
+                return load.streams.poll(transfer)
         return True
 
     def task_wait(self, task_handle: Task) -> None:
-        self._check_task("task_wait", task_handle)
+        if transfer := self._unfinished("task_wait", task_handle):
+            self._issue(self._healthy("task_wait"), transfer, Mode())
 
     def read_symbol(self, x: int, y: int, symbol_name: str, dtype: DTypeLike = "uint8") -> NDArray[Any]:
         region = region_of("read_symbol", (x, y, 1, 1), (1, 1), self._pes)
@@ -174,10 +221,37 @@ class SdkRuntime:
             raise CallError(f"{call}: stop() was called already. Call it once, after the last transfer.")
         return load
 
-    def _taking_commands(self, call: str) -> Load:
+    def _healthy(self, call: str) -> Load:
         load = self._between_run_and_stop(call)
         if load.failed:
             raise CallError(f"{call}: the program failed in an earlier call, and takes no more. Call stop().")
+        return load
+
+    def _streaming(self, call: str, port: Any, keywords: dict[str, Any], is_input: bool) -> tuple[Load, Stream, Mode]:
+        load, mode = self._healthy(call), mode_of(call, keywords, ("nonblock",))
+        if not self._layout:
+            raise CallError(f"{call}: only a program of SdkLayout has ports. Use memcpy with streaming=True.")
+        streams = {stream.name: stream for stream in self._streams}
+        if isinstance(port, str) and port not in streams:
+            raise unknown_name("port", port, streams, call)
+        if not isinstance(port, str) and not (isinstance(port, int | np.integer) and 0 <= port < len(streams)):
+            raise CallError(f"{call} takes a stream's name, or its ID from get_port_id, not {port!r:.60}.")
+        stream = streams[port] if isinstance(port, str) else self._streams[port]
+        if stream.is_input != is_input:
+            way, other = ("input", "send") if stream.is_input else ("output", "receive")
+            raise CallError(f"{call}: {stream.name!r} is an {way} stream. Use {other}.")
+        return load, stream, mode
+
+    def _issue(self, load: Load, transfer: Transfer, mode: Mode) -> Task:
+        if not mode.nonblock:
+            with load.advancing():
+                load.streams.wait(transfer)
+        return Task(self._identity, transfer)
+
+    def _taking_commands(self, call: str) -> Load:
+        load = self._healthy(call)
+        if self._layout:
+            raise CallError(f"{call}: a program of SdkLayout has no memcpy. Use send, receive and read_symbol.")
         if not self._program.options.memcpy:
             raise CallError(f"{call}: the program was compiled without memcpy. Give cslc --memcpy --channels=1.")
         return load
@@ -250,9 +324,10 @@ class SdkRuntime:
             )
         return exports[number]
 
-    def _check_task(self, call: str, task: Any) -> None:
+    def _unfinished(self, call: str, task: Any) -> Transfer | None:
         if not isinstance(task, Task) or task._issuer is not self._identity:
             raise CallError(f"{call} takes what a memcpy or a launch of this SdkRuntime returned, not {task!r:.60}.")
+        return None if task._transfer is None or task._transfer.is_done else task._transfer
 
     def _decline_core(self, call: str, corefile: str) -> None:
         self._loaded(call)
