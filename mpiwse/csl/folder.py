@@ -6,15 +6,17 @@ compiler can read. Any other compiles the sources again, so a folder outlives th
 
 import hashlib
 import json
-import zipfile
+import os
 from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args
 
 import numpy as np
 
 from mpiwse.common.errors import InputError
+from mpiwse.csl.architecture import ARCHITECTURES
 from mpiwse.csl.program import Export, Image, Options, Program, Site, Symbol
 
 FORMAT, VERSION = "mpiwse-csl-program", 1
@@ -69,15 +71,44 @@ def _compiled(path: Path, key: str, kept: dict[str, Any]) -> Program | None:
             arrays: dict[str, dict[str, Any]] = {}
             for name in set(file.files) - {"rest"}:
                 arrays.setdefault(name.partition("/")[0], {})[name.partition("/")[2]] = file[name]
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    except Exception:
+        # It is only a cache, and a damaged archive can fail in a dozen ways.
         return None
     for number, image in enumerate(rest["images"]):
         image["symbols"] = [Symbol(*symbol) for symbol in image["symbols"]]
         image["task_names"] = {int(task): name for task, name in image["task_names"].items()}
+        image["variables"] = {name: tuple(variable) for name, variable in image["variables"].items()}
         rest["images"][number] = Image(**image, **arrays[str(number)])
     rest["exports"] = [Export(**{name: _frozen(value) for name, value in export.items()}) for export in rest["exports"]]
     rest["sites"] = [Site(*site) for site in rest["sites"]]
     return Program(**kept, **rest, **arrays[""])
+
+
+def _has_type(value: Any, annotation: Any) -> bool:
+    parts = get_args(annotation)
+    if isinstance(annotation, UnionType):
+        return any(_has_type(value, part) for part in parts)
+    if not parts or not isinstance(value, tuple):
+        return not parts and isinstance(value, annotation)
+    parts = parts[:1] * len(value) if parts[-1] is ... else parts
+    return len(parts) == len(value) and all(map(_has_type, value, parts))
+
+
+def _lasting_parts(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Program` that `program.json` gives. Raises one of Python's own errors if it is damaged."""
+    options = Options(**{name: _frozen(value) for name, value in stored["options"].items()})
+    layout, sources = stored["layout"], stored["sources"]
+    is_sound = (
+        (stored["format"], stored["version"]) == (FORMAT, VERSION)
+        and all(_has_type(getattr(options, field.name), field.type) for field in fields(options))
+        and options.arch in ARCHITECTURES
+        and options.fp16 in ("f16", "bf16", "cb16")
+        and os.path.normpath(layout) in sources
+        and all(isinstance(text, str) for text in sources.values())
+    )
+    if not is_sound:
+        raise ValueError
+    return {"options": options, "layout": layout, "sources": sources}
 
 
 def load_program(folder: Path) -> Program:
@@ -93,12 +124,11 @@ def load_program(folder: Path) -> Program:
         stored = json.loads(lasting)
         if stored["format"] == FORMAT and stored["version"] > VERSION:
             raise InputError(f"{path}: has format version {stored['version']}, from a newer mpiwse. Compile it again.")
-        options = Options(**{name: _frozen(value) for name, value in stored["options"].items()})
-        kept = {"options": options, "layout": str(stored["layout"]), "sources": dict(stored["sources"])}
+        kept = _lasting_parts(stored)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{path}: is damaged. Compile the program again.") from None
     if program := _compiled(path.with_suffix(".npz"), _key(lasting), kept):
         return program
     from mpiwse.csl.compiler.driver import compile_program
 
-    return compile_program(Path(stored["layout"]), options, stored["sources"])
+    return compile_program(Path(kept["layout"]), kept["options"], kept["sources"])

@@ -25,6 +25,8 @@ class Options:
     import_paths: tuple[str, ...] = ()
     max_inlined_iterations: int | None = None
     section_addresses: tuple[tuple[str, int], ...] = ()
+    # Whether a fabric DSD without `.simd_mode` packs two 16-bit elements into a wavelet.
+    packs_halves: bool = False
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ _COMPARISONS: dict[str, tuple[Operation, Op, Op]] = {
     "<": (operator.lt, Op.LESS, Op.FLOAT_LESS),
     "<=": (operator.le, Op.AT_MOST, Op.FLOAT_AT_MOST),
 }
+# Work on a longer integer counts towards the limit on steps.
+_QUICK_BITS = 2048
 _MIRRORED = {">": "<", ">=": "<="}
 _COMPARABLE = (types.COMPTIME_INT, types.COMPTIME_FLOAT, types.STRING, types.TYPE, types.VOID, *types.DSRS)
 
@@ -50,13 +52,15 @@ def _refusal(symbol: str, kind: Type) -> CompileError:
     return CompileError(f"'{symbol}' does not work on values of type '{kind}'")
 
 
+def _places(count: int, kind: Type) -> int:
+    if count < 0:
+        raise CompileError(f"a shift cannot be by {count} places")
+    return min(count, kind.bits or types.WIDEST_INTEGER + 1)
+
+
 def _known_integer(a: int, b: int, symbol: str, kind: Type) -> int:
     if symbol in ("/", "%") and not b:
         raise CompileError("division by zero")
-    if symbol in ("<<", ">>"):
-        if b < 0:
-            raise CompileError(f"a shift cannot be by {b} places")
-        b = min(b, kind.bits or types.WIDEST_INTEGER + 1)
     result: int = _INTEGER[symbol][0](a, b)
     if kind.bits:
         return wrap(result, kind)
@@ -81,7 +85,10 @@ def binary(cx: Context, symbol: str, left: Value, right: Value, wanted: Type | N
         kind = left.type
         if kind is types.COMPTIME_INT and not is_known(right.data):
             kind = wanted if isinstance(wanted, types.IntType) else right.type
-        a, b = coerce(cx, left, kind).data, right.data
+        a, b = (
+            coerce(cx, left, kind).data,
+            cx.lanewise(_places, right.data, kind) if is_known(right.data) else right.data,
+        )
     elif symbol in _COMPARISONS and all(is_integer(v.type) and is_known(v.data) for v in (left, right)):
         kind, a, b = types.COMPTIME_INT, left.data, right.data
     else:
@@ -94,6 +101,8 @@ def binary(cx: Context, symbol: str, left: Value, right: Value, wanted: Type | N
     if not is_whole and not (is_float(kind) and symbol in _FLOAT):
         raise _refusal(symbol, kind)
     if is_known(a) and is_known(b):
+        if type(a) is int and a.bit_length() > _QUICK_BITS:
+            cx.unit.spend((a.bit_length() // _QUICK_BITS) ** 2)
         return Value(kind, cx.lanewise(_known_integer if is_whole else _known_float, a, b, symbol, kind))
     size_of(cx, kind)
     if isinstance(kind, FloatType):
@@ -107,6 +116,7 @@ def _compared(cx: Context, symbol: str, kind: Type, a: Any, b: Any) -> Any:
         raise _refusal(symbol, kind)
     if is_known(a) and is_known(b):
         return cx.lanewise(lambda x, y: int(test(decode(x, kind), decode(y, kind))), a, b)
+    size_of(cx, kind)
     if isinstance(kind, FloatType):
         return cx.compute(for_floats, a, b, d=kind.form)
     return cx.compute(for_integers, a, b, e=kind.signed)

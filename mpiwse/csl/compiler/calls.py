@@ -10,9 +10,10 @@ from mpiwse.csl.compiler.context import DISCARDED, Context, evaluates
 from mpiwse.csl.compiler.conversion import coerce
 from mpiwse.csl.compiler.flow import Target, within
 from mpiwse.csl.compiler.instances import PASSED, addressed_names, emit_call, instance
+from mpiwse.csl.compiler.joining import in_parts
 from mpiwse.csl.compiler.memory import kept, scalar_data
 from mpiwse.csl.compiler.types import FunctionType, PointerType, Type
-from mpiwse.csl.compiler.values import UNREACHABLE, Closure, Module, Value, constant, is_known
+from mpiwse.csl.compiler.values import UNREACHABLE, ActiveField, CellPlace, Closure, Module, Value, constant, is_known
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import Op
 from mpiwse.csl.syntax import nodes
@@ -75,7 +76,9 @@ def call(cx: Context, callee: Value, arguments: Sequence[Argument]) -> Value:
 
     if cx.comptime or (result.size is None and all(is_known(value.data) for value in values)):
         inner.comptime = True
-        return _in_place(inner, node, result)
+        if inner.space.size == 1 or any(_reaches_variable(value.data) for value in values):
+            return _in_place(inner, node, result)
+        return in_parts(inner, lambda part: _in_place(part, node, result))
     if node.inline or result.size is None:
         return _in_place(inner, node, result)
     if not all(isinstance(value.data, _HASHABLE) for value, is_fixed in zip(values, fixed, strict=True) if is_fixed):
@@ -87,7 +90,17 @@ def call(cx: Context, callee: Value, arguments: Sequence[Argument]) -> Value:
         return _in_place(inner, node, result)
     key: list[tuple[Type, Any]] = [(v.type, v.data if f else PASSED) for v, f in zip(values, fixed, strict=True)]
     passed = [value for value, is_fixed in zip(values, fixed, strict=True) if not is_fixed]
-    return emit_call(cx, instance(cx, closure, tuple(key), result).number, None, passed, result)
+    return emit_call(cx, 0 if cx.is_typing else instance(cx, closure, tuple(key), result).number, None, passed, result)
+
+
+def _reaches_variable(data: Any) -> bool:
+    """Whether a callee could change a comptime variable through this."""
+    kind = type(data)
+    if kind is CellPlace:
+        return bool(data.cell.kind == "comptime" or _reaches_variable(data.cell.data))
+    if kind is tuple or (kind is list and not set(map(type, data)) <= {int, float}):
+        return any(map(_reaches_variable, data))
+    return kind in (Value, ActiveField) and _reaches_variable(data.data)
 
 
 def _in_place(cx: Context, node: nodes.Function, result: Type) -> Value:

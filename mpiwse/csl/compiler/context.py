@@ -6,7 +6,8 @@ There is one evaluator. It computes what is known, and writes instructions for t
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from mpiwse.csl.compiler import lanes, types
@@ -71,13 +72,32 @@ class Context:
     # The name of the global being evaluated.
     declaring: str = ""
 
+    def but(self, **changes: Any) -> Context:
+        """A copy. `dataclasses.replace` takes five times as long."""
+        copy = Context(*_FIELDS_OF(self))
+        for name, value in changes.items():
+            setattr(copy, name, value)
+        return copy
+
+    def only_once(self, what: str) -> None:
+        """Comes before an effect, which must not be repeated for each group of lanes."""
+        if self.layout:
+            self.layout.only_once()
+        elif self.space is not self.variant.space:
+            raise CompileError(f"{what} cannot be done for only some of a variant's PEs")
+
+    @property
+    def is_typing(self) -> bool:
+        """Whether only the type is wanted, so that the instructions are thrown away."""
+        return self.code is not None and not self.code.number
+
     def inside(self, module: Module, what: str, **changes: Any) -> Context:
         """A context for a function or a module, which sees none of our local names."""
         depth = self.trail.depth + 1 if self.trail else 1
         if depth > MOST_NESTED_CALLS:
             raise CompileError(f"calls and imports are nested more than {MOST_NESTED_CALLS} deep at compile time")
         trail = Trail(what, self.span, self.trail, depth)
-        return replace(self, module=module, trail=trail, scopes=[{}], targets=[], **changes)
+        return self.but(module=module, trail=trail, scopes=[{}], targets=[], **changes)
 
     def blame(self, error: CompileError, span: Span) -> None:
         """Gives an error its place and its chain, if it has neither. A fault in a library points at the user's line."""
@@ -132,7 +152,14 @@ class Context:
         return kind
 
     def lanewise(self, function: Callable[..., Any], *operands: Any) -> Any:
-        return lanes.lanewise(self.space, function, *operands)
+        if Lanes not in map(type, operands):
+            return function(*operands)
+        try:
+            return lanes.lanewise(self.space, function, *operands)
+        except CompileError:
+            # The lanes that fail are parted from the rest, so that the error names the right PEs.
+            self.uniform(lanes.lanewise(self.space, _fails, function, *operands))
+            raise
 
     def uniform(self, data: Any, what: str = "this value") -> Any:
         if not is_known(data):
@@ -151,6 +178,8 @@ class Context:
             return data.index
         if type(data) is not Lanes:
             return self.variant.constant(data if callable(data) else _signed64(data))
+        if self.is_typing:
+            return 0
         values = lanes.spread(self.lanewise(_signed64, data), self.space)
         register = self.variant.static(values.tobytes())
         self.variant.lane_values[register] = values
@@ -161,9 +190,8 @@ class Context:
         self.variant.instruction_count += 1
         if self.variant.instruction_count > MOST_INSTRUCTIONS:
             raise CompileError(f"a PE's program has more than {MOST_INSTRUCTIONS:,} instructions, the limit here")
-        fields = [self.operand(operand) for operand in operands]
-        fields += (0, 0, d, e, f)[len(fields) :]
-        self.running.add(op, self.unit.site(self.span, note), a, *fields)
+        code, row = self.running, [self.operand(operand) for operand in operands]
+        code.add(op, self.unit.site(self.span, note), a, *row, *(0, 0, d, e, f)[len(row) :])
 
     def compute(self, op: Op, *operands: Any, d: int = 0, e: int = 0, f: int = 0) -> Register:
         result = self.running.register()
@@ -172,6 +200,17 @@ class Context:
 
     def jump(self, label: Label, unless: Any = None) -> None:
         self.running.jump(label, self.unit.site(self.span), None if unless is None else self.operand(unless))
+
+
+_FIELDS_OF = attrgetter(*(each.name for each in fields(Context)))
+
+
+def _fails(function: Callable[..., Any], *operands: Any) -> int:
+    try:
+        function(*operands)
+    except CompileError:
+        return 1
+    return 0
 
 
 def _signed64(number: int) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mpiwse.csl.architecture import COLORS
+from mpiwse.csl.architecture import COLORS, CONTROL_TASK_IDS, MICROTHREADS, QUEUES, SIDES, TASK_IDS
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.instances import function_number
@@ -27,6 +27,16 @@ from mpiwse.csl.compiler.values import ActiveField, Value, constant, data_for, i
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import Op
 
+_HANDLE_COUNTS = {
+    types.DIRECTION: len(SIDES),
+    types.LOCAL_TASK: TASK_IDS,
+    types.DATA_TASK: TASK_IDS,
+    types.CONTROL_TASK: CONTROL_TASK_IDS,
+    types.INPUT_QUEUE: QUEUES,
+    types.OUTPUT_QUEUE: QUEUES,
+    types.MICROTHREAD: MICROTHREADS,
+}
+
 
 def mismatch(wanted: Type | str, found: Type) -> CompileError:
     convertible = all(isinstance(t, Type) and (is_integer(t) or is_float(t)) for t in (wanted, found))
@@ -44,8 +54,7 @@ def fields_of(cx: Context, value: Value, what: str = "a struct") -> dict[Any, Va
 
 def _fitted(number: int, kind: IntType) -> int:
     if not kind.holds(number):
-        shown = number if number.bit_length() < 200 else "this number"
-        raise CompileError(f"{shown} does not fit in '{kind}'")
+        raise CompileError(f"{number} does not fit in '{kind}'")
     return number
 
 
@@ -105,19 +114,28 @@ def color_value(cx: Context, data: Any) -> Value:
     return Value(types.COLOR, data)
 
 
+def _of_bits(word: int, kind: Type) -> int:
+    number = wrap(word, kind)
+    if kind in _HANDLE_COUNTS and number >= _HANDLE_COUNTS[kind]:
+        raise CompileError(f"there is no {kind} {number}: they go from 0 to {_HANDLE_COUNTS[kind] - 1}")
+    return number
+
+
 def _from_outside(cx: Context, value: Value, kind: Type) -> Value:
     """A number from the command line or from the host."""
     if kind is types.COLOR:
         return color_value(cx, value.data)
     if value.type is types.RAW and kind.bits:
-        return Value(kind, cx.lanewise(lambda word: wrap(word, kind), value.data))
+        return Value(kind, cx.lanewise(_of_bits, value.data, kind))
     plain = Value(types.COMPTIME_INT, value.data)
     return cast(cx, plain, kind) if kind is types.BOOL or isinstance(kind, EnumType) else coerce(cx, plain, kind)
 
 
 def coerce(cx: Context, value: Value, kind: Type) -> Value:
     source, data = value.type, value.data
-    if source is kind or source is types.NORETURN:
+    if source is types.NORETURN:
+        raise CompileError("this gives no value, because control leaves it")
+    if source is kind:
         return value
     if source in (types.GIVEN, types.RAW):
         return _from_outside(cx, value, types.COMPTIME_INT if kind is types.ANYTYPE else kind)
@@ -159,15 +177,12 @@ def _better(cx: Context, a: Value, b: Value) -> Value:
     if a.type is b.type:
         return b if is_known(a.data) else a
     if isinstance(a.type, IntType) and isinstance(b.type, IntType):
-        fits = [
-            is_known(x.data) and cx.lanewise(y.type.holds, x.data) is True  # type: ignore[attr-defined]
-            for x, y in ((a, b), (b, a))
-        ]
         # Before implicit widening, a known integer took the type of the other operand.
-        if cx.unit.is_old and is_known(a.data) != is_known(b.data) and any(fits):
-            return b if fits[0] else a
-        if not widens(a.type, b.type) and not widens(b.type, a.type) and any(fits):
-            return a if fits[1] else b
+        is_old = cx.unit.is_old and is_known(a.data) != is_known(b.data)
+        if is_old or not (widens(a.type, b.type) or widens(b.type, a.type)):
+            for known, other, kind in ((b, a, a.type), (a, b, b.type)):
+                if is_known(known.data) and cx.uniform(cx.lanewise(kind.holds, known.data)):
+                    return other
     for x, y in ((a, b), (b, a)):
         if widens(x.type, y.type):
             return y
@@ -236,9 +251,11 @@ def bitcast(cx: Context, value: Value, kind: Type) -> Value:
     source, data = value.type, scalar_data(cx, value.data)
     if not kind.bits or kind.bits != source.bits:
         raise CompileError(f"@bitcast needs two scalar types of one width, but '{source}' and '{kind}' are not")
+    if kind in types.DSDS and not cx.span.source.is_library:
+        raise CompileError("@bitcast to a DSD is not supported: the hardware's encoding of DSDs is not public")
     if kind is types.COLOR:
         return color_value(cx, data)
     if is_known(data):
-        return Value(kind, cx.lanewise(wrap, data, kind))
+        return Value(kind, cx.lanewise(_of_bits, data, kind))
     size_of(cx, kind)
     return Value(kind, data if kind.signed == source.signed else cx.compute(Op.WRAP, data, d=kind.bits, e=kind.signed))

@@ -1,5 +1,6 @@
 """Compiles a whole program: its layout, then each variant of its PEs' code."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -27,18 +28,25 @@ __all__ = ["builtins", "compile_program"]
 
 # Python's frames for the deepest tree that the parser allows, or for the deepest calls.
 _RECURSION_LIMIT = 40_000
+_LONG_NUMBER = re.compile(r"([\d,]{40})[\d,]+")
 
 
 def compile_program(layout: Path, options: Options, stored: Mapping[str, str] | None = None) -> Program:
     """With `stored`, the user's files are taken from there."""
-    limit = sys.getrecursionlimit()
+    limit, digits = sys.getrecursionlimit(), sys.get_int_max_str_digits()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    # A message may quote an integer of any width that the language allows.
+    sys.set_int_max_str_digits(0)
     try:
         return _compile(Unit(options, stored), str(layout))
+    except CompileError as error:
+        error.message = _LONG_NUMBER.sub(r"\1...", error.message)
+        raise
     except RecursionError:
         raise CompileError(f"{layout}: calls and expressions together are nested too deeply to compile") from None
     finally:
         sys.setrecursionlimit(limit)
+        sys.set_int_max_str_digits(digits)
 
 
 def _top(unit: Unit, variant: Variant, file: nodes.File, arguments: Value | None, trail: Trail | None) -> Context:

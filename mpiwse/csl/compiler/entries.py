@@ -1,7 +1,7 @@
 """The functions that the core starts: each unpacks a wavelet or the host's arguments, and calls the program's own."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from mpiwse.csl import isa, registers
@@ -23,7 +23,7 @@ from mpiwse.csl.isa import Op
 def _entry(cx: Context, span: Span, body: Callable[[Context], None], arguments: int = 1) -> int:
     code = cx.variant.new_function("(entry)")
     code.top = code.most_registers = 1 + max(arguments, 1)
-    inner = replace(cx, code=code, comptime=False, span=span)
+    inner = cx.but(code=code, comptime=False, span=span)
     try:
         body(inner)
     except CompileError as error:
@@ -44,7 +44,7 @@ def _call(cx: Context, function: Closure, words: Callable[[int], Any]) -> None:
     """`words` gives the bits of each argument."""
     kind, trail = _type_of(cx, function), function.module.trail
     arguments = [Value(t, cx.compute(Op.WRAP, words(i), d=t.bits, e=t.signed)) for i, t in enumerate(kind.parameters)]
-    code = plain_instance(replace(cx, trail=trail and Trail(trail.what, trail.span, trail.outer, 0)), function, kind)
+    code = plain_instance(cx.but(trail=trail and Trail(trail.what, trail.span, trail.outer, 0)), function, kind)
     emit_call(cx, code.number, None, arguments, kind.result)
 
 
@@ -83,7 +83,7 @@ def _run_handlers(cx: Context) -> None:
     flushed = cx.compute(Op.GET_CONFIG, registers.FLUSHED)
     tests = [(pending[color >> 4], color & 15, handler) for color, handler in variant.teardown_handlers.items()]
     for word, bit, handler in tests + [(flushed, bit, handler) for bit, handler in variant.flush_handlers.items()]:
-        _when(cx, cx.compute(Op.AND, word, 1 << bit), lambda handler=handler: _call(cx, handler.task, int))  # type: ignore[misc]
+        _when(cx, cx.compute(Op.AND, word, 1 << bit), partial(_call, cx, handler.task, int))
 
 
 def _serve_calls(cx: Context, task: int) -> None:
@@ -138,5 +138,5 @@ def bind_tasks(cx: Context) -> None:
             )
         tables["tasks"][task] = _entry(cx, span, lambda cx: _serve_calls(cx, task))
         tables["takes_data"] |= 1 << task
-    for number in range(QUEUES if cx.unit.architecture.is_wse3 else COLORS):
-        tables["first_blocked"] |= (not tables["tasks"][number]) << number
+    data_tasks = range(QUEUES if cx.unit.architecture.is_wse3 else COLORS)
+    tables["first_blocked"] = sum((not tables["tasks"][number]) << number for number in data_tasks)

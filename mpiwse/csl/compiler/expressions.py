@@ -9,6 +9,7 @@ from mpiwse.csl.compiler.context import DISCARDED, Context, evaluates, locates
 from mpiwse.csl.compiler.conversion import build_struct, coerce, mismatch, to_store
 from mpiwse.csl.compiler.flow import logical
 from mpiwse.csl.compiler.instances import function_number
+from mpiwse.csl.compiler.joining import outline, with_numbers
 from mpiwse.csl.compiler.memory import kept, load, offset_by, store, temporary, write
 from mpiwse.csl.compiler.modules import global_place, look_up
 from mpiwse.csl.compiler.places import element_of, field_of, pointee, pointer_to, suggestion
@@ -188,8 +189,12 @@ def _container_type(cx: Context, node: nodes.ContainerType, _: Type | None) -> V
     if node.kind == "enum":
         return type_value(_enumeration(cx, node))
     members = tuple(cx.type(field.type) if field.type else types.VOID for field in node.fields)
-    kind = types.container(tuple(names), members, node.layout or "named", node.kind == "union", node)
-    kind.defaults = {field.name: cx.known(field.value) for field in node.fields if field.value}
+    defaults = {field.name: cx.known(field.value) for field in node.fields if field.value}
+    numbers: list[Any] = []
+    # Two instances of a generic struct may differ in nothing but their defaults.
+    origin = node, outline(tuple(defaults.values()), numbers), tuple(map(cx.uniform, numbers))
+    kind = types.container(tuple(names), members, node.layout or "named", node.kind == "union", origin)
+    kind.defaults = {name: with_numbers(value, cx.uniform) for name, value in defaults.items()}
     return type_value(kind)
 
 

@@ -19,6 +19,8 @@ from mpiwse.csl.isa import Op
 from mpiwse.csl.syntax import nodes
 from mpiwse.csl.syntax.walk import walk
 
+_STATEMENTS_IN_A_STEP = 8
+
 
 class Join:
     """Where several run-time paths meet, each with a value."""
@@ -156,6 +158,8 @@ def statements(cx: Context, body: list[nodes.Node]) -> Value:
     """In a scope of their own."""
     code = None if cx.comptime else cx.code
     top, stack = (code.top, code.stack) if code else (0, 0)
+    if len(body) > _STATEMENTS_IN_A_STEP:
+        cx.unit.spend(len(body) // _STATEMENTS_IN_A_STEP)
     cx.scopes.append({})
     try:
         for statement in body:
@@ -267,6 +271,8 @@ def _switch(cx: Context, node: nodes.Switch, wanted: Type | None) -> Value:
         raise mismatch("an integer or an enum", kind)
     cases = [([coerce(cx, cx.known(item), kind) for item in case.values], case) for case in node.cases if case.values]
     default = next((case for case in node.cases if not case.values), None)
+    if len(node.cases) - len(cases) > 1:
+        raise CompileError("this switch has more than one 'else'")
     listed = [value.data for values, _ in cases for value in values]
     if len(set(listed)) < len(listed):
         raise CompileError("this switch has the same value in two cases")
@@ -278,6 +284,8 @@ def _switch(cx: Context, node: nodes.Switch, wanted: Type | None) -> Value:
         if place == len(cases):
             if default:
                 return cx.value(default.body, wanted)
+            if is_known(subject.data):
+                raise CompileError("no case of this switch matches")
             cx.emit(Op.ASSERT, 0, note="no case of this switch matches")
             return UNREACHABLE
         matches = [binary(cx, "==", subject, value) for value in cases[place][0]]

@@ -40,6 +40,8 @@ class Lanes:
 class Diverged(Exception):
     def __init__(self, lanes: Lanes) -> None:
         self.lanes = lanes
+        # Whether nothing short of separate variants will do.
+        self.is_final = False
 
     def groups(self) -> Iterator[Codes]:
         """The lanes that share each value."""
@@ -50,10 +52,14 @@ class Diverged(Exception):
 def of_table(space: Space, codes: Codes, table: Sequence[Any]) -> Any:
     """Lanes, or a plain value if all are the same. Every entry must be in use."""
     places: dict[Any, int] = {}
-    recoded = [places.setdefault(entry, len(places)) for entry in table]
+    # As floats, the two zeros would be one key.
+    keys = map(repr, table) if type(table[0]) is float else table
+    recoded = [places.setdefault(key, len(places)) for key in keys]
     if len(places) == 1:
         return table[0]
-    return Lanes(space, codes if len(places) == len(table) else np.array(recoded)[codes], list(places))
+    if len(places) == len(table):
+        return Lanes(space, codes, list(table))
+    return Lanes(space, np.array(recoded)[codes], list(dict(zip(recoded, table, strict=True)).values()))
 
 
 def _compacted(codes: Codes, size: int) -> tuple[Codes, Codes]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpiwse.csl.architecture import COLORS
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.context import DISCARDED, Context
 from mpiwse.csl.compiler.flow import Leaving, Target, condition
@@ -24,6 +25,7 @@ from mpiwse.csl.syntax.walk import walk
 
 _FEWEST_TURNS = 3
 _MOST_TURNS, _MOST_LANES = 1 << 12, 1 << 22
+_EFFECTS_OF_A_PE, _STEPS_FOR_AN_EFFECT = 1 + COLORS, 50
 
 
 @dataclass
@@ -67,10 +69,19 @@ class Recorder:
         # What the layout file was given, which it is given again if it is also a PE's code.
         self.arguments = arguments
         self.effects: list[TileCode | Configuration] = []
+        self._rewarded = 0
         self._sequential = sequential_loops
         self._attempts: list[_Attempt] = []
         # Variables whose last value a loop in lanes did not keep, and that loop.
         self._spoilt: dict[Cell, nodes.Node] = {}
+
+    def record(self, cx: Context, effect: TileCode | Configuration) -> None:
+        """A layout that has to place its PEs one by one earns the steps for it."""
+        assert cx.unit.size
+        self.effects.append(effect)
+        if self._rewarded < _EFFECTS_OF_A_PE * cx.unit.size[0] * cx.unit.size[1]:
+            self._rewarded += 1
+            cx.unit.steps_left += _STEPS_FOR_AN_EFFECT
 
     def only_once(self) -> None:
         """For what cannot be done in lanes."""
@@ -150,6 +161,8 @@ class Recorder:
                 pending += [cx.space.subspace(group) for group in split.groups()][::-1]
 
     def for_in_lanes(self, cx: Context, node: nodes.For, target: Target, kind: StructType, numbers: range) -> bool:
+        if numbers[_MOST_TURNS:]:
+            return False
         indices = range(len(numbers))
 
         def body(lanes_of: Callable[..., Any]) -> None:
@@ -166,9 +179,9 @@ class Recorder:
         step, rest = node.step, node.body
         if not step and isinstance(rest, nodes.Block) and rest.statements and not rest.label:
             step, rest = rest.statements[-1], nodes.Block(rest.span, None, rest.statements[:-1])
-            if any(isinstance(part, nodes.Continue) for part in walk(rest)):
+            if not _can_come_first(step, rest):
                 return False
-        if not isinstance(step, nodes.Assign) or not isinstance(step.target, nodes.Name):
+        if not isinstance(step, nodes.Assign) or not isinstance(step.target, nodes.Name) or step.target.name == "_":
             return False
         counter = getattr(cx.place(step.target), "cell", None)
 
@@ -195,6 +208,13 @@ class Recorder:
 
         is_counter = counter and counter.kind == "comptime" and types.is_integer(counter.type)
         return bool(is_counter) and _is_worthwhile(cx, node, _FEWEST_TURNS) and self._try(cx, node, run)
+
+
+def _can_come_first(step: nodes.Node, rest: nodes.Block) -> bool:
+    """Whether a body's last statement runs in every turn, and needs none of the body's own names."""
+    declared = {part.name for part in rest.statements if isinstance(part, nodes.Variable)}
+    needs_rest = any(isinstance(part, nodes.Name) and part.name in declared for part in walk(step))
+    return not needs_rest and not any(isinstance(part, nodes.Continue) for part in walk(rest))
 
 
 def _is_worthwhile(cx: Context, node: nodes.For | nodes.While, turns: int) -> bool:

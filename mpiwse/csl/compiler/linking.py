@@ -1,6 +1,5 @@
 """Compiles one variant, and puts its parts together as an `Image`."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ _RECURSION_REGISTERS = 1 << 13
 _SLACK_BYTES = 64
 
 
-def run_comptime_blocks(variant: Variant) -> None:
+def _run_comptime_blocks(variant: Variant) -> None:
     while variant.blocks:
         variant.blocks.popleft()()
 
@@ -45,10 +44,9 @@ def _needs(variant: Variant) -> tuple[int, int, bool]:
             under_way.add(code.number)
             registers, stack = code.most_registers, code.most_stack
             for callee, base, offset in code.calls:
-                for number in [callee] if isinstance(callee, int) else sorted(set().union(*variant.addressed.values())):
-                    if isinstance(callee, int) or number in variant.addressed.get(callee, ()):
-                        more = need(variant.functions[number])
-                        registers, stack = max(registers, base + more[0]), max(stack, offset + more[1])
+                for number in [callee] if isinstance(callee, int) else sorted(variant.addressed.get(callee, ())):
+                    more = need(variant.functions[number])
+                    registers, stack = max(registers, base + more[0]), max(stack, offset + more[1])
             under_way.remove(code.number)
             found[code.number] = registers, stack
         return found[code.number]
@@ -76,28 +74,37 @@ def _task_names(variant: Variant) -> dict[int, str]:
     }
 
 
-def compile_variant(cx: Context) -> Image:
-    """For a context at the top of the PEs' file. Raises `Diverged` if the PEs cannot share one image."""
+def _lower_what_is_reached(cx: Context) -> tuple[dict[str, int], dict[str, tuple[int, bool]]]:
+    """Gives `Image.launches` and `Image.variables`."""
     variant = cx.variant
-    open_module(cx, cx.module)
-    run_comptime_blocks(variant)
+    _run_comptime_blocks(variant)
+    modules = list(variant.modules)
     bind_tasks(cx)
     exported = variant.exported.items()
     launches = {name: launch_entry(cx, symbol) for name, symbol in exported if isinstance(symbol, Closure)}
     variables = {
         n: (allocate(cx, s), isinstance(s.type, types.PointerType)) for n, s in exported if isinstance(s, Cell)
     }
-    for module in variant.modules:
+    for module in modules:
         for name, node in module.declarations.items():
             if isinstance(node, nodes.Variable) and node.storage == "export":
                 place = global_place(cx, module, name)
                 assert isinstance(place, CellPlace)
                 allocate(cx, place.cell)
     while variant.bodies:
+        _run_comptime_blocks(variant)
         variant.bodies.popleft()()
-        run_comptime_blocks(variant)
-    replace(cx, code=variant.boot).emit(Op.RETURN)
-    start = replace(cx, code=variant.start)
+    # A module that only a function's body imports may bind and export more.
+    return (launches, variables) if modules == variant.modules else _lower_what_is_reached(cx)
+
+
+def compile_variant(cx: Context) -> Image:
+    """For a context at the top of the PEs' file. Raises `Diverged` if the PEs cannot share one image."""
+    variant = cx.variant
+    open_module(cx, cx.module)
+    launches, variables = _lower_what_is_reached(cx)
+    cx.but(code=variant.boot).emit(Op.RETURN)
+    start = cx.but(code=variant.start)
     emit_call(start, variant.boot.number, None, [], types.VOID)
     start.emit(Op.HALT)
 

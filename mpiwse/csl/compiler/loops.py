@@ -10,7 +10,17 @@ from mpiwse.csl.compiler.conversion import fields_of, mismatch
 from mpiwse.csl.compiler.flow import Leaving, Target, condition, within
 from mpiwse.csl.compiler.memory import address_of, kept, load, offset_by, read, size_of
 from mpiwse.csl.compiler.types import ArrayType, StructType, Type
-from mpiwse.csl.compiler.values import NOTHING, UNREACHABLE, Place, Register, Value, constant, is_known, value_in
+from mpiwse.csl.compiler.values import (
+    NOTHING,
+    UNREACHABLE,
+    CellPlace,
+    Place,
+    Register,
+    Value,
+    constant,
+    is_known,
+    value_in,
+)
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import Op
 from mpiwse.csl.syntax import nodes
@@ -83,10 +93,7 @@ def _is_range(kind: Type) -> bool:
 
 
 def _known_range(cx: Context, sequence: Value) -> range:
-    numbers = range(*(cx.uniform(part.data, "this range") for part in fields_of(cx, sequence).values()))
-    if numbers[cx.unit.most_steps * 8 :]:
-        cx.unit.spend(cx.unit.steps_left + 1)
-    return numbers
+    return range(*(cx.uniform(part.data, "this range") for part in fields_of(cx, sequence).values()))
 
 
 def _elements(cx: Context, sequence: Value) -> Iterator[Value]:
@@ -100,7 +107,7 @@ def _elements(cx: Context, sequence: Value) -> Iterator[Value]:
     if is_known(sequence.data):
         return (value_in(kind.element, item) for item in sequence.data)
     addresses = (offset_by(cx, sequence.data.address, i, kind.element.size) for i in range(kind.length))
-    return (Value(kind.element, read(cx, address, kind.element)) for address in addresses)
+    return (kept(cx, Value(kind.element, read(cx, address, kind.element))) for address in addresses)
 
 
 def _count_at_run_time(cx: Context, node: nodes.For, target: Target, place: Place) -> Value:
@@ -122,7 +129,7 @@ def _count_at_run_time(cx: Context, node: nodes.For, target: Target, place: Plac
     def body() -> bool:
         if isinstance(kind, ArrayType):
             address = offset_by(cx, base, counter, size_of(cx, kind.element))
-            element = Value(kind.element, read(cx, address, kind.element))
+            element = kept(cx, Value(kind.element, read(cx, address, kind.element)))
         else:
             assert isinstance(kind, StructType)
             element = Value(kind.types[0], Register(counter.index, borrowed=True))
@@ -143,7 +150,8 @@ def _for(cx: Context, node: nodes.For, _: Type | None) -> Value:
         kind = place.type
         is_countable = kind.size is not None and (_is_range(kind) or isinstance(kind, ArrayType))
         if is_countable and not cx.comptime and not node.inline:
-            return _count_at_run_time(cx, node, target, place)
+            is_comptime = isinstance(place, CellPlace) and place.cell.kind == "comptime"
+            return _count_at_run_time(cx, node, target, constant(load(cx, place)) if is_comptime else place)
         sequence = load(cx, place)
         if cx.comptime and not is_known(sequence.data):
             raise CompileError("what this loop goes over must be known at compile time", node.sequence.span)

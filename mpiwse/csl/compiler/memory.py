@@ -1,6 +1,5 @@
 """Gives variables their addresses, and moves values between places."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,9 @@ def _parts(kind: Type, data: Any) -> list[tuple[int, Type, Any]]:
 def _initialise(cx: Context, address: int, kind: Type, data: Any) -> None:
     memory, size = cx.variant.memory, kind.size or 0
     if type(data) is Lanes:
-        write(replace(cx, code=cx.variant.start), address, kind, data)
+        if data.space is not cx.variant.space:
+            raise CompileError("this constant differs between the turns of a layout's loop, so it has no address")
+        write(cx.but(code=cx.variant.start, space=data.space), address, kind, data)
         cx.variant.start.top = 1
     elif kind.bits:
         word = (scalar_data(cx, data) % (1 << 8 * size)).to_bytes(size, "little")
@@ -193,6 +194,8 @@ def kept(cx: Context, value: Value) -> Value:
 
 
 def _item(data: Any, step: int) -> Any:
+    if type(data) is Value:
+        return data.data
     if type(data) is not ActiveField:
         return data[step]
     if data.place != step:
@@ -207,6 +210,8 @@ def _with_item(data: Any, path: tuple[int, ...], item: Any) -> Any:
     if type(data) is list:
         data[path[0]] = inner
         return data
+    if type(data) is Value:
+        return Value(data.type, inner)
     return ActiveField(path[0], inner) if type(data) is ActiveField else (*data[: path[0]], inner, *data[path[0] + 1 :])
 
 
@@ -226,8 +231,7 @@ def load(cx: Context, place: Place) -> Value:
         if place.cell.kind == "comptime":
             if cx.layout:
                 cx.layout.reading(place.cell)
-            if not kind.bits and kind.size:
-                cx.unit.spend(kind.size >> 12)
+            cx.unit.spend(kind.scalars >> 10)
             return value_in(kind, copied(peek(place)))
         if cx.code is None:
             raise CompileError(f"'{place.cell.name}' is a variable, so its value is not known at compile time")
@@ -264,6 +268,7 @@ def store(cx: Context, place: Place, data: Any) -> None:
             raise CompileError(f"'{cell.name}' is a comptime variable, so what it holds cannot depend on the run")
         if cx.layout:
             cx.layout.writing(cell, whole=not place.path)
+        cx.unit.spend(place.type.scalars >> 10)
         cell.data = _with_item(cell.data, place.path, copied(data))
     elif cx.comptime:
         raise CompileError("a run-time variable cannot be assigned to at compile time")

@@ -1,7 +1,6 @@
 """Modules and their globals, and the declarations of variables."""
 
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from math import gcd
 from typing import Any
 
@@ -9,6 +8,8 @@ from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.context import DISCARDED, Context, evaluates
 from mpiwse.csl.compiler.conversion import coerce, mismatch
+from mpiwse.csl.compiler.joining import in_parts
+from mpiwse.csl.compiler.lanes import Diverged
 from mpiwse.csl.compiler.memory import kept, scalar_data, size_of, temporary, write
 from mpiwse.csl.compiler.places import suggestion
 from mpiwse.csl.compiler.types import Type
@@ -79,8 +80,7 @@ def open_module(cx: Context, module: Module) -> None:
         global_place(cx, module, name)
     for node in module.file.declarations:
         if isinstance(node, nodes.Comptime):
-            inner = replace(_top_level(cx, module, node), code=variant.boot)
-            variant.blocks.append(lambda inner=inner, node=node: inner.value(node, DISCARDED) and None)  # type: ignore[misc]
+            variant.blocks.append(partial(_top_level(cx, module, node).but(code=variant.boot).value, node, DISCARDED))
 
 
 def _top_level(cx: Context, module: Module, node: nodes.Node) -> Context:
@@ -141,6 +141,8 @@ def _first_value(cx: Context, node: nodes.Variable, given: Value | None = None) 
         if not kind or (node.kind == "const" and not node.storage):
             raise CompileError(f"'{node.name}' needs a value" + " or a type" * (node.kind == "var"))
         return Value(kind, zero_of(kind))
+    if given.type is types.NORETURN:
+        return given
     try:
         return coerce(cx, given, kind or types.ANYTYPE)
     except CompileError as error:
@@ -151,10 +153,15 @@ def _first_value(cx: Context, node: nodes.Variable, given: Value | None = None) 
 
 def _global(cx: Context, node: nodes.Variable | nodes.Function) -> Place:
     if node.storage == "extern":
-        return _definition(cx, node)
+        place = _definition(cx, node)
+        declared = _function_type(cx, node) if isinstance(node, nodes.Function) else node.type and cx.type(node.type)
+        if place.type is not declared:
+            raise CompileError(f"'{node.name}' is declared as '{declared}', but is exported as '{place.type}'")
+        return place
     if isinstance(node, nodes.Function):
         return constant(Value(_function_type(cx, node), Closure(node, cx.module)), node.name)
-    value = _first_value(cx, node, cx.module.arguments.get(node.name) if node.kind == "param" else None)
+    given = cx.module.arguments.get(node.name) if node.kind == "param" else None
+    value = in_parts(cx, lambda part: _first_value(part, node, given))
     cell = Cell(link_name(cx, cx.module, node), value.type, value.data, align=_alignment(cx, node))
     if node.kind == "var":
         _check_variable(node, value.type)
@@ -183,6 +190,9 @@ def global_place(cx: Context, module: Module, name: str) -> Place:
             module.places[name] = _global(inner, node)
         except CompileError as error:
             inner.blame(error, node.span)
+            raise
+        except Diverged as split:
+            split.is_final = True
             raise
         finally:
             if module.places[name] is None:
@@ -225,6 +235,10 @@ def _in_register(cx: Context, data: Any, mark: int) -> Register:
     return register
 
 
+def _takes_any_struct(node: nodes.Variable) -> bool:
+    return getattr(node.type or node.value, "name", None) in ("comptime_struct", "concat_structs")
+
+
 @evaluates(nodes.Variable)
 def _local(cx: Context, node: nodes.Variable, _: Type | None) -> Value:
     if node.kind == "param" or node.storage:
@@ -243,8 +257,9 @@ def _local(cx: Context, node: nodes.Variable, _: Type | None) -> Value:
         )
     elif cx.comptime or node.comptime:
         depth = cx.code.depth if cx.code else 0
-        if getattr(node.type, "name", None) == types.ANY_STRUCT.name:
+        if _takes_any_struct(node) and isinstance(kind, types.StructType):
             kind, data = types.ANY_STRUCT, value
+        cx.unit.spend(value.type.scalars >> 10)
         place = CellPlace(kind, False, Cell(node.name, kind, copied(data), "comptime", depth))
     else:
         _check_variable(node, kind)

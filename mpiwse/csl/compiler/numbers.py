@@ -36,7 +36,8 @@ def decode(data: int | float, kind: Type) -> float:
 def encode(number: int | float, kind: Type) -> int | float:
     """Rounds once, to the nearest value of a float type."""
     if not isinstance(kind, FloatType):
-        return float(number) if isinstance(number, float) or number.bit_length() < 1024 else math.inf
+        is_in_range = isinstance(number, float) or number.bit_length() < 1024
+        return float(number) if is_in_range else math.inf if number > 0 else -math.inf
     width, bias = _FORMATS[kind.form]
     top = 1 << kind.bits - 1
     infinity, size = top - 1 >> width << width, abs(number)

@@ -44,7 +44,10 @@ def pointee(cx: Context, pointer: Value, kind: Type) -> Place:
 def _through_pointer(cx: Context, place: Place) -> Place:
     kind = place.type
     if kind is types.ANY_STRUCT:
-        return constant(load(cx, place))
+        value = load(cx, place)
+        if type(place) is not CellPlace or place.const:
+            return constant(value)
+        return CellPlace(value.type, False, place.cell, (*place.path, 0))
     return pointee(cx, load(cx, place), kind.target) if isinstance(kind, PointerType) and not kind.many else place
 
 
@@ -68,8 +71,8 @@ def field_of(cx: Context, whole: Place, name: Any) -> Place:
     place = kind.fields[name]
     if kind.is_packed:
         return BitsPlace(kind.types[place], whole.const, whole, kind.offsets[place])
-    is_other = kind.is_union and type(whole) is CellPlace and whole.cell.kind == "const" and not cx.comptime
-    if is_other and getattr(peek(whole), "place", place) != place:  # type: ignore[arg-type]
+    is_constant = kind.is_union and not cx.comptime and type(whole) is CellPlace and whole.cell.kind == "const"
+    if is_constant and isinstance(whole, CellPlace) and getattr(peek(whole), "place", place) != place:
         return MemoryPlace(kind.types[place], True, address_of(cx, whole))
     return _part(cx, whole, kind.types[place], place, kind.offsets[place])
 

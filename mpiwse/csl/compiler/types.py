@@ -11,6 +11,8 @@ from mpiwse.csl.isa import Format
 
 WIDEST_INTEGER = 1 << 16
 LONGEST_ARRAY = 1 << 22
+MOST_FIELDS = 1 << 14
+_LONGEST_NAME = 300
 
 
 @dataclass(eq=False)
@@ -22,6 +24,19 @@ class Type:
     signed: bool = False
     size: int | None = None
     align: int = 1
+    # How many values it holds, and how many fields, with those of its parts.
+    scalars: int = field(default=1, kw_only=True)
+    nested_fields: int = field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if len(self.name) > _LONGEST_NAME:
+            self.name = self.name[:_LONGEST_NAME] + "..."
+        if self.scalars > LONGEST_ARRAY:
+            raise CompileError(f"this has more than {LONGEST_ARRAY:,} elements, the limit even at compile time")
+        if self.nested_fields > MOST_FIELDS:
+            raise CompileError(
+                f"this has more than {MOST_FIELDS:,} fields, with those of its parts, which is the limit"
+            )
 
     def __str__(self) -> str:
         return self.name
@@ -108,15 +123,9 @@ def array(dimensions: tuple[int, ...], element: Type) -> ArrayType:
         raise CompileError(f"an array cannot have {min(dimensions)} elements")
     if isinstance(element, ArrayType):
         raise CompileError("an array's elements cannot be arrays: write its dimensions as [m, n]")
-    if (
-        prod(dimensions) * max(element.size or 1, 1) > 4 * LONGEST_ARRAY
-        or max(*dimensions, prod(dimensions)) > LONGEST_ARRAY
-    ):
-        raise CompileError(f"this array has more than {LONGEST_ARRAY:,} elements, the limit even at compile time")
-    size = None if element.size is None else element.size * prod(dimensions)
-    return ArrayType(
-        f"[{', '.join(map(str, dimensions))}]{element}", 0, False, size, element.align, dimensions, element
-    )
+    name, length = f"[{', '.join(map(str, dimensions))}]{element}", prod(dimensions)
+    size, scalars = None if element.size is None else element.size * length, max(length, *dimensions) * element.scalars
+    return ArrayType(name, 0, False, size, element.align, dimensions, element, scalars=scalars)
 
 
 def aligned(offset: int, alignment: int) -> int:
@@ -140,7 +149,9 @@ def container(
         return StructType(*_scalar(f"packed {name}", max(end, 1)), fields, types, tuple(offsets), kind, is_union, True)
     align = max((member.align for member in types), default=1)
     size = None if any(member.size is None for member in types) else aligned(end, align)
-    return StructType(name, 0, False, size, align, fields, types, tuple(offsets), kind, is_union)
+    scalars, nested = sum(member.scalars for member in types) or 1, sum(1 + member.nested_fields for member in types)
+    layout = fields, types, tuple(offsets), kind, is_union
+    return StructType(name, 0, False, size, align, *layout, scalars=scalars, nested_fields=nested)
 
 
 @cache

@@ -54,7 +54,7 @@ class Unit:
         self.steps_left -= steps
         if self.steps_left < 0:
             raise CompileError(
-                f"compile-time evaluation has taken more than {self.most_steps:,} loop turns and calls. "
+                f"compile-time evaluation has taken more than {self.most_steps:,} steps (loop turns and calls). "
                 "If it does end, raise the limit with --max-inlined-iterations"
             )
 
@@ -81,10 +81,10 @@ class Unit:
                 for candidate in (f"{folder}/{stem}.csl", f"{folder}/{stem}"):
                     if self._exists(os.path.normpath(candidate)):
                         return self.load(candidate)
-            if f"<{stem}>" not in self.files and (".." in stem or not os.path.isfile(LIBRARY / f"{stem}.csl")):
+            if f"<{stem}>" not in self.files and (".." in stem or not os.path.isfile(f"{LIBRARY}/{stem}.csl")):
                 known = sorted({path.relative_to(LIBRARY).parts[0].removesuffix(".csl") for path in LIBRARY.iterdir()})
                 raise CompileError(f"there is no library {name}. There are: {', '.join(known)}")
-            return self.files.get(f"<{stem}>") or self._parse(f"<{stem}>", read_text(LIBRARY / f"{stem}.csl"))
+            return self.files.get(f"<{stem}>") or self._parse(f"<{stem}>", read_text(Path(f"{LIBRARY}/{stem}.csl")))
         folders = (os.path.dirname(importer.name), *self.options.import_paths)
         candidates = [os.path.normpath(os.path.join(folder, name)) for folder in folders]
         # Some published programs name a file from the folder in which they are compiled.

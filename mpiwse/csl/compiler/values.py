@@ -13,7 +13,7 @@ from typing import Any
 
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.types import Type
-from mpiwse.csl.errors import Span
+from mpiwse.csl.errors import CompileError, Span
 from mpiwse.csl.syntax import nodes
 
 _serials = count()
@@ -128,6 +128,7 @@ class Closure:
         return self.module.prefix + self.node.name
 
 
+_NESTED = (tuple, ActiveField, Value)
 NOTHING = Value(types.VOID, None)
 UNREACHABLE = Value(types.NORETURN, None)
 
@@ -177,9 +178,11 @@ def copied(data: Any) -> Any:
     """Arrays are the only known data that is changed in place."""
     kind = type(data)
     if kind is list:
-        return [copied(item) for item in data] if data and type(data[0]) in (tuple, ActiveField) else data.copy()
+        return [copied(item) for item in data] if data and type(data[0]) in _NESTED else data.copy()
     if kind is tuple:
         return tuple(map(copied, data))
+    if kind is Value:
+        return Value(data.type, copied(data.data))
     return ActiveField(data.place, copied(data.data)) if kind is ActiveField else data
 
 
@@ -190,4 +193,9 @@ def zero_of(kind: Type) -> Any:
         return copied([zero_of(kind.element)] * kind.length)
     if isinstance(kind, types.StructType) and not kind.is_packed:
         return ActiveField(-1, None) if kind.is_union else tuple(map(zero_of, kind.types))
-    return 0.0 if kind is types.COMPTIME_FLOAT else b"" if kind is types.STRING else 0
+    if kind.bits or kind in (types.COMPTIME_INT, *types.DSRS, types.XDSR, types.STRIDE_REGISTER):
+        return 0
+    zeros = {types.COMPTIME_FLOAT: 0.0, types.STRING: b"", types.TYPE: types.VOID, types.VOID: None}
+    if kind not in zeros:
+        raise CompileError(f"'{kind}' has no zero, so a value must be given")
+    return zeros[kind]

@@ -38,7 +38,7 @@ class Variant:
         self.merges_branches, self.has_merged = merges_branches, False
         self.modules: list[Module] = []
         # Top-level comptime blocks, and then function bodies, that are still to be done.
-        self.blocks: deque[Callable[[], None]] = deque()
+        self.blocks: deque[Callable[[], object]] = deque()
         self.bodies: deque[Callable[[], None]] = deque()
 
         self.memory = bytearray(FIRST_ADDRESS)

@@ -1,6 +1,6 @@
 """Makes and changes DSDs. Each is one word, which `isa` describes."""
 
-from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from mpiwse.csl import isa
@@ -19,12 +19,14 @@ from mpiwse.csl.compiler.values import CellPlace, Value, constant, is_known, num
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import Kind, Op
 from mpiwse.csl.syntax import nodes
+from mpiwse.csl.syntax.walk import children
 from mpiwse.native.records import dtype_of
 
 EXTENTS, _STRIDES, _OFFSETS = range(1 << 16), range(-128, 128), range(-(1 << 15), 1 << 15)
 _SIMD_MODES = ("simd_32", "simd_64", "simd_32_or_64", "simd_max", "simd_off")
 _ACCESS = ("base_address", "offset", "stride", "extent")
 _FABRIC = ("extent", "fabric_color", "simd_mode", "control_transform", "priority")
+_NOT_AFFINE = "the indices of a tensor access must be affine in its variables"
 _FIFO_FIELDS: Any = dtype_of(isa.Fifo).fields
 
 
@@ -48,6 +50,17 @@ def _pointer(cx: Context, node: nodes.Node) -> Value:
     return pointer
 
 
+def _degree(node: nodes.Node, variables: list[str]) -> int:
+    """Of an index, as a polynomial in the variables. What is none counts as 2."""
+    if isinstance(node, nodes.Name):
+        return int(node.name in variables)
+    degrees = [_degree(child, variables) for child in children(node)]
+    how = node.name if isinstance(node, nodes.Builtin) else getattr(node, "operator", None)
+    if how == "*":
+        return sum(degrees)
+    return max(degrees, default=0) * (1 if how in ("+", "-", "as") else 2)
+
+
 @evaluates(nodes.TensorAccess)
 def _tensor_access(cx: Context, node: nodes.TensorAccess, _: Type | None) -> Value:
     base, rank = _pointer(cx, node.target.base), len(node.variables)
@@ -60,7 +73,7 @@ def _tensor_access(cx: Context, node: nodes.TensorAccess, _: Type | None) -> Val
 
     def flat_index(*point: int) -> Any:
         names = {name: constant(number(at), name) for name, at in zip(node.variables, point, strict=True)}
-        inner, flat = replace(cx, scopes=[*cx.scopes, names]), 0  # type: ignore[list-item]
+        inner, flat = cx.but(scopes=[*cx.scopes, names]), 0
         for index, extent in zip(node.target.indices, dimensions, strict=True):
             value = inner.value(index)
             data = integer_data(value)
@@ -72,13 +85,22 @@ def _tensor_access(cx: Context, node: nodes.TensorAccess, _: Type | None) -> Val
 
     origin = flat_index(*[0] * rank)
     steps = [offset_by(cx, flat_index(*(int(i == axis) for i in range(rank))), origin, -1) for axis in range(rank)]
-    probe, expected = (2, 3, 5, 7)[:rank], origin
-    for step, at in zip(steps, probe, strict=True):
-        expected = offset_by(cx, expected, step, at)
-    if is_known(expected) and cx.lanewise(int.__eq__, expected, flat_index(*probe)) is not True:
-        raise CompileError("the indices of a tensor access must be affine in its variables")
-
     extents = [cx.value(extent) for extent in node.extents]
+    if any(_degree(index, node.variables) > 1 for index in node.target.indices):
+        # It may yet be affine over these extents, as `4 * i / 2` is.
+        counts = (
+            cx.uniform(bounded(cx, extent, EXTENTS, "an extent"), "the extent of an access that is not affine")
+            for extent in extents
+        )
+        for point in product(*map(range, counts)):
+            cx.unit.spend()
+            expected = origin
+            for step, at in zip(steps, point, strict=True):
+                expected = offset_by(cx, expected, step, at)
+            found = flat_index(*point)
+            if not is_known((expected, found)) or not cx.uniform(cx.lanewise(int.__eq__, expected, found)):
+                raise CompileError(_NOT_AFFINE)
+
     strides, rewound = [], 0
     for step, extent in zip(steps[::-1], extents[::-1], strict=True):
         strides.append(_integer(offset_by(cx, step, rewound, -1)))
@@ -141,7 +163,8 @@ def _circular_dsd(cx: Context, properties: Value) -> Any:
     given = Settings(cx, properties, "a circbuf_dsd", ("base_address", "extent", "wraparound"))
     base = given["base_address"]
     _element(base)
-    whole = getattr(base.type.target, "length", None)  # type: ignore[attr-defined]
+    assert isinstance(base.type, PointerType)
+    whole = getattr(base.type.target, "length", None)
     wraparound = given["wraparound"] if "wraparound" in given or not whole else number(whole)
     length = cx.uniform(bounded(cx, wraparound, range(1, (whole or 0xFFFF) + 1), "'.wraparound'"), "'.wraparound'")
     address = cx.uniform(scalar_data(cx, base.data), "'.base_address'")
@@ -163,7 +186,7 @@ def _fabric_dsd(cx: Context, kind: Type, properties: Value) -> Any:
     simd, zeroed = given.choice("simd_mode", *_SIMD_MODES), given.choice("zero", "first_source", "second_source")
     fields = [
         (isa.EXTENT, bounded(cx, given["extent"], EXTENTS, "an extent")),
-        (isa.PACKED, int(simd is not None and _SIMD_MODES[simd] != "simd_off")),
+        (isa.PACKED, int(cx.unit.options.packs_halves if simd is None else _SIMD_MODES[simd] != "simd_off")),
         (isa.ZEROES, 0 if zeroed is None else zeroed + 1),
         (isa.CONTROL, given.truth("control")),
         (isa.INDEXED, given.truth("wavelet_index_offset")),
@@ -234,6 +257,7 @@ def _fifo_register(first: int, field: str, side: int = 0) -> int:
 
 @builtin("allocate_fifo", takes_nodes=True)
 def _allocate_fifo(cx: Context, buffer: nodes.Node, config: nodes.Node | None = None) -> Value:
+    cx.only_once("@allocate_fifo")
     pointer = _pointer(cx, buffer)
     place = pointer.data
     if cx.code or type(place) is not CellPlace or place.cell.kind != "global" or not getattr(place.type, "length", 0):
@@ -253,7 +277,7 @@ def _allocate_fifo(cx: Context, buffer: nodes.Node, config: nodes.Node | None = 
     given.choice("priority", *PRIORITIES)
     given.choice("simd_mode", *_SIMD_MODES)
     first = cx.variant.static(object(), dtype_of(isa.Fifo).itemsize // 8)
-    setup, word = replace(cx, code=cx.variant.start), word_of(cx, Kind.FIFO, (isa.VALUE, first))
+    setup, word = cx.but(code=cx.variant.start), word_of(cx, Kind.FIFO, (isa.VALUE, first))
     setup.emit(Op.SET_STATIC, scalar_data(cx, place), d=_fifo_register(first, "address"))
     setup.emit(Op.SET_STATIC, size_of(cx, place.type), d=_fifo_register(first, "size"))
     for side, (action, task) in enumerate(zip(names[:2], names[2:4], strict=True)):

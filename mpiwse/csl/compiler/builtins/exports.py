@@ -35,7 +35,6 @@ def _set_rectangle(cx: Context, width: Value, height: Value) -> None:
     if unit.size:
         raise CompileError("@set_rectangle is called twice")
     unit.size = bounded(cx, width, _WIDTHS, "the width"), bounded(cx, height, _HEIGHTS, "the height")
-    unit.steps_left += 50 * unit.size[0] * unit.size[1]
     if options.fabric is None:
         return
     offsets = (MEMCPY_OFFSETS[0] + options.west_buffer, MEMCPY_OFFSETS[1]) if options.memcpy else (0, 0)
@@ -67,8 +66,8 @@ def _set_tile_code(cx: Context, x: Value, y: Value, name: Value | None = None, a
     argument_fields(cx, arguments)
     source = cx.span.source
     file = cx.unit.find(text_of(name), source) if name else cx.unit.files[source.name]
-    cx.layout.effects.append(
-        TileCode(pes_at(cx, x, y), cx.space, file, arguments if name else cx.layout.arguments, cx.span)
+    cx.layout.record(
+        cx, TileCode(pes_at(cx, x, y), cx.space, file, arguments if name else cx.layout.arguments, cx.span)
     )
 
 

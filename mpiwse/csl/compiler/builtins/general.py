@@ -1,6 +1,5 @@
 """The builtins that concern the language, not the machine."""
 
-from dataclasses import replace
 from typing import Any
 
 from mpiwse.csl import registers
@@ -62,7 +61,7 @@ def _ptrcast(cx: Context, kind: Value, value: Value) -> Value:
 @builtin("type_of", takes_nodes=True)
 def _type_of(cx: Context, node: nodes.Node) -> Value:
     unused = Code(0, "", depth=cx.code.depth if cx.code else 0)
-    inner = replace(cx, code=unused, comptime=cx.layout is not None, targets=[])
+    inner = cx.but(code=unused, comptime=cx.layout is not None, targets=[])
     place = inner.place(node)
     return type_value(inner.value(node).type if place.type is types.ANY_STRUCT else place.type)
 
@@ -91,7 +90,7 @@ def _fp16(cx: Context) -> Value:
 
 @builtin("comptime_assert", takes_nodes=True)
 def _comptime_assert(cx: Context, test: nodes.Node, message: nodes.Node | None = None) -> None:
-    if cx.lanewise(bool, one_of(cx.known(test), types.BOOL)) is not True:
+    if not cx.uniform(one_of(cx.known(test), types.BOOL)):
         raise CompileError("@comptime_assert failed" + (f": {text_of(cx.known(message))}" if message else ""))
 
 
@@ -106,10 +105,11 @@ def _assert(cx: Context, test: Value) -> None:
 
 def _shown(cx: Context, value: Value) -> str:
     kind, data = value.type, cx.uniform(value.data)
+    cx.unit.spend(kind.scalars >> 4)
     if isinstance(kind, ArrayType):
         return f"[{', '.join(_shown(cx, value_in(kind.element, item)) for item in data)}]"
-    if type(data) is ActiveField:
-        return "{}" if data.place < 0 else _shown(cx, Value(kind.types[data.place], data.data))  # type: ignore[attr-defined]
+    if isinstance(kind, StructType) and type(data) is ActiveField:
+        return "{}" if data.place < 0 else _shown(cx, value_in(kind.types[data.place], data.data))
     if isinstance(kind, StructType) and not kind.is_union:
         parts = (f"{name} = " * (not kind.is_tuple) + _shown(cx, item) for name, item in fields_of(cx, value).items())
         return f"{{{', '.join(parts)}}}"
@@ -117,8 +117,6 @@ def _shown(cx: Context, value: Value) -> str:
         return next((name for name, member in kind.members.items() if member == data), str(data))
     if kind is types.BOOL or kind is types.DIRECTION:
         return str(bool(data)).lower() if kind is types.BOOL else SIDES[data % len(SIDES)]
-    if type(data) is int and data.bit_length() > 4000:
-        return hex(data)
     if type(data) in (int, float):
         return str(decode(data, kind))
     return text_of(value) if kind is types.STRING else str(data if kind is types.TYPE else getattr(data, "name", kind))
@@ -126,8 +124,7 @@ def _shown(cx: Context, value: Value) -> str:
 
 @builtin("comptime_print", takes_nodes=True)
 def _comptime_print(cx: Context, *items: nodes.Node) -> None:
-    if cx.layout:
-        cx.layout.only_once()
+    cx.only_once("@comptime_print")
     if len(cx.unit.printed) < _MOST_PRINTED_LINES:
         cx.unit.printed.append(" ".join(_shown(cx, cx.known(item)) for item in items))
 
@@ -141,7 +138,7 @@ def _array_type(value: Value) -> ArrayType:
 
 @builtin("zeros")
 def _zeros(cx: Context, kind: Value) -> Value:
-    cx.unit.spend(_array_type(kind).length >> 10)
+    cx.unit.spend(_array_type(kind).scalars >> 10)
     return Value(kind.data, zero_of(kind.data))
 
 
@@ -149,7 +146,7 @@ def _zeros(cx: Context, kind: Value) -> Value:
 def _constants(cx: Context, kind: Value, item: Value) -> Value:
     array = _array_type(kind)
     data = to_store(cx, item, array.element)
-    cx.unit.spend(array.length >> 10)
+    cx.unit.spend(array.scalars >> 10)
     if is_known(data):
         return Value(array, copied([data] * array.length))
     address = temporary(cx, array)
@@ -232,7 +229,7 @@ def _concat_structs(cx: Context, first: Value, second: Value) -> Value:
     return struct_of(a | b)
 
 
-@builtin("get_int")
+@builtin("get_int", "get_color_id")
 def _get_int(cx: Context, value: Value) -> Value:
     if isinstance(value.type, EnumType):
         return Value(value.type.base, value.data)
@@ -246,6 +243,7 @@ def _get_int(cx: Context, value: Value) -> Value:
 @builtin("strcat")
 def _strcat(cx: Context, *parts: Value) -> Value:
     text = b"".join(one_of(part, types.STRING) for part in parts)
+    cx.unit.spend(len(text) >> 14)
     if len(text) > LONGEST_STRING:
         raise CompileError(f"this string has more than {LONGEST_STRING:,} bytes, the limit here")
     return Value(types.STRING, text)
@@ -258,7 +256,8 @@ def _strlen(cx: Context, text: Value) -> Value:
 
 @builtin("get_array")
 def _get_array(cx: Context, text: Value) -> Value:
-    return Value(types.array((len(one_of(text, types.STRING)),), types.U8), list(text.data))
+    cx.unit.spend(len(one_of(text, types.STRING)) >> 10)
+    return Value(types.array((len(text.data),), types.U8), list(text.data))
 
 
 @builtin("get_string_from_byte")
@@ -275,8 +274,7 @@ def argument_fields(cx: Context, arguments: Value | None) -> dict[str, Value]:
 
 @builtin("import_module", takes_nodes=True)
 def _import_module(cx: Context, name: nodes.Node, arguments: nodes.Node | None = None) -> Value:
-    if cx.layout:
-        cx.layout.only_once()
+    cx.only_once("@import_module")
     path, fields = text_of(cx.known(name)), argument_fields(cx, cx.known(arguments) if arguments else None)
     inner = cx.inside(cx.module, f"in {path}, which is imported")
     try:

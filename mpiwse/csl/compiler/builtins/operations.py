@@ -110,6 +110,9 @@ def _operate(cx: Context, op: VectorOp, arguments: tuple[Value, ...]) -> Value:
     out, sources = arguments[0], arguments[1 : min(len(letters), 3)]
     if cx.unit.architecture.is_wse3 and [source.type for source in sources].count(types.FABIN) > 1:
         raise CompileError("on a WSE-3, an operation can have only one fabric input")
+    if op == VectorOp.FADDHS and out.type in _DESTINATIONS and sources[0].type not in (*_SOURCES, types.F32):
+        # The 16-bit operand is the scalar, on whichever side it stands.
+        sources = sources[::-1]
     words = [_destination(cx, out, letters[0])]
     if (
         isinstance(out.type, PointerType)

@@ -158,7 +158,7 @@ def pes_at(cx: Context, x: Value, y: Value) -> NDArray[np.int64]:
 @builtin("set_color_config", where=Where.LAYOUT)
 def _set_color_config(cx: Context, x: Value, y: Value, color: Value, config: Value) -> None:
     number = routable(cx, color)
-    cx.layout.effects.append(Configuration(number, pes_at(cx, x, y), _setup(cx, number, config), cx.span))
+    cx.layout.record(cx, Configuration(number, pes_at(cx, x, y), _setup(cx, number, config), cx.span))
 
 
 def configure_here(cx: Context, color: Value, setup: Any) -> None:
@@ -173,6 +173,7 @@ def _set_local_color_config(cx: Context, color: Value, config: Value) -> None:
 @builtin("get_filter_id")
 def _get_filter_id(cx: Context, color: Value) -> Value:
     """Filters are numbered in the order of their colours."""
+    cx.only_once("@get_filter_id")
     wanted, pes = routable(cx, color), cx.variant.pes
     filtered = np.array([cx.unit.routing.has_filter(each, pes) for each in range(wanted + 1)])
     for local in cx.variant.configurations:

@@ -93,6 +93,8 @@ def _bind(cx: Context, task: Value, number: Any, kind: str) -> None:
         raise CompileError(f"'{closure.name}' has no parameter for the wavelet, which a data task needs")
     if kind == "data" and cx.unit.architecture.is_wse3 and number >= QUEUES:
         raise CompileError("on a WSE-3, a data task ID is made from an input queue, not from a colour")
+    if kind == "data" and number >= COLORS:
+        raise CompileError(f"colour {number} carries no wavelets, so it has no data task: only 0 to {COLORS - 1} do")
     table = cx.variant.control_tasks if kind == "control" else cx.variant.tasks
     _record(table, number, Binding(closure, kind, cx.span), f"task ID {number}")
 
