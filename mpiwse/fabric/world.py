@@ -48,6 +48,13 @@ class World:
         self.barrier()
         return list(self._communicator.allgather(value))
 
+    def gather_first(self, value: T) -> list[T]:
+        """Every rank's value on rank 0, and nothing on the others."""
+        if self.size == 1:
+            return [value]
+        self.barrier()
+        return list(self._communicator.gather(value) or [])
+
     def any(self, flag: bool) -> bool:
         """Whether any rank's flag is set. It is cheap enough to ask after every pass."""
         if self.size == 1:

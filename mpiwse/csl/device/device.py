@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mpiwse.common.errors import Error, InputError, unknown
 from mpiwse.csl.device.part import Part, Settings
+from mpiwse.csl.device.recording import Interest, Recording
 from mpiwse.csl.device.regions import Region
 from mpiwse.csl.device.tile import Port
 from mpiwse.csl.program import Program
@@ -37,6 +38,7 @@ class Device:
         log: Callable[[str], None] = print,
         max_cycles: int | None = None,
         seed: int | None = None,
+        interest: Interest | None = None,
     ) -> None:
         is_small = program.width * program.height <= MOST_PES_FOR_REAL_QUEUES
         self.queues = queues if queues != "auto" else "real" if is_small else "elastic"
@@ -44,7 +46,7 @@ class Device:
         self.ranks_used = Tiling.choose((program.width, program.height), self._link.world.size).count
         machine = machine or load_machine(program.options.arch)
         self._handle = self._link.open(
-            Part, program, Settings(machine, self.queues == "elastic", inputs, outputs, max_cycles, seed)
+            Part, program, Settings(machine, self.queues == "elastic", inputs, outputs, max_cycles, seed, interest)
         )
 
     def _call(self, method: str, *arguments: Any, **data: Any) -> Any:
@@ -137,6 +139,11 @@ class Device:
 
     def close(self) -> None:
         self._link.close(self._handle)
+
+    def recording(self) -> Recording | None:
+        """So far, if there is an `interest`. It is there after a failure too."""
+        recording: Recording | None = self._link.call(self._handle, "recording")
+        return recording
 
     def figures(self) -> dict[str, Any]:
         """The cycles are modelled, and the seconds measured."""

@@ -12,6 +12,7 @@ from mpiwse.csl.architecture import EAST, SIDES, WEST
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.device import stalls
 from mpiwse.csl.device.faults import describe_fault, describe_overrun
+from mpiwse.csl.device.recording import Interest, Recorder, Recording
 from mpiwse.csl.device.regions import Courier, Lanes, Region
 from mpiwse.csl.device.stepping import Stepper
 from mpiwse.csl.device.symbols import exported_addresses, linked_span
@@ -40,6 +41,7 @@ class Settings:
     outputs: Sequence[Port]
     max_cycles: int | None
     seed: int | None
+    interest: Interest | None
 
 
 class Part:
@@ -55,6 +57,7 @@ class Part:
         self._tile.open_ports(settings.inputs, "from_host")
         self._tile.open_ports(settings.outputs, "to_host")
         self._stepper, self._courier = Stepper(world, tiling, self._tile, settings.is_elastic), Courier(world, tiling)
+        self._recorder = settings.interest and Recorder(self._tile, settings.interest)
         self._everyone = np.arange(self._tile.count)
         self._now, self._launched = 0.0, ""
         self._failure: Error | None = None
@@ -301,6 +304,9 @@ class Part:
         lines, printer.lines = [line for lines in self._world.gather_all(printer.lines) for line in lines], []
         if self._world.rank == 0:
             printer.write(lines, log)
+
+    def recording(self) -> Recording | None:
+        return self._recorder.collect(self._world) if self._recorder else None
 
     def counters(self) -> dict[str, Any]:
         state = self._tile.state

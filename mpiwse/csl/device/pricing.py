@@ -52,10 +52,10 @@ def _comptime_jumps(image: Image) -> NDArray[np.intp]:
 
 
 def _startup_cycles(image: Image, machine: Machine) -> NDArray[np.float64]:
-    """An operation loads a DSR for each DSD. Where the program names the DSR, it has paid for that already."""
+    """Most of it is the loading of DSRs. Where the program names them, it has paid for that already."""
     code = image.code
-    named = sum(_constants(image, code[field]) >> (isa.KIND >> 8) == Kind.DSR for field in "bcd")
-    cycles = np.maximum(machine.operation_startup_cycles - named * machine.cycles["dsr_load"], 1)
+    names_dsr = np.any([_constants(image, code[field]) >> (isa.KIND >> 8) == Kind.DSR for field in "bcd"], axis=0)
+    cycles = np.where(names_dsr, machine.cycles["dsr_operation"], machine.operation_startup_cycles)
     is_element = _constants(image, code["f"]) >> (isa.ONE_ELEMENT >> 8) & 1
     return np.where(is_element, 0, cycles)
 
@@ -69,7 +69,6 @@ def instruction_cycles(image: Image, sites: Sequence[Site], machine: Machine) ->
     )
     # The step, the comparison and the branch of a loop are priced by themselves.
     back_edge = max(cost["loop"] - 2 * cost["integer"] - cost["branch"], 0)
-    is_8_bytes = np.isin(op, (Op.LOAD, Op.STORE)) & (code["d"] == 8)
     prices: list[tuple[Any, Any]] = [
         (np.isin(op, (Op.DIVIDE, Op.REMAINDER, Op.FLOAT_DIVIDE)), 1 / machine.rates["divide"]),
         (op == Op.INSERT, cost["descriptor"]),
@@ -79,8 +78,9 @@ def instruction_cycles(image: Image, sites: Sequence[Site], machine: Machine) ->
             np.where(code["e"] == isa.Math.SQRT, 1 / machine.rates["divide"], 1 / machine.rates["function"]),
         ),
         ((op >= Op.FLOAT_ADD) & (op <= Op.INT_OF_FLOAT), cost["float"]),
-        (op == Op.LOAD, cost["load"] + cost["store"] * is_8_bytes),
-        (op == Op.STORE, cost["store"] * (1 + is_8_bytes)),
+        # Eight bytes are nearly always a DSD, which is read by the instruction that uses it.
+        (op == Op.LOAD, cost["load"] * (code["d"] < 8)),
+        (op == Op.STORE, cost["store"]),
         (np.isin(op, (Op.COPY, Op.CLEAR)), cost["load"] + code["d"] / 4 / machine.rates["move"]),
         (is_dsr_load, cost["dsr_load"]),
         (op == Op.JUMP, np.where(backwards, back_edge, cost["branch"])),
