@@ -5,6 +5,7 @@ from mpiwse.csl.core.bursts import append, before_writing, consume, has_room, ma
 from mpiwse.csl.core.processor import execute
 from mpiwse.csl.core.rounds import wake
 from mpiwse.csl.core.state import (
+    DATAPATH,
     NEVER,
     NOBODY,
     Cargo,
@@ -36,7 +37,7 @@ def boot(tile: Tile) -> None:
         while core.pc and not core.dead:
             core.effort = 0
             execute(tile, core, NEVER)
-        core.clock, core.timer_origin, core.datapath_free_at = 0.0, 0.0, 0.0
+        core.clock, core.timer_origin, core.free_at[DATAPATH] = 0.0, 0.0, 0.0
         for task in range(TASK_IDS):
             core.ready_at[ready_place(core, task)] = 0.0
         for slot in range(tile.slot_count):

@@ -1,18 +1,15 @@
-"""How long an operation takes over each element, from where its operands lie.
-
-Memory has eight banks of 16 bits. Two sources that step together keep their distance in the banks' 16-byte cycle.
-"""
+"""How long an operation takes over each element, and how links and the datapath are shared."""
 
 from enum import IntEnum
 
 from mpiwse.csl.architecture import BANK_CYCLE_BYTES
-from mpiwse.csl.core.state import Thread, Tile
+from mpiwse.csl.core.state import Core, Thread, Tile
 from mpiwse.csl.isa import KIND, OPERATION, PACKED, Kind, get
 from mpiwse.native.primitives import inline
 
 
 class Placement(IntEnum):
-    """Of two sources in memory. With fewer, nothing conflicts."""
+    """Of two sources, which keep their distance among the banks if they step together. One alone has no conflict."""
 
     OPPOSITE = 0
     NEAR = 1
@@ -41,3 +38,24 @@ def element_cycles(tile: Tile, thread: Thread, placement: int) -> float:
         elif get(word, KIND) >= Kind.MEMORY and words > 1:
             cycles = max(cycles, 0.5 if words & 7 in (1, 4, 7) else 0.0 if words & 7 else 1.0)
     return cycles
+
+
+@inline
+def turn_at(core: Core, resource: int, time: float) -> float:
+    """When a link or the datapath can begin what is ready at this time.
+
+    Elastic queues let a PE run ahead of its neighbours, so what comes now may belong before the latest busy spell.
+    """
+    free_at = core.free_at[resource]
+    return time if time < free_at - core.busy_for[resource] else max(time, free_at)
+
+
+@inline
+def occupy(core: Core, resource: int, start: float, cycles: float) -> None:
+    free_at = core.free_at[resource]
+    busy_from = free_at - core.busy_for[resource]
+    if start > free_at:
+        core.free_at[resource], core.busy_for[resource] = start + cycles, cycles
+    elif start + cycles > busy_from:
+        core.busy_for[resource] += cycles
+        core.free_at[resource] += cycles - max(busy_from - start, 0.0)

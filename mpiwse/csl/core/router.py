@@ -3,6 +3,7 @@
 from mpiwse.csl.architecture import EAST, QUEUES, RAMP, TEARDOWN_TASK
 from mpiwse.csl.core.bursts import append, consume, detach, discard, duplicate, has_room, time_of, words_of
 from mpiwse.csl.core.links import outer_sides, post, post_credit
+from mpiwse.csl.core.pacing import occupy, turn_at
 from mpiwse.csl.core.state import (
     NEVER,
     NOBODY,
@@ -204,7 +205,7 @@ def _forward(
     route = route_of(tile, core, color)
     for target in range(RAMP + 1):
         if targets >> target & 1:
-            time = max(time, core.link_free_at[target])
+            time = turn_at(core, target, time)
     last = max(time_of(burst, count - 1), time + (count - 1) * tile.wavelet_cycles)
     route.clock = last + tile.wavelet_cycles
     tile.latest = max(tile.latest, last)
@@ -217,7 +218,7 @@ def _forward(
     while targets:
         target = trailing_zeros(targets)
         targets &= targets - 1
-        core.link_free_at[target] = time + count * tile.wavelet_cycles
+        occupy(core, target, time, count * tile.wavelet_cycles)
         if tile.watch.is_on:
             note_link(tile, core, color, target, count, time, last)
         handle = duplicate(tile, burst, count)

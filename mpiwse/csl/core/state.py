@@ -21,6 +21,7 @@ WORDS_IN_PLACE = 8
 MAIN = 0
 GENERATORS = 4
 OWN_SETUP = -1
+DATAPATH = 5
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
@@ -198,9 +199,9 @@ class Core(Record):
     switched_task: U8
     carry: U8
     flush_wanted: U16
-    # All threads take turns on one datapath.
-    datapath_free_at: float
-    link_free_at: Annotated[Array[float], 5]
+    # For the link to each side, and last for the datapath: when its latest busy spell ends, and how long that is.
+    free_at: Annotated[Array[float], DATAPATH + 1]
+    busy_for: Annotated[Array[F32], DATAPATH + 1]
     input_color: Annotated[Array[U8], QUEUES]
     output_color: Annotated[Array[U8], QUEUES]
     output_count: Annotated[Array[I32], QUEUES]

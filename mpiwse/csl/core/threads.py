@@ -21,10 +21,11 @@ from mpiwse.csl.core.operands import (
     suspends,
     take_input,
 )
-from mpiwse.csl.core.pacing import Placement, element_cycles, placement_of
+from mpiwse.csl.core.pacing import Placement, element_cycles, occupy, placement_of, turn_at
 from mpiwse.csl.core.router import output_room, take_arrived
 from mpiwse.csl.core.starting import length_of
 from mpiwse.csl.core.state import (
+    DATAPATH,
     MAIN,
     NEVER,
     NOBODY,
@@ -179,8 +180,9 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     ):
         compute(tile, core, op, count, thread.multiplier)
     # A thread that finds the datapath in use shares it: its first element is on time, and its last is not.
-    core.datapath_free_at = max(core.datapath_free_at, time) + count * cycles
-    last = max(time + (count - 1) * pace, core.datapath_free_at - cycles)
+    turn = turn_at(core, DATAPATH, time)
+    occupy(core, DATAPATH, turn, count * cycles)
+    last = max(time + (count - 1) * pace, turn + (count - 1) * cycles)
     for place in range(3):
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         if get(word, KIND) == Kind.FABRIC_IN:
