@@ -97,7 +97,7 @@ def local_tasks(*names):
 
 
 def build(*codes, layout="", width=None, arch="wse3", **options):
-    """PEs row by row, in one row by default. Those with the same code share the file of the first: pe0.csl and so on."""
+    """PEs row by row, in one row by default. The file of PE n is "pe{n}.csl", unless it repeats an earlier PE."""
     width = width or len(codes)
     tiles = "".join(
         f'@set_tile_code({pe % width}, {pe // width}, "pe{codes.index(code)}.csl");' for pe, code in enumerate(codes)

@@ -182,11 +182,9 @@ def test_16_bit_elements_have_a_wavelet_each_unless_simd_mode_pairs_them(arch, q
 def test_a_receiver_takes_low_halves_or_with_simd_mode_both(arch, queues):
     sender = counting("halves", 21, "u16") + main(f"""send(2, 0x00020001); send(2, 0x00040003); send(2, 0x00060005);
         @mov16(output_with(2, 21, {PACKED}), over(&halves));""")
-    receiver = (
-        "var got = @zeros([26]u16);"
-        + main(f"""@mov16(part(&got, 0, 1), input(2, 1));
-        @mov16(part(&got, 1, 4), input_with(2, 4, {PACKED})); @mov16(part(&got, 5, 21), input_with(2, 21, {PACKED}));""")
-    )
+    receiver = "var got = @zeros([26]u16);" + main(f"""@mov16(part(&got, 0, 1), input(2, 1));
+        @mov16(part(&got, 1, 4), input_with(2, 4, {PACKED}));
+        @mov16(part(&got, 5, 21), input_with(2, 21, {PACKED}));""")
     finished = run(sender, receiver, layout=eastward(2), arch=arch, queues=queues)
     assert finished.read("got", np.uint16, 1).tolist() == [1, 3, 4, 5, 6, *range(1, 22)]
 

@@ -197,3 +197,17 @@ def test_max_cycles_ends_a_program_that_is_still_working(arch):
     assert notes(run(code, arch=arch, max_cycles=None)) == [200000]
     text = failure(Stall, IDLE, code, arch=arch, max_cycles=20_000)
     assert_says(text, r"after 20,000 cycles.*--max-cycles", r"PE \(1, 0\):\n.*is running, at pe1.csl:2\b")
+
+
+def test_a_long_loop_that_waits_for_the_clock_or_for_a_random_number_is_not_a_stall(arch):
+    timed = """const time = @import_module("<time>"); var now = @zeros([3]u16);
+        fn is_early() bool { time.get_timestamp(&now); now[0] = 0; return now[1] < 4; }"""
+    timed += main("time.enable_tsc(); while (is_early()) {} note(@as(u32, now[1]));")
+    lucky = main("for (@range(u16, 3)) |i| { while (@random16() != 12345) {} note(1); }")
+    finished = run(timed, lucky, arch=arch)
+    assert (notes(finished, 0), notes(finished, 1)) == ([4], [1, 1, 1])
+
+
+def test_endless_recursion_overflows_the_stack(arch):
+    code = "fn deeper(n: u32) u32 {\n  return if (n == 0) 0 else deeper(n + 1) + 1; }" + main("note(deeper(1));")
+    assert_says(failure(Fault, code, arch=arch), r"^PE \(0, 0\), pe0.csl:\d.*stack overflows")

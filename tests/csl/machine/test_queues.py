@@ -135,3 +135,28 @@ def test_on_a_wse2_one_output_queue_serves_several_colours():
     sender = main(f"send(2, 7); dawdle(); @mov32({other}, @as(u32, 8));")
     receiver = main("note(receive(3)); note(receive(2));")
     assert notes(run(sender, receiver, layout=eastward(2) + eastward(3), arch="wse2"), 1) == [8, 7]
+
+
+def test_a_long_send_keeps_its_values_however_its_source_is_then_overwritten():
+    sent = "@mov32(output(2, 40), over(&words));"
+    bodies = [
+        sent + "words[39] = 0;",
+        sent + "words = @zeros([40]u32);",
+        sent + "words = others;",
+        sent + "@mov32(fifo, over(&others));",
+        sent + "@map(same, over(&others), over(&words));",
+        "from_the_stack(1); from_the_stack(101);",
+    ]
+    code = counting("words", 40) + counting("others", 40, first=101)
+    code += """const fifo = @allocate_fifo(words);
+        fn same(word: u32) u32 { return word; }
+        fn from_the_stack(first: u32) void {
+          var local: [40]u32;
+          for (@range(u16, 40)) |i| { local[i] = first + @as(u32, i); }
+          if (first == 1) @mov32(output(2, 40), @get_dsd(mem1d_dsd, .{ .base_address = &local, .extent = 40 }));
+        }"""
+    receiver = main("note(receive(3)); @mov32(part(&notes, 0, 40), input(2, 40)); note_count = 40;")
+    codes = [pe for body in bodies for pe in (code + main(body + "send(3, 0);"), receiver)]
+    layout = "".join(eastward(color, x, x + 1) for color in (2, 3) for x in range(0, len(codes), 2))
+    finished = run(*codes, layout=layout, queues="elastic")
+    assert [notes(finished, x) for x in range(1, len(codes), 2)] == [list(range(1, 41))] * len(bodies)

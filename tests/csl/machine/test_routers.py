@@ -248,3 +248,13 @@ def test_a_colour_that_starts_in_teardown_waits_and_runs_no_handler(arch):
     code += main("send(2, 2); send(3, 3); dawdle(); config.teardown.exit(@get_color(2));")
     layout = route(0, 2, "RAMP", "RAMP", ".teardown = true") + loopback(3)
     assert notes(run(code, layout=layout, arch=arch)) == [3, 2]
+
+
+def test_colours_that_are_torn_down_together_each_run_their_handler(arch):
+    code = "".join(
+        f"""fn torn{c}() void {{ note({c}); config.teardown.exit(@get_color({c})); }}
+        comptime {{ @set_teardown_handler(torn{c}, @get_color({c})); }}"""
+        for c in (2, 3, 4)
+    )
+    code += main(f"send_control(2, {commands(TEARDOWN)}); send_control(4, {commands(TEARDOWN)}); dawdle();")
+    assert sorted(notes(run(code, layout=loopback(2) + loopback(3) + loopback(4), arch=arch))) == [2, 4]

@@ -195,3 +195,21 @@ def test_a_loop_that_waits_for_a_microthread_sees_its_write(arch):
     )
     sender = main("for (@range(u16, 20)) |i| { dawdle(); } send(2, 6);")
     assert notes(run(sender, receiver, layout=eastward(2), arch=arch), 1) == [6]
+
+
+@on_both_machines
+def test_the_control_wavelet_that_ends_an_operation_stays_in_the_queue(arch):
+    receiver = "task after() void { note(receive(2)); note(receive(2)); }" + local_tasks("after")
+    receiver += main(
+        "@mov32(part(&notes, 9, 4), input(2, 4), .{ .async = true, .on_control = .{ .activate = after } });"
+    )
+    sender = main("send(2, 7); send_control(2, 31 << 16 | 8); send(2, 9);")
+    assert notes(run(sender, receiver, layout=eastward(2), arch=arch), 1) == [31 << 16 | 8, 9]
+
+
+def test_a_fabric_extent_of_0x7fff_has_no_end():
+    sender = main("@mov32(output(2, 20000), @as(u32, 1)); @mov32(output(2, 20000), @as(u32, 1));")
+    relay = main("@mov32(output(3, 0x7fff), input(2, 0x7fff), .{ .async = true });")
+    receiver = main("@mov32(&note_count, input(3, 40000)); notes[0] = 5;")
+    finished = run(sender, relay, receiver, layout=eastward(2) + eastward(3, 1, 2), queues="elastic")
+    assert notes(finished, 2) == [5]
