@@ -13,6 +13,7 @@ from typing import Any
 from mpiwse.csl.sdk.environment import borrow_packages, current_settings
 
 _MEMCPY_ENUMS = "MemcpyDataType MemcpyOrder MEMCPY_16BIT MEMCPY_32BIT ROW_MAJOR COL_MAJOR"
+_LAYOUT_ENUMS = "FP16TYPE F16 BF16 CB16 Edge TOP BOTTOM LEFT RIGHT Route RAMP EAST WEST NORTH SOUTH"
 _UTILS = {
     "utils": "MAX_MESSAGE_LENGTH calculate_cycles cast_uint32 float_to_hex input_array_to_u32 make_u48 memcpy_view "
     "sub_ts",
@@ -25,7 +26,7 @@ _MODULES: dict[str, dict[str, str]] = {
     "cerebras.sdk": {},
     "cerebras.sdk.runtime": {},
     "cerebras.sdk.runtime.sdkruntimepybind": {
-        "enums": f"{_MEMCPY_ENUMS} SdkTarget WSE2 WSE3 Edge FP16TYPE Route",
+        "enums": f"{_MEMCPY_ENUMS} SdkTarget WSE2 WSE3 {_LAYOUT_ENUMS}",
         "platforms": "SdkCompileArtifacts SdkExecutionPlatform SimfabConfig get_platform get_simulator get_system",
         "runtime": "SdkRuntime Task",
         "layout.layout": "SdkLayout",

@@ -1,4 +1,4 @@
-"""The vendor's enumerations. As there, each member of the runtime's is a name of the module too."""
+"""The vendor's enumerations. As there, each member is a name of the module too."""
 
 from enum import Enum
 
@@ -47,3 +47,6 @@ class Route(Numbered):
 MEMCPY_32BIT, MEMCPY_16BIT = MemcpyDataType
 ROW_MAJOR, COL_MAJOR = MemcpyOrder
 WSE2, WSE3 = SdkTarget
+F16, BF16, CB16 = FP16TYPE
+TOP, BOTTOM, LEFT, RIGHT = Edge
+RAMP, EAST, WEST, NORTH, SOUTH = Route

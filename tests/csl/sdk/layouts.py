@@ -4,13 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mpiwse.csl.sdk.enums import Edge, Route
+from mpiwse.csl.sdk.enums import RAMP
 from mpiwse.csl.sdk.layout.routes import RoutingPosition
 from mpiwse.csl.sdk.runtime import SdkRuntime
 
 STAGE = Path(__file__).parent / "regions/stage.csl"
-TOP, BOTTOM, LEFT, RIGHT = Edge
-RAMP, EAST, WEST, NORTH, SOUTH = Route
 
 
 def position(rx=(), tx=()):

@@ -8,30 +8,14 @@ import pytest
 
 from mpiwse import InputError
 from mpiwse.csl.folder import load_program
-from mpiwse.csl.sdk.enums import FP16TYPE, WSE2, WSE3
+from mpiwse.csl.sdk.enums import BOTTOM, EAST, FP16TYPE, LEFT, NORTH, RAMP, RIGHT, SOUTH, TOP, WEST, WSE2, WSE3
 from mpiwse.csl.sdk.layout.geometry import IntRectangle, IntVector
 from mpiwse.csl.sdk.layout.layout import SdkLayout
 from mpiwse.csl.sdk.layout.paths import End, find_bundle
 from mpiwse.csl.sdk.layout.routes import OPPOSITE, STEPS, Color, get_edge_routing
 from mpiwse.csl.sdk.layout.source import rectangles
 from mpiwse.csl.sdk.platforms import get_simulator
-from tests.csl.sdk.layouts import (
-    BOTTOM,
-    EAST,
-    LEFT,
-    NORTH,
-    RAMP,
-    RIGHT,
-    SOUTH,
-    STAGE,
-    TOP,
-    WEST,
-    floats,
-    memory,
-    position,
-    stage,
-    started,
-)
+from tests.csl.sdk.layouts import STAGE, floats, memory, position, stage, started
 
 pytestmark = pytest.mark.usefixtures("folder")
 TARGETS = pytest.mark.parametrize("target", [WSE2, WSE3])
@@ -185,13 +169,18 @@ def test_a_checkerboard_needs_no_line_for_each_pe(folder):
             position([RAMP], [WEST if y % 2 else EAST]) if is_sender else position([EAST if y % 2 else WEST], [RAMP])
         )
         region.paint(IntVector(x, y), color, [route])
-        region.set_param(IntVector(x, y), "tx", 4 if is_sender else 99)
-        region.set_param(IntVector(x, y), "rx", 99 if is_sender else 4)
+        region.set_param(IntVector(x, y), "tx" if is_sender else "rx", color)
+        if is_sender:
+            region.set_param(IntVector(x, y), "offset", np.float32(x).view(np.uint32))
+            region.paint(IntVector(x, y), Color("sparse", 5), [position([WEST], [RAMP])])
     region.set_symbol_all("data", floats(30, 40), 40, 30)
     expected = floats(30, 40)
-    expected[::2, 1::2], expected[1::2, ::2] = expected[::2, ::2], expected[1::2, 1::2]
+    sent = expected + np.arange(40)
+    expected[::2, 1::2], expected[1::2, ::2] = sent[::2, ::2], sent[1::2, 1::2]
     assert np.array_equal(memory(started(layout), region)[..., 0], expected)
-    assert len((folder / "out/sdk_layout.csl").read_text().splitlines()) < 40
+    assert len((folder / "out/sdk_layout.csl").read_text().splitlines()) < 50
+    program = load_program(folder / "out")
+    assert np.array_equal(program.setup_of[program.colors.index(5), 2:, 3:] > 0, np.indices((30, 40)).sum(0) % 2 == 0)
 
 
 def test_libs_the_half_format_and_a_fabric_file(folder):

@@ -9,14 +9,14 @@ import pytest
 from mpiwse import InputError
 from mpiwse.cli.cslc import cslc
 from mpiwse.csl.errors import Stall
-from mpiwse.csl.sdk.enums import WSE2, WSE3
+from mpiwse.csl.sdk.enums import EAST, LEFT, NORTH, RAMP, RIGHT, SOUTH, TOP, WSE2, WSE3
 from mpiwse.csl.sdk.layout.geometry import IntVector
 from mpiwse.csl.sdk.layout.layout import SdkLayout
 from mpiwse.csl.sdk.layout.routes import Color
 from mpiwse.csl.sdk.platforms import SdkCompileArtifacts
 from mpiwse.csl.sdk.runtime import SdkRuntime
 from tests.commands import mpiwse
-from tests.csl.sdk.layouts import EAST, LEFT, NORTH, RAMP, RIGHT, SOUTH, STAGE, TOP, floats, position, stage, started
+from tests.csl.sdk.layouts import STAGE, floats, position, stage, started
 from tests.csl.sdk.sample import FLAGS, PROGRAM
 
 pytestmark = pytest.mark.usefixtures("folder")
