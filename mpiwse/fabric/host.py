@@ -47,9 +47,13 @@ def require_memory(demands: Sequence[Demand], purpose: str) -> None:
     for host, ranks in by_host.items():
         needed, available = sum(rank.needed for rank in ranks), min(rank.available for rank in ranks)
         if needed > available:
+            # Each node has as many ranks as this one, and each rank has its overhead.
+            data = sum(demand.needed - RANK_OVERHEAD_BYTES for demand in demands)
+            room = available - len(ranks) * RANK_OVERHEAD_BYTES
+            nodes = f"at least {max(-(-data // room), len(by_host) + 1):,} nodes like it" if room > 0 else "more nodes"
             raise InputError(
                 f"{purpose} needs {format_bytes(needed)} of memory on {host} ({counted(len(ranks), 'rank')}), "
-                f"but only {format_bytes(available)} is available. Use a smaller grid, or more nodes."
+                f"but only {format_bytes(available)} is available. Use a smaller grid, or {nodes}."
             )
 
 

@@ -26,7 +26,10 @@ Words = NDArray[np.uint32]
 
 
 class Device:
-    """Host arrays are indexed [y, x, element], and may have any strides. `log` gets each line that a PE prints."""
+    """Host arrays are indexed [y, x, element], and may have any strides.
+
+    `log` gets each line that a PE prints, and `say` the progress of a long call. `seed` varies undefined orders.
+    """
 
     def __init__(
         self,
@@ -39,10 +42,12 @@ class Device:
         max_cycles: int | None = None,
         seed: int | None = None,
         interest: Interest | None = None,
+        say: Callable[[str], None] | None = None,
     ) -> None:
         is_small = program.width * program.height <= MOST_PES_FOR_REAL_QUEUES
         self.queues = queues if queues != "auto" else "real" if is_small else "elastic"
         self._program, self._log, self._link, self._seconds = program, log, current_link(), 0.0
+        self._say = say
         self.ranks_used = Tiling.choose((program.width, program.height), self._link.world.size).count
         machine = machine or load_machine(program.options.arch)
         self._handle = self._link.open(
@@ -52,7 +57,8 @@ class Device:
     def _call(self, method: str, *arguments: Any, **data: Any) -> Any:
         started = time.perf_counter()
         try:
-            result = self._link.call(self._handle, method, *arguments, **data)
+            activity = f"running '{arguments[0]}'" if method == "launch" else "running"
+            result = self._link.call(self._handle, "obey", method, activity, *arguments, say=self._say, **data)
         except Error:
             self._write_log()
             raise

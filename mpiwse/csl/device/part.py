@@ -1,5 +1,6 @@
 """One rank's part of a device. Every public method is a host command, and runs on all ranks together."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from mpiwse.csl.architecture import EAST, SIDES, WEST
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.device import stalls
 from mpiwse.csl.device.faults import describe_fault, describe_overrun
+from mpiwse.csl.device.progress import Progress
 from mpiwse.csl.device.recording import Interest, Recorder, Recording
 from mpiwse.csl.device.regions import Courier, Lanes, Region
 from mpiwse.csl.device.stepping import Stepper
@@ -62,7 +64,7 @@ class Part:
         self._now, self._launched = 0.0, ""
         self._failure: Error | None = None
         self._warnings: dict[str, None] = {}
-        self._launches: dict[str, dict[str, int]] = {}
+        self._launches: dict[str, dict[str, float]] = {}
         self._check_faults()
 
     def _fail(self, error: Error) -> NoReturn:
@@ -139,6 +141,11 @@ class Part:
         crossing = (program.width + program.height) * machine.hop_cycles + machine.task_switch_cycles
         self._now += crossing + wavelets * machine.wavelet_cycles / max(program.options.channels, 1)
 
+    def obey(self, command: str, activity: str, *arguments: Any, say: Any = None, **data: Any) -> Any:
+        """One of the commands below, of which `say` is told if it takes long."""
+        self._stepper.progress = Progress(say, activity)
+        return getattr(self, command)(*arguments, **data)
+
     def start(self) -> None:
         self._rouse(self._everyone)
         self._run()
@@ -150,12 +157,14 @@ class Part:
         self._launched, state["argument_count"], state["arguments"][: len(words)] = function, len(words), words
         self._tile.variants["launch"] = [image.launches.get(function, 0) for image in self._program.images]
         engine().launch(self._tile.address, self._now)
+        began = time.perf_counter()
         self._wait(lambda: not cores["in_command"].any(), None)
         engine().review_timestamps(self._tile.address)
         ends, spans_calls = zip(
             *self._world.gather_all(state[["unblocked_at", "times_across_calls"]].item()), strict=True
         )
-        tally = self._launches.setdefault(function, {"calls": 0, "cycles": 0})
+        tally = self._launches.setdefault(function, {"calls": 0, "cycles": 0, "seconds": 0.0})
+        tally["seconds"] += time.perf_counter() - began
         tally["calls"] += 1
         tally["cycles"] += round(max(ends) - float(state["launched_at"]))
         if any(spans_calls):

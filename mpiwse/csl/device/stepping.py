@@ -6,6 +6,7 @@ from mpiwse.csl.architecture import EAST, NORTH, SOUTH, WEST
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.core.state import NEVER
 from mpiwse.csl.device.printing import Printer
+from mpiwse.csl.device.progress import Progress
 from mpiwse.csl.device.tile import LoadedTile
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.fabric.world import Message, World
@@ -26,7 +27,7 @@ def _pieces(rank: int, buffer: "np.ndarray[tuple[int], np.dtype[np.uint8]]") -> 
 class Stepper:
     def __init__(self, world: World, tiling: Tiling, tile: LoadedTile, is_elastic: bool) -> None:
         self._world, self._tile, self._window = world, tile, NEVER if is_elastic else REAL_WINDOW_CYCLES
-        self.printer = Printer(tile)
+        self.printer, self.progress = Printer(tile), Progress()
         self._neighbours: dict[int, int] = {}
         if place := tiling.place_of(world.rank):
             for side, (dx, dy) in _STEPS.items():
@@ -44,15 +45,17 @@ class Stepper:
         while state["earliest"] <= deadline and not state["mishap"]["trouble"]:
             engine().run_alone(self._tile.address, self._window, deadline, _WORK_PER_CALL)
             self.printer.collect()
+            self.progress.update(min(state["earliest"], state["latest"]), state["visits"], state["wavelets"])
         return float(state["earliest"])
 
     def _run_together(self, deadline: float) -> float:
         core, world, address, state = engine(), self._world, self._tile.address, self._tile.state
         mishap, printed, outgoing = state["mishap"], state["printed"], state["outgoing_bytes"]
-        # The bytes for each side, the earliest event, and any trouble.
-        row, rows = np.zeros(6), np.zeros((world.size, 6))
+        # The bytes for each side, the earliest event, any trouble, and the figures for `progress`.
+        row, rows = np.zeros(8), np.zeros((world.size, 8))
         while True:
             row[:4], row[4], row[5] = outgoing, state["earliest"], mishap["trouble"]
+            row[6], row[7] = state["visits"], state["wavelets"]
             world.gather_rows(row, rows)
             table = rows.tolist()
             sends, arrivals = [], []
@@ -69,6 +72,7 @@ class Stepper:
             earliest: float = min(each[4] for each in table)
             if earliest > deadline or any(each[5] for each in table):
                 return earliest
+            self.progress.update(earliest, sum(each[6] for each in table), sum(each[7] for each in table))
             core.run_round(address, min(earliest + self._window, deadline))
             if printed["head"]:
                 self.printer.collect()
