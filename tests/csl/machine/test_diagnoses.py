@@ -211,3 +211,10 @@ def test_a_long_loop_that_waits_for_the_clock_or_for_a_random_number_is_not_a_st
 def test_endless_recursion_overflows_the_stack(arch):
     code = "fn deeper(n: u32) u32 {\n  return if (n == 0) 0 else deeper(n + 1) + 1; }" + main("note(deeper(1));")
     assert_says(failure(Fault, code, arch=arch), r"^PE \(0, 0\), pe0.csl:\d.*stack overflows")
+
+
+def test_max_cycles_does_not_say_that_a_moving_wavelet_lacks_room(arch):
+    circle = route(0, 2, "RAMP", "EAST", ".switches = .{ .pos1 = .{ .rx = EAST } }") + route(1, 2, "WEST", "WEST")
+    sender = main("@mov32(output_with(2, 1, .{ .advance_switch = true }), @as(u32, 1));")
+    for limit in (3000, 3001):
+        assert "no room" not in failure(Stall, sender, "", layout=circle, arch=arch, max_cycles=limit)
