@@ -19,6 +19,7 @@ _SETTINGS = [
     Flag("--appliance", "", "Also provide cerebras.sdk.client and cerebras.appliance."),
     Flag("--machine", "wse2|wse3|FILE.toml", "The costs of operations. Default: those of cslc's --arch."),
     Flag("--max-cycles", "N", "Fail a program that runs for longer than this."),
+    Flag("--seed", "N", "Vary every order that the hardware leaves undefined, to expose races."),
 ]
 _PYTHON = [
     Flag("-m", "MODULE", "Run a module in place of SCRIPT.", is_last=True),
@@ -83,6 +84,8 @@ def _settings(given: Mapping[str, list[str]]) -> Settings:
         settings = settings._replace(ranks=_positive(last["--ranks"], "--ranks"))
     if "--max-cycles" in last:
         settings = settings._replace(max_cycles=_positive(last["--max-cycles"], "--max-cycles"))
+    if "--seed" in last:
+        settings = settings._replace(seed=whole_number(last["--seed"], "--seed"))
     if "--queues" in last:
         if last["--queues"] not in _QUEUES:
             raise unknown("choice", last["--queues"], _QUEUES, "--queues")

@@ -44,6 +44,8 @@ class Symbol(NamedTuple):
     name: str
     address: int
     size: int
+    # As CSL spells it.
+    type: str
 
 
 class Site(NamedTuple):

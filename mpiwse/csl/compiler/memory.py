@@ -107,7 +107,7 @@ def allocate(cx: Context, cell: Cell) -> int:
             raise too_large(variant.symbols, 0)
         variant.memory += bytes(address + size - len(variant.memory))
         variant.addresses[cell] = address
-        variant.symbols.append(Symbol(cell.name, address, size))
+        variant.symbols.append(Symbol(cell.name, address, size, cell.type.name))
         _initialise(cx, address, cell.type, cell.data)
     return variant.addresses[cell]
 

@@ -21,7 +21,7 @@ from mpiwse.csl.device.symbols import exported_addresses, linked_span
 from mpiwse.csl.device.tile import NO_OVERRUN, Bounds, LoadedTile, Port, bytes_needed
 from mpiwse.csl.errors import Fault, Stall
 from mpiwse.csl.program import Program
-from mpiwse.fabric.host import Demand, require_memory
+from mpiwse.fabric.host import Demand, peak_memory, require_memory
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.fabric.world import World
 from mpiwse.machine import Machine
@@ -319,11 +319,12 @@ class Part:
 
     def counters(self) -> dict[str, Any]:
         state = self._tile.state
-        totals = np.sum(self._world.gather_all([int(state["wavelets"]), int(state["tasks"])]), axis=0).tolist()
+        rows = np.array(self._world.gather_all([int(state["wavelets"]), int(state["tasks"]), peak_memory()]))
         return {
             "cycles": int(self._now),
-            "wavelets": totals[0],
-            "tasks": totals[1],
+            "wavelets": int(rows[:, 0].sum()),
+            "tasks": int(rows[:, 1].sum()),
             "rounds": int(state["round"]),
             "launches": self._launches,
+            "peak_bytes": int(rows[:, 2].max()),
         }

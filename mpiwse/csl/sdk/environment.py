@@ -25,6 +25,7 @@ class Settings(NamedTuple):
     # A built-in name or an absolute path. None means the architecture that the program was compiled for.
     machine: str | None = None
     max_cycles: int | None = None
+    seed: int | None = None
 
 
 def current_settings() -> Settings:

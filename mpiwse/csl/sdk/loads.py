@@ -38,12 +38,20 @@ class Load:
         self.running = self.failed = self.closed = False
         self._owner: weakref.ref[object] = weakref.ref(owner)
         self._machine = _machine_for(program, settings.machine)
-        self._log = SimLog()
+        self._log, self._seed = SimLog(), settings.seed
         self._final_figures: dict[str, Any] = {}
         streams, presets = layout or ([], [])
         inputs, outputs = ([each.port for each in streams if each.is_input == way] for way in (True, False))
         self.device = Device(
-            program, settings.queues, self._machine, inputs, outputs, self._log.write, settings.max_cycles
+            program,
+            settings.queues,
+            self._machine,
+            inputs,
+            outputs,
+            self._log.write,
+            settings.max_cycles,
+            settings.seed,
+            say=notice,
         )
         self.streams, self._is_layout = Streams(self.device, streams), layout is not None
         LOADS.append(self)
@@ -55,6 +63,8 @@ class Load:
         notice(
             f"{program.width}x{program.height} PEs of {self._machine.name} on {share}, {_QUEUES[self.device.queues]}."
         )
+        if settings.seed is not None:
+            notice(f"--seed {settings.seed} varies undefined orders and delays tasks, so do not quote its cycles.")
         if ranks == 1 and settings.ranks > 1:
             warn(f"--ranks {settings.ranks} reaches only scripts that cs_python runs, and python runs this one.")
 
@@ -90,6 +100,9 @@ class Load:
 
     def report(self) -> dict[str, Any]:
         figures = self._final_figures if self.closed else self.device.figures()
+        launches = figures["launches"]
+        seconds = sum(each["seconds"] for each in launches.values())
+        pe_cycles = self.program.width * self.program.height * sum(each["cycles"] for each in launches.values())
         return {
             "program": str(self.origin),
             "machine": self._machine.name,
@@ -97,8 +110,15 @@ class Load:
             "ranks": self.device.ranks_used,
             "queues": self.device.queues,
             "failed": self.failed,
-            "measured": {"seconds": figures["seconds"]},
-            "modelled": {name: figures[name] for name in ("cycles", "wavelets", "tasks", "launches")},
+            "seed": self._seed,
+            "measured": {
+                "seconds": figures["seconds"],
+                "launch_seconds": {name: each["seconds"] for name, each in launches.items()},
+                "pe_cycles_per_s": pe_cycles / seconds if seconds else None,
+                "peak_bytes_per_rank": figures["peak_bytes"],
+            },
+            "modelled": {name: figures[name] for name in ("cycles", "wavelets", "tasks")}
+            | {"launches": {name: {key: each[key] for key in ("calls", "cycles")} for name, each in launches.items()}},
         }
 
     def _close(self) -> None:
