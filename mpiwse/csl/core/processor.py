@@ -6,7 +6,7 @@ from mpiwse.csl.core.bursts import append, before_writing, has_room, new_block
 from mpiwse.csl.core.config import next_random, read_register, write_register
 from mpiwse.csl.core.router import note_empty
 from mpiwse.csl.core.scalar import float_result, integer_result, wrapped
-from mpiwse.csl.core.starting import hand_to_microthread, length_of, prepare
+from mpiwse.csl.core.starting import hand_to_microthread, length_of, note_overlaps, prepare
 from mpiwse.csl.core.state import (
     MAIN,
     NOBODY,
@@ -104,6 +104,7 @@ def _start_vector(tile: Tile, core: Core, now: Instruction, frame: Array[int]) -
     core.busy |= 1 << MAIN
     for place in range(3):
         if Kind.FIFO <= get(thread.operands[place], KIND) <= Kind.FABRIC_OUT:
+            note_overlaps(tile, core)
             return
     while thread.done < thread.total and not core.dead:
         advance(tile, core, thread, thread.clock)

@@ -13,6 +13,7 @@ from mpiwse.csl.core.state import (
     Trouble,
     fifo_of,
     has_color,
+    number_of,
     route_of,
     stop,
     thread_of,
@@ -150,6 +151,19 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
             thread.operands[0] = put(thread.operands[0], ADVANCES, 0)
     thread.settings = put(settings, ASYNC, uses_fabric and get(settings | from_dsr, ASYNC) != 0)
     return get(thread.settings, ASYNC) != 0
+
+
+def note_overlaps(tile: Tile, core: Core) -> None:
+    """The wavelets of two operations on one colour mix in an order that depends on timing."""
+    main, slots = thread_of(tile, core, MAIN), core.busy & ~1
+    while slots:
+        other = thread_of(tile, core, trailing_zeros(slots))
+        slots &= slots - 1
+        for pair in range(9 * (other.done < other.total)):
+            mine, theirs = main.operands[pair // 3], other.operands[pair % 3]
+            is_fabric = Kind.FABRIC_IN <= get(mine, KIND) <= Kind.FABRIC_OUT
+            if is_fabric and get(mine, KIND) == get(theirs, KIND) and get(mine, COLOR) == get(theirs, COLOR):
+                tile.overlaps[main.site] = min(tile.overlaps[main.site], number_of(tile, core) << 32 | other.site)
 
 
 def hand_to_microthread(tile: Tile, core: Core) -> bool:

@@ -383,6 +383,8 @@ class Tile(Record):
     mishap: Mishap
     # By site: the lowest PE whose index was out of range there, and the index, as `pe << 32 | index`.
     overruns: Array[int]
+    # Likewise, where a task used a colour that a microthread was using too, with the microthread's site.
+    overlaps: Array[int]
     # Bursts that stand for what was printed.
     printed: Queue
     watch: Watch

@@ -82,3 +82,11 @@ def describe_overrun(program: Program, site: int, record: int) -> str:
         f"{pe_name(program, record >> 32)}, {place(program, site)}: index {index:,} is outside "
         f"{program.sites[site].note}. It reaches other data, and not the same as it would on the hardware."
     )
+
+
+def describe_overlap(program: Program, site: int, record: int) -> str:
+    return (
+        f"{pe_name(program, record >> 32)}, {place(program, site)}: this operation uses a colour while the microthread "
+        f"from {place(program, record & 0xFFFFFFFF)} is still using it. Their wavelets mix, in an order that depends "
+        "on timing."
+    )

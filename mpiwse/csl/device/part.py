@@ -12,13 +12,13 @@ from mpiwse.common.errors import Error, InputError
 from mpiwse.csl.architecture import EAST, SIDES, WEST
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.device import stalls
-from mpiwse.csl.device.faults import describe_fault, describe_overrun
+from mpiwse.csl.device.faults import describe_fault, describe_overlap, describe_overrun
 from mpiwse.csl.device.progress import Progress
 from mpiwse.csl.device.recording import Interest, Recorder, Recording
 from mpiwse.csl.device.regions import Courier, Lanes, Region
 from mpiwse.csl.device.stepping import Stepper
 from mpiwse.csl.device.symbols import exported_addresses, linked_span
-from mpiwse.csl.device.tile import NO_OVERRUN, Bounds, LoadedTile, Port, bytes_needed
+from mpiwse.csl.device.tile import NO_RECORD, Bounds, LoadedTile, Port, bytes_needed
 from mpiwse.csl.errors import Fault, Stall
 from mpiwse.csl.program import Program
 from mpiwse.fabric.host import Demand, peak_memory, require_memory
@@ -303,9 +303,10 @@ class Part:
         self._take_command(self._everyone, "to stop")
         if strays := stalls.report(self._world, self._tile, only_strays=True):
             self._warn("\n".join(["The program ended with wavelets that no route takes:", *strays]))
-        overruns = np.min(self._world.gather_all(self._tile.overruns), axis=0)
-        for site in np.flatnonzero(overruns != NO_OVERRUN).tolist():
-            self._warn(describe_overrun(self._program, site, int(overruns[site])))
+        for own, describe in ((self._tile.overruns, describe_overrun), (self._tile.overlaps, describe_overlap)):
+            records = np.min(self._world.gather_all(own), axis=0)
+            for site in np.flatnonzero(records != NO_RECORD).tolist():
+                self._warn(describe(self._program, site, int(records[site])))
         return list(self._warnings)
 
     def print_lines(self, log: Callable[[str], None] = print) -> None:

@@ -95,4 +95,4 @@ def instruction_cycles(image: Image, sites: Sequence[Site], machine: Machine) ->
     cycles[_comptime_jumps(image)] = 0
     is_timer = np.array([site.file == "<time>" for site in sites])[code["site"]]
     reads_timer = (op == Op.GET_CONFIG) & (_constants(image, code["b"]) == registers.TIMESTAMP)
-    return np.where(is_timer, reads_timer * cost["timer_read"], cycles).astype(np.float32)
+    return np.asarray(np.where(is_timer, reads_timer * cost["timer_read"], cycles), np.float32)

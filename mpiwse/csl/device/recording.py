@@ -86,4 +86,6 @@ class Recorder:
             links[bounds.window] = own_links.reshape(bounds.height, bounds.width, len(SIDES))
         events = np.concatenate([part[4] for part in parts])
         events = events[np.lexsort((events["pe"], events["start"]))]
-        return Recording(sum(part[1] for part in parts), work, links, events, sum(part[5] for part in parts))
+        return Recording(
+            np.sum([part[1] for part in parts], axis=0), work, links, events, sum(part[5] for part in parts)
+        )

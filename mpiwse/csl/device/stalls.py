@@ -68,6 +68,7 @@ class _Examination:
     def __init__(self, tile: LoadedTile, lane: int) -> None:
         self.tile, self.program, self.core, self.routes = tile, tile.program, tile.cores[lane], tile.routes[lane]
         self.threads, self.setups = tile.threads[:, lane], tile.setups(lane, slice(None))
+        self.extras = tile.extras[lane]
         self.image = self.program.images[tile.image_of[lane]]
         self.registers = tile.registers[tile.image_of[lane]][tile.row_of[lane]]
 
@@ -151,7 +152,18 @@ class _Examination:
                 )
                 yield Finding(f"{what}: no route takes them: {why}", True, sender)
             else:
-                yield Finding(f"{what}: there is no room for them towards {_sides(present >> 5)}", sender=sender)
+                state = "there is no room for them" if self.is_full(color, present >> 5) else "they are on their way"
+                yield Finding(f"{what}: {state} towards {_sides(present >> 5)}", sender=sender)
+
+    def is_full(self, color: int, sides: int) -> bool:
+        route, state = self.route(color), self.tile.state
+        ahead = np.maximum(
+            self.extras[self.program.colors.index(color)]["unanswered"], route["waiting"]["count"][:RAMP]
+        )
+        is_ramp_full = route["arrived"]["count"] >= state["input_room"][min(route["input_queue"], QUEUES)]
+        return any(
+            full for side, full in enumerate([*(ahead >= state["router_room"]), is_ramp_full]) if sides >> side & 1
+        )
 
     def unread(self, color: int) -> Iterator[Finding]:
         route = self.route(color)

@@ -36,7 +36,7 @@ from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine
 from mpiwse.native.records import dtype_of
 
-NO_OVERRUN = np.iinfo(np.int64).max
+NO_RECORD = np.iinfo(np.int64).max
 _FIRST_RANDOM_STATE = 0xDEADBEEF
 _WORKING_BYTES_PER_PE = 640
 # The heap is only reserved: its pages cost nothing until wavelets fill them.
@@ -79,7 +79,7 @@ def bytes_needed(program: Program, bounds: Bounds) -> int:
 
 def _task_places(image: Image) -> NDArray[np.intp]:
     is_bound = image.bindings["tasks"] > 0
-    return np.cumsum(is_bound) * is_bound
+    return np.where(is_bound, np.cumsum(is_bound), 0)
 
 
 def _reserve(size: int) -> mmap.mmap:
@@ -115,7 +115,7 @@ class LoadedTile:
         self.ready_at: dict[int, NDArray[np.float64]] = {}
         self.variants = np.zeros(len(program.images), dtype_of(Variant))
         self.row_of = np.zeros(self.count, np.int32)
-        self.overruns = np.full(len(program.sites) + 1, NO_OVERRUN)
+        self.overruns, self.overlaps = np.full((2, len(program.sites) + 1), NO_RECORD)
 
         costs.configure(self.state, ARCHITECTURES[program.options.arch], machine, is_elastic)
         self._lay_out_tile()
@@ -153,6 +153,7 @@ class LoadedTile:
             "wake_at",
             "mail",
             "overruns",
+            "overlaps",
         ):
             state[name] = getattr(self, name).ctypes.data
         state["core_count"], state["earliest"], state["setups"] = self.count, NEVER, self._keep(program.setups)
@@ -202,7 +203,7 @@ class LoadedTile:
     def setups(self, lanes: Any, slot: Any) -> NDArray[Any]:
         """A copy of how these routers treat a colour now."""
         rows = self.routes["setup"][lanes, slot]
-        return np.where(rows == OWN_SETUP, self.extras["setup"][lanes, slot], self.program.setups[rows])
+        return np.asarray(np.where(rows == OWN_SETUP, self.extras["setup"][lanes, slot], self.program.setups[rows]))
 
     def open_ports(self, ports: Sequence[Port], field: str) -> None:
         """`field` is from_host or to_host."""

@@ -1,6 +1,7 @@
 """`mpiwse exec`: a script behaves as under python, and however it ends, all ranks end."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -90,7 +91,7 @@ def test_a_scripts_own_failure_reads_as_under_python(folder, code):
 def test_a_missing_package_comes_with_the_way_to_install_it(folder):
     done = run(folder, "import absent_package.part")
     assert done.returncode == 1
-    assert f"{sys.executable} -m pip install absent_package\n" in done.stderr
+    assert re.search(re.escape(sys.prefix) + r"/bin/python\S* -m pip install absent_package\n", done.stderr)
 
 
 def test_numpy_scalars_are_shifted_as_under_numpy_1(folder):
