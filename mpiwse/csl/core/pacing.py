@@ -51,11 +51,15 @@ def turn_at(core: Core, resource: int, time: float) -> float:
 
 
 @inline
-def occupy(core: Core, resource: int, start: float, cycles: float) -> None:
+def occupy(core: Core, resource: int, start: float, cycles: float) -> float:
+    """Gives the time at which the work is done. What does not fit before the latest busy spell follows it."""
     free_at = core.free_at[resource]
     busy_from = free_at - core.busy_for[resource]
     if start > free_at:
         core.free_at[resource], core.busy_for[resource] = start + cycles, cycles
-    elif start + cycles > busy_from:
+    elif start + cycles <= busy_from:
+        return start + cycles
+    else:
         core.busy_for[resource] += cycles
         core.free_at[resource] += cycles - max(busy_from - start, 0.0)
+    return core.free_at[resource]

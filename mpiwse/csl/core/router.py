@@ -206,7 +206,11 @@ def _forward(
     for target in range(RAMP + 1):
         if targets >> target & 1:
             time = turn_at(core, target, time)
-    last = max(time_of(burst, count - 1), time + (count - 1) * tile.wavelet_cycles)
+    last = time_of(burst, count - 1)
+    for target in range(RAMP + 1):
+        if targets >> target & 1:
+            last = max(last, occupy(core, target, time, count * tile.wavelet_cycles) - tile.wavelet_cycles)
+    last = max(last, time + (count - 1) * tile.wavelet_cycles)
     route.clock = last + tile.wavelet_cycles
     tile.latest = max(tile.latest, last)
     tile.work += 1
@@ -218,7 +222,6 @@ def _forward(
     while targets:
         target = trailing_zeros(targets)
         targets &= targets - 1
-        occupy(core, target, time, count * tile.wavelet_cycles)
         if tile.watch.is_on:
             note_link(tile, core, color, target, count, time, last)
         handle = duplicate(tile, burst, count)

@@ -180,9 +180,8 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     ):
         compute(tile, core, op, count, thread.multiplier)
     # A thread that finds the datapath in use shares it: its first element is on time, and its last is not.
-    turn = turn_at(core, DATAPATH, time)
-    occupy(core, DATAPATH, turn, count * cycles)
-    last = max(time + (count - 1) * pace, turn + (count - 1) * cycles)
+    last = occupy(core, DATAPATH, turn_at(core, DATAPATH, time), count * cycles) - cycles
+    last = max(last, time + (count - 1) * pace)
     for place in range(3):
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         if get(word, KIND) == Kind.FABRIC_IN:

@@ -218,3 +218,10 @@ def test_max_cycles_does_not_say_that_a_moving_wavelet_lacks_room(arch):
     sender = main("@mov32(output_with(2, 1, .{ .advance_switch = true }), @as(u32, 1));")
     for limit in (3000, 3001):
         assert "no room" not in failure(Stall, sender, "", layout=circle, arch=arch, max_cycles=limit)
+
+
+@pytest.mark.parametrize("color", [2, 3])
+def test_a_task_that_sends_on_a_microthreads_colour_is_warned_of(arch, color):
+    sender = main(f"@mov32(output(2, 40), @as(u32, 1), .{{ .async = true }});\n send({color}, 2);")
+    finished = run(sender, listening(2, 3), layout=eastward(2) + eastward(3), arch=arch, queues="real")
+    assert ["from pe0.csl:1 is still using it" in warning for warning in finished.warnings] == [True] * (color == 2)
