@@ -42,6 +42,8 @@ address_of: Primitive[int] = Primitive("address")
 # (to, source, bytes), which may overlap; and (to, bytes).
 copy_bytes: Primitive[None] = Primitive("copy")
 clear_bytes: Primitive[None] = Primitive("clear")
+# Starts to bring an address, which need not be valid, into the cache.
+prefetch: Primitive[None] = Primitive("prefetch")
 
 # Division that rounds towards zero, and operations that take their operands as unsigned.
 truncated_quotient: Primitive[int] = Primitive("instruction", "sdiv")

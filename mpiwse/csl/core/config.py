@@ -201,6 +201,7 @@ def write_register(tile: Tile, core: Core, address: int, value: int, site: int) 
     if has_color(tile, color):
         route = route_of(tile, core, color)
         route.clock = max(route.clock, core.clock)
+        core.routing |= 1 << color
         own_setup(tile, route).current &= 3
 
 

@@ -1,6 +1,6 @@
 """What the host does to a tile between rounds. `lanes` lists the cores concerned."""
 
-from mpiwse.csl.architecture import TASK_IDS
+from mpiwse.csl.architecture import COLORS, TASK_IDS
 from mpiwse.csl.core.bursts import append, before_writing, consume, has_room, make_room, new_block, words_of
 from mpiwse.csl.core.processor import execute
 from mpiwse.csl.core.rounds import wake
@@ -12,6 +12,7 @@ from mpiwse.csl.core.state import (
     Tile,
     Trouble,
     burst_of,
+    has_color,
     number_of,
     ready_place,
     route_of,
@@ -48,7 +49,10 @@ def boot(tile: Tile) -> None:
 def rouse(tile: Tile, lanes: Array[int], count: int, time: float) -> None:
     """Has these cores look again at what they wait for."""
     for i in range(count):
-        stir(tile.cores[lanes[i]], time)
+        core = tile.cores[lanes[i]]
+        stir(core, time)
+        for color in range(COLORS):
+            core.routing |= has_color(tile, color) << color
         wake(tile, lanes[i], time)
 
 
@@ -128,6 +132,7 @@ def drain(tile: Tile, lanes: Array[int], count: int, color: int, side: int, data
             copy_bytes(address_of(data[i * n + done]), words_of(tile, burst), 4 * taken)
             consume(tile, queue, taken)
             done += taken
+        tile.cores[lanes[i]].routing |= 1 << color
 
 
 def take_printed(tile: Tile) -> None:

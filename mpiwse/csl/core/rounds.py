@@ -2,9 +2,11 @@
 
 from mpiwse.csl.core.links import list_agenda
 from mpiwse.csl.core.router import open_mail
-from mpiwse.csl.core.state import NEVER, Agenda, Tile
+from mpiwse.csl.core.state import BLOCK_BYTES, NEVER, Agenda, Tile
 from mpiwse.csl.core.tasks import visit
-from mpiwse.native.primitives import trailing_zeros
+from mpiwse.native.primitives import address_of, inline, prefetch, trailing_zeros
+
+_LINE_BYTES, _CORES_AHEAD, _CORES_IN_CACHE = 64, 2, 2048
 
 
 def wake(tile: Tile, lane: int, time: float) -> None:
@@ -13,6 +15,20 @@ def wake(tile: Tile, lane: int, time: float) -> None:
     agenda.soonest = min(agenda.soonest, time) if agenda.waking else time
     agenda.waking |= 1 << (lane & 63)
     tile.wake_at[lane], tile.earliest = min(tile.wake_at[lane], time), min(tile.earliest, time)
+
+
+@inline
+def _read_ahead(tile: Tile, lane: int) -> None:
+    """A visit touches lines of many arrays, and would wait for each in turn."""
+    if lane + 2 * _CORES_AHEAD < tile.core_count:
+        core, far = tile.cores[lane + _CORES_AHEAD], address_of(tile.cores[lane + 2 * _CORES_AHEAD])
+        for line in range(4):
+            prefetch(far + line * _LINE_BYTES)
+            prefetch(address_of(core.registers[0]) + line * _LINE_BYTES)
+        for slot in range(tile.slot_count):
+            prefetch(address_of(core.routes[slot]))
+        prefetch(core.memory)
+        prefetch(tile.heap + tile.mail[2 * core.lane + (~tile.round & 1)].head * BLOCK_BYTES)
 
 
 def _run_agenda(tile: Tile, agenda: Agenda, first: int) -> None:
@@ -24,6 +40,8 @@ def _run_agenda(tile: Tile, agenda: Agenda, first: int) -> None:
         listed &= listed - 1
         lane = first + bit
         if has_mail >> bit & 1 or tile.wake_at[lane] <= tile.horizon:
+            if tile.core_count > _CORES_IN_CACHE:
+                _read_ahead(tile, lane)
             open_mail(tile, tile.cores[lane], tile.mail[2 * lane + past])
             tile.wake_at[lane] = visit(tile, tile.cores[lane])
             tile.visits += 1

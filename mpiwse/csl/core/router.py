@@ -53,6 +53,7 @@ def take_arrived(tile: Tile, core: Core, color: int, count: int, time: float) ->
     route = route_of(tile, core, color)
     if input_room(tile, route) <= 0:
         extra_of(tile, route).room_at = time
+        core.routing |= 1 << color
     consume(tile, route.arrived, count)
     if not route.arrived.count:
         core.arrivals &= ~(1 << color)
@@ -114,23 +115,19 @@ def open_mail(tile: Tile, core: Core, mail: Queue) -> None:
             unanswered = extra_of(tile, route).unanswered
             if unanswered[burst.side] >= tile.router_room:
                 route.clock = max(route.clock, burst.first)
+                core.routing |= 1 << burst.color
             unanswered[burst.side] -= burst.count
             discard(tile, handle)
         else:
             enter(tile, core, handle)
 
 
-def route_all(tile: Tile, core: Core) -> float:
+def route_color(tile: Tile, core: Core, color: int) -> float:
     """Moves all that can move before the horizon, and gives the time at which more can."""
-    wake, colors = NEVER, core.routing
-    while colors:
-        color = trailing_zeros(colors)
-        colors &= colors - 1
+    time = _step(tile, core, color)
+    while time <= tile.horizon and has_room(tile, 0):
         time = _step(tile, core, color)
-        while time <= tile.horizon and has_room(tile, 0):
-            time = _step(tile, core, color)
-        wake = min(wake, time)
-    return wake
+    return time
 
 
 @inline
@@ -148,15 +145,13 @@ def _step(tile: Tile, core: Core, color: int) -> float:
     # Wavelets that leave by these sides stay in this router's queue for that side.
     ends = (outer_sides(tile, core) | setup.to_host) & ~setup.from_host
     present = present_route(setup)
-    side, time, any_waiting = -1, NEVER, False
-    for candidate in range(RAMP + 1):
+    side, time, sides = -1, NEVER, present & RX_BITS & ~ends
+    while sides:
+        candidate = trailing_zeros(sides)
+        sides &= sides - 1
         head = route.waiting[candidate].head
-        if head and not ends >> candidate & 1:
-            any_waiting = True
-            if present >> candidate & 1 and _goes_first(tile, core, burst_of(tile, head).first, time, route.clock):
-                side, time = candidate, burst_of(tile, head).first
-    if not any_waiting:
-        core.routing &= ~(1 << color)
+        if head and _goes_first(tile, core, burst_of(tile, head).first, time, route.clock):
+            side, time = candidate, burst_of(tile, head).first
     if side < 0 or setup.config & TORN_DOWN:
         return NEVER
 
@@ -172,13 +167,15 @@ def _step(tile: Tile, core: Core, color: int) -> float:
     is_finite = tile.router_room < UNLIMITED
     if is_finite and targets >> RAMP:
         count, time = min(count, input_room(tile, route)), max(time, extra.room_at)
-    for target in range(RAMP * is_finite):
-        if targets >> target & 1:
-            if ends >> target & 1:
-                room = tile.router_room + extra.wanted * (setup.to_host >> target & 1)
-                count = min(count, room - route.waiting[target].count)
-            else:
-                count = min(count, tile.router_room - extra.unanswered[target])
+    sides = (targets & ~(1 << RAMP)) * is_finite
+    while sides:
+        target = trailing_zeros(sides)
+        sides &= sides - 1
+        if ends >> target & 1:
+            room = tile.router_room + extra.wanted * (setup.to_host >> target & 1)
+            count = min(count, room - route.waiting[target].count)
+        else:
+            count = min(count, tile.router_room - extra.unanswered[target])
     if count <= 0:
         return NEVER
     if time > tile.horizon:
@@ -203,13 +200,13 @@ def _forward(
     tile: Tile, core: Core, color: int, burst: Burst, count: int, targets: int, ends: int, time: float
 ) -> None:
     route = route_of(tile, core, color)
-    for target in range(RAMP + 1):
-        if targets >> target & 1:
-            time = turn_at(core, target, time)
-    last = time_of(burst, count - 1)
-    for target in range(RAMP + 1):
-        if targets >> target & 1:
-            last = max(last, occupy(core, target, time, count * tile.wavelet_cycles) - tile.wavelet_cycles)
+    last, sides = time_of(burst, count - 1), targets
+    while sides:
+        time, sides = turn_at(core, trailing_zeros(sides), time), sides & sides - 1
+    sides = targets
+    while sides:
+        done = occupy(core, trailing_zeros(sides), time, count * tile.wavelet_cycles)
+        last, sides = max(last, done - tile.wavelet_cycles), sides & sides - 1
     last = max(last, time + (count - 1) * tile.wavelet_cycles)
     route.clock = last + tile.wavelet_cycles
     tile.latest = max(tile.latest, last)

@@ -69,6 +69,8 @@ def bind_input(tile: Tile, core: Core, queue: int, color: int) -> None:
     if old != NOBODY and route_of(tile, core, old).input_queue == queue:
         route_of(tile, core, old).input_queue = NOBODY
     core.input_color[queue], route_of(tile, core, color).input_queue = color, queue
+    # The room down the ramp is the queue's.
+    core.routing |= 1 << color | (1 << old if old != NOBODY else 0)
 
 
 def _with_color(tile: Tile, core: Core, word: int, site: int) -> int:

@@ -186,7 +186,7 @@ class Core(Record):
     active: U32
     urgent: U32
     blocked: int
-    # A bit for each colour with wavelets in the router, and down the ramp.
+    # A bit for each colour that the router may be able to move, and for each with wavelets down the ramp.
     routing: U32
     arrivals: U32
     # The payloads that lie in this PE's memory, and the bytes that they span.

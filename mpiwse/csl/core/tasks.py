@@ -3,7 +3,7 @@
 from mpiwse.csl.architecture import CONTROL_TASK_IDS, NO_CONTROL_TASK, QUEUES, TASK_IDS
 from mpiwse.csl.core.bursts import has_room, words_of
 from mpiwse.csl.core.processor import TURN, execute
-from mpiwse.csl.core.router import route_all, take_arrived
+from mpiwse.csl.core.router import route_color, take_arrived
 from mpiwse.csl.core.state import (
     MAIN,
     NEVER,
@@ -166,9 +166,14 @@ def _look_for_spinning(core: Core) -> None:
 
 def visit(tile: Tile, core: Core) -> float:
     """Gives the time at which the PE can go on without news from its neighbours."""
-    steps = 0
+    # The colours whose next move lies beyond the horizon, and the first such move.
+    steps, later, routers = 0, 0, NEVER
     while not core.dead and has_room(tile, 0):
-        routers = route_all(tile, core) if core.routing else NEVER
+        while core.routing:
+            color = trailing_zeros(core.routing)
+            core.routing &= core.routing - 1
+            time = route_color(tile, core, color)
+            later, routers = later | (time < NEVER) << color, min(routers, time)
         slot, soonest, slots = MAIN, NEVER, core.busy
         while slots:
             candidate = trailing_zeros(slots)
@@ -182,6 +187,7 @@ def visit(tile: Tile, core: Core) -> float:
         elif not core.busy & 1 << MAIN and not core.waits_for and core.spinning != SPINS_IN_TASK:
             main = core.clock
         if min(main, soonest) > tile.horizon or steps >= _MOST_STEPS:
+            core.routing = later
             return min(routers, main, soonest)
 
         steps += 1
