@@ -1,8 +1,6 @@
 """`mpiwse exec`: the script runs on rank 0, and the other ranks serve its calls."""
 
 import io
-import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,10 +10,11 @@ from mpiwse.api.exits import before_exit
 from mpiwse.api.script import Script
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted
-from mpiwse.common.version import __version__
-from mpiwse.csl.sdk import aliases
-from mpiwse.csl.sdk.environment import Settings, hand_down
-from mpiwse.csl.sdk.messages import notice, warn
+from mpiwse.csl.profile.folder import begin
+from mpiwse.csl.sdk import aliases, ending
+from mpiwse.csl.sdk.environment import Settings, current_settings, hand_down
+from mpiwse.csl.sdk.messages import warn
+from mpiwse.csl.sdk.reports import check_report, write_report
 from mpiwse.fabric.hostlink import HostLink, current_link, hide_launcher, leave_job
 from mpiwse.fabric.launcher import become_launcher, current_launcher
 from mpiwse.fabric.world import current_world
@@ -32,7 +31,10 @@ def host(script: Script, settings: Settings, ranks_given: bool, report: Path | N
             )
         if world.rank == 0:
             script.check()
-            _check_report(report)
+            if report:
+                check_report(report)
+            if settings.profile and settings.profile != current_settings().profile:
+                begin(Path(settings.profile))
             # A launcher that was started with another count overrides that of `mpiwse sdk`.
             hand_down(settings._replace(ranks=1) if launcher and settings.ranks != world.size else settings)
     if not launcher and settings.ranks > 1:
@@ -60,6 +62,7 @@ class _Host:
         if self._link.world.size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
             # The launcher's pipe hides the terminal.
             sys.stdout.reconfigure(line_buffering=True)
+        ending.leave_to_host()
         before_exit(self._finish, self._finish_abruptly, die_by_signal=self._link.world.size == 1)
         try:
             self._script.run()
@@ -72,8 +75,12 @@ class _Host:
         try:
             if self._status == 0 and any(load.running and not load.failed for load in _loads()):
                 warn("the script ended without SdkRuntime.stop(), so nothing checked that the program had finished.")
-            if self._report:
-                self._write_report(self._report)
+            ranks = self._link.world.size
+            # The file of an enclosing `mpiwse sdk` is added to, and not replaced.
+            if self._report and str(self._report) != current_settings().report:
+                reports = [load.report() for load in _loads()]
+                write_report(self._report, self._script.name, self._status, ranks, reports)
+            ending.write_outputs(_loads(), self._status, ranks)
         finally:
             self._link.release()
 
@@ -84,25 +91,7 @@ class _Host:
             self._finish()
             leave_job()
 
-    def _write_report(self, path: Path) -> None:
-        report = {
-            "script": self._script.name,
-            "status": self._status,
-            "ranks": self._link.world.size,
-            "version": __version__,
-            "loads": [load.report() for load in _loads()],
-        }
-        try:
-            path.write_text(json.dumps(report, indent=2) + "\n")
-        except OSError as error:
-            notice(f"error: --report {path}: cannot be written: {error.strerror}.")
-
 
 def _loads() -> list[Any]:
     """Without importing the emulator for a script that did not."""
     return getattr(sys.modules.get("mpiwse.csl.sdk.loads"), "LOADS", [])
-
-
-def _check_report(path: Path | None) -> None:
-    if path and (path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)):
-        raise InputError(f"--report {path}: cannot be written. It must be a file in a folder that exists.")

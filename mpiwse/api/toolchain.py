@@ -1,13 +1,17 @@
 """`mpiwse sdk`: runs a command that finds the vendor's tools and modules, which are ours."""
 
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from mpiwse.common.errors import InputError
-from mpiwse.csl.sdk.environment import Settings, hand_down
+from mpiwse.csl.profile.folder import begin
+from mpiwse.csl.sdk.environment import Settings, current_settings, hand_down
+from mpiwse.csl.sdk.reports import check_report, write_report
 from mpiwse.fabric.hostlink import hide_launcher
 from mpiwse.fabric.launcher import current_launcher, find_mpiexec, mpi_library
 
@@ -24,6 +28,12 @@ def become_command(command: Sequence[str], settings: Settings) -> NoReturn:
     if settings.ranks > 1:
         # Better now than after a long compilation, in a script that may ignore the failure.
         find_mpiexec(mpi_library())
+    enclosing = current_settings()
+    if settings.report and settings.report != enclosing.report:
+        check_report(Path(settings.report))
+        write_report(Path(settings.report), shlex.join(command), 0, 1, [])
+    if settings.profile and settings.profile != enclosing.profile:
+        begin(Path(settings.profile))
     hand_down(settings)
     sys.stdout.flush()
     # Python ignores these, and the command would inherit that.

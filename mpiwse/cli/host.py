@@ -10,6 +10,7 @@ from mpiwse.api.script import Script
 from mpiwse.cli.flags import Command, Flag
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.options import whole_number
+from mpiwse.csl.profile.filters import parse_colors, parse_cycles, parse_pes
 from mpiwse.csl.sdk.environment import Settings, current_settings
 
 _QUEUES = ("auto", "real", "elastic")
@@ -20,6 +21,11 @@ _SETTINGS = [
     Flag("--machine", "wse2|wse3|FILE.toml", "The costs of operations. Default: those of cslc's --arch."),
     Flag("--max-cycles", "N", "Fail a program that runs for longer than this."),
     Flag("--seed", "N", "Vary every order that the hardware leaves undefined, to expose races."),
+    Flag("--report", "FILE.json", "Write the figures of each program that is loaded."),
+    Flag("--profile", "DIR", "Write a trace, heat maps, cycles by source line and routes. Open DIR/index.html."),
+    Flag("--profile-pes", "X,Y,W,H", "Profile only this rectangle of PEs."),
+    Flag("--profile-colors", "C,C,...", "Profile only the traffic of these colours."),
+    Flag("--profile-cycles", "A:B", "Profile only from cycle A up to cycle B."),
 ]
 _PYTHON = [
     Flag("-m", "MODULE", "Run a module in place of SCRIPT.", is_last=True),
@@ -36,7 +42,7 @@ EXEC = Command(
     "mpiwse exec",
     "[OPTIONS] SCRIPT [ARG...]",
     "Run a host script once, on rank 0, while the other ranks serve.",
-    [*_SETTINGS, Flag("--report", "FILE.json", "Write the figures of each program that it loads."), *_PYTHON],
+    [*_SETTINGS, *_PYTHON],
 )
 _CS_PYTHON = replace(EXEC, name="cs_python", flags=[*EXEC.flags, Flag("--version", "", "Print Python's version.")])
 
@@ -47,7 +53,10 @@ def sdk(words: Sequence[str]) -> int:
     given, command = SDK.read(words)
     if not command:
         raise SDK.misuse("The command is missing, as in `mpiwse sdk -- bash commands.sh`")
-    become_command(command, _settings(given))
+    settings = _settings(given)
+    if "--report" in given:
+        settings = settings._replace(report=str(_path(given["--report"][-1], "--report")))
+    become_command(command, settings)
 
 
 def execute(words: Sequence[str], command: Command = EXEC) -> int:
@@ -57,7 +66,7 @@ def execute(words: Sequence[str], command: Command = EXEC) -> int:
     if "--version" in given:
         print(f"Python {platform.python_version()}")
         return 0
-    report = Path(os.path.expanduser(given["--report"][-1])).absolute() if "--report" in given else None
+    report = _path(given["--report"][-1], "--report") if "--report" in given else None
     return host(_script(command, given, rest), _settings(given), "--ranks" in given, report)
 
 
@@ -92,7 +101,27 @@ def _settings(given: Mapping[str, list[str]]) -> Settings:
         settings = settings._replace(queues=last["--queues"])
     if "--machine" in last:
         settings = settings._replace(machine=_machine(os.path.expanduser(last["--machine"])))
-    return settings._replace(appliance=settings.appliance or "--appliance" in last)
+    return _with_profile(settings, last)._replace(appliance=settings.appliance or "--appliance" in last)
+
+
+def _with_profile(settings: Settings, last: Mapping[str, str]) -> Settings:
+    if "--profile" in last:
+        settings = settings._replace(profile=str(_path(last["--profile"], "--profile")))
+    if "--profile-pes" in last:
+        settings = settings._replace(profile_pes=parse_pes(last["--profile-pes"]))
+    if "--profile-colors" in last:
+        settings = settings._replace(profile_colors=parse_colors(last["--profile-colors"]))
+    if "--profile-cycles" in last:
+        settings = settings._replace(profile_cycles=parse_cycles(last["--profile-cycles"]))
+    if not settings.profile and (filters := [name for name in last if name.startswith("--profile-")]):
+        raise InputError(f"{filters[0]} narrows a profile. Add --profile DIR.")
+    return settings
+
+
+def _path(text: str, flag: str) -> Path:
+    if not text:
+        raise InputError(f"{flag} needs a path, and is given an empty one.")
+    return Path(os.path.expanduser(text)).absolute()
 
 
 def _positive(text: str, flag: str) -> int:

@@ -26,6 +26,13 @@ class Settings(NamedTuple):
     machine: str | None = None
     max_cycles: int | None = None
     seed: int | None = None
+    # Absolute paths: the file of `mpiwse sdk --report`, and the folder of `--profile`.
+    report: str | None = None
+    profile: str | None = None
+    # As `profile.filters` reads them.
+    profile_pes: list[int] | None = None
+    profile_colors: list[int] | None = None
+    profile_cycles: list[int] | None = None
 
 
 def current_settings() -> Settings:

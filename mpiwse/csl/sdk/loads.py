@@ -12,7 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 from mpiwse.common.errors import RunError
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device, Region
+from mpiwse.csl.profile.profiler import Profiler
 from mpiwse.csl.program import Program
+from mpiwse.csl.sdk import ending
 from mpiwse.csl.sdk.environment import current_settings
 from mpiwse.csl.sdk.layout.stored import StoredLayout
 from mpiwse.csl.sdk.messages import CallError, notice, warn
@@ -40,6 +42,7 @@ class Load:
         self._machine = _machine_for(program, settings.machine)
         self._log, self._seed = SimLog(), settings.seed
         self._final_figures: dict[str, Any] = {}
+        self._profiler, self._failure = Profiler(program, settings) if settings.profile else None, ""
         streams, presets = layout or ([], [])
         inputs, outputs = ([each.port for each in streams if each.is_input == way] for way in (True, False))
         self.device = Device(
@@ -51,10 +54,12 @@ class Load:
             self._log.write,
             settings.max_cycles,
             settings.seed,
+            self._profiler.interest if self._profiler else None,
             say=notice,
         )
         self.streams, self._is_layout = Streams(self.device, streams), layout is not None
         LOADS.append(self)
+        ending.watch(LOADS)
         for symbol, x, y, data in presets:
             self.device.write_symbol(symbol, Region(x, y, data.shape[1], data.shape[0]), data)
 
@@ -73,8 +78,8 @@ class Load:
         """Around a call that runs the PEs."""
         try:
             yield self.device
-        except RunError:
-            self.failed = True
+        except RunError as error:
+            self.failed, self._failure = True, self._failure or str(error)
             raise
 
     def stop(self) -> None:
@@ -121,8 +126,15 @@ class Load:
             | {"launches": {name: {key: each[key] for key in ("calls", "cycles")} for name, each in launches.items()}},
         }
 
+    def write_profile(self) -> None:
+        """If one was asked for, and only once."""
+        profiler, self._profiler = self._profiler, None
+        if profiler:
+            profiler.write(self.device, self.report(), self._failure)
+
     def _close(self) -> None:
         if not self.closed:
+            self.write_profile()
             self._final_figures, self.closed = self.device.figures(), True
             self.device.close()
 

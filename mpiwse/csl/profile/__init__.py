@@ -1,0 +1,1 @@
+"""`--profile`: where a CSL program's modelled cycles went."""
