@@ -12,7 +12,7 @@ from mpiwse.csl.compiler.flow import Target, within
 from mpiwse.csl.compiler.instances import PASSED, addressed_names, emit_call, instance
 from mpiwse.csl.compiler.joining import in_parts
 from mpiwse.csl.compiler.memory import kept, scalar_data
-from mpiwse.csl.compiler.types import FunctionType, PointerType, Type
+from mpiwse.csl.compiler.types import ArrayType, FunctionType, PointerType, Type
 from mpiwse.csl.compiler.values import UNREACHABLE, ActiveField, CellPlace, Closure, Module, Value, constant, is_known
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import Op
@@ -76,7 +76,7 @@ def call(cx: Context, callee: Value, arguments: Sequence[Argument]) -> Value:
 
     if cx.comptime or (result.size is None and all(is_known(value.data) for value in values)):
         inner.comptime = True
-        if inner.space.size == 1 or any(_reaches_variable(value.data) for value in values):
+        if inner.space.size == 1 or any(_reaches_variable(value.data) for value in values if _may_point(value.type)):
             return _in_place(inner, node, result)
         return in_parts(inner, lambda part: _in_place(part, node, result))
     if node.inline or result.size is None:
@@ -91,6 +91,11 @@ def call(cx: Context, callee: Value, arguments: Sequence[Argument]) -> Value:
     key: list[tuple[Type, Any]] = [(v.type, v.data if f else PASSED) for v, f in zip(values, fixed, strict=True)]
     passed = [value for value, is_fixed in zip(values, fixed, strict=True) if not is_fixed]
     return emit_call(cx, 0 if cx.is_typing else instance(cx, closure, tuple(key), result).number, None, passed, result)
+
+
+def _may_point(kind: Type) -> bool:
+    kind = kind.element if isinstance(kind, ArrayType) else kind
+    return not (types.is_integer(kind) or types.is_float(kind))
 
 
 def _reaches_variable(data: Any) -> bool:

@@ -25,6 +25,8 @@ class Code:
     instructions: list[list[int]] = field(default_factory=list)
     top: int = 1
     stack: int = 0
+    # Memory below this is never freed, because a pointer to it may outlive its scope.
+    pinned: int = 0
     most_registers: int = 2
     most_stack: int = 0
     # The callee's number, or its type if it is reached through a pointer; and where its registers and memory start.
@@ -36,6 +38,9 @@ class Code:
         self.top += 1
         self.most_registers = max(self.most_registers, self.top)
         return Register(self.top - 1)
+
+    def free_to(self, top: int, stack: int) -> None:
+        self.top, self.stack = top, max(stack, self.pinned)
 
     def reserve(self, size: int, alignment: int) -> int:
         offset = aligned(self.stack, alignment)

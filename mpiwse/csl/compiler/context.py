@@ -119,6 +119,8 @@ class Context:
         except CompileError as error:
             self.blame(error, node.span)
             raise
+        except RecursionError:
+            raise CompileError("calls, constants and expressions together are nested too deeply", node.span) from None
         finally:
             self.span = outer
 

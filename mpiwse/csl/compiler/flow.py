@@ -172,7 +172,7 @@ def statements(cx: Context, body: list[nodes.Node]) -> Value:
     finally:
         cx.scopes.pop()
         if code:
-            code.top, code.stack = top, stack
+            code.free_to(top, stack)
 
 
 @evaluates(nodes.Block)
@@ -214,7 +214,7 @@ def choose(
     code.depth += 1
     try:
         join.arrive(then())
-        code.top, code.stack = top, stack
+        code.free_to(top, stack)
         code.place(other)
         join.arrive(otherwise())
     except CompileError:

@@ -122,7 +122,8 @@ def _count_at_run_time(cx: Context, node: nodes.For, target: Target, place: Plac
 
     def test() -> Register:
         if type(step) is int:
-            return cx.compute(Op.LESS, *((counter, stop) if step > 0 else (stop, counter)), e=1)
+            is_signed = step < 0 or kind is not types.range_of(types.U64, types.U64)
+            return cx.compute(Op.LESS, *((counter, stop) if step > 0 else (stop, counter)), e=is_signed)
         remaining = cx.compute(Op.MULTIPLY, cx.compute(Op.SUBTRACT, stop, counter, d=64, e=1), step, d=64, e=1)
         return cx.compute(Op.LESS, 0, remaining, e=1)
 

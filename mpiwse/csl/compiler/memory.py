@@ -31,6 +31,9 @@ from mpiwse.csl.program import Symbol
 
 # An array of more elements is copied from a constant, not stored one by one.
 _MOST_STORES = 8
+_FRAME_ALIGNMENT = 4
+# Up to here a program that is too large is compiled to the end, so that the error lists all of its symbols.
+_HOPELESS_BYTES = 16 * MEMORY_BYTES
 
 
 def size_of(cx: Context, kind: Type) -> int:
@@ -98,8 +101,8 @@ def allocate(cx: Context, cell: Cell) -> int:
             raise CompileError(f"'{cell.name}' exists only at compile time, so it has no address")
         size = size_of(cx, cell.type)
         address = types.aligned(len(variant.memory), max(cell.align, cell.type.align, 2))
-        if address > 16 * MEMORY_BYTES:
-            raise too_large(variant.symbols, 0)
+        if address + size > _HOPELESS_BYTES:
+            raise too_large([*variant.symbols, Symbol(cell.name, address, size)], 0)
         variant.memory += bytes(address + size - len(variant.memory))
         variant.addresses[cell] = address
         variant.symbols.append(Symbol(cell.name, address, size))
@@ -121,7 +124,12 @@ def too_large(symbols: list[Symbol], stack: int) -> CompileError:
 
 def temporary(cx: Context, kind: Type, alignment: int = 1) -> Register:
     """The address of room in the running function's frame."""
-    return cx.compute(Op.FRAME, d=cx.running.reserve(size_of(cx, kind), max(kind.align, alignment)))
+    room = alignment if alignment > _FRAME_ALIGNMENT else 0
+    offset = cx.running.reserve(size_of(cx, kind) + room, min(max(kind.align, alignment), _FRAME_ALIGNMENT))
+    if cx.running.stack > _HOPELESS_BYTES and not cx.is_typing:
+        raise too_large(cx.variant.symbols, cx.running.stack)
+    address = cx.compute(Op.FRAME, d=offset + room)
+    return cx.compute(Op.AND, address, -room) if room else address
 
 
 def address_of(cx: Context, place: Place) -> Any:
@@ -153,6 +161,8 @@ def read(cx: Context, address: Any, kind: Type) -> Any:
 
 def write(cx: Context, address: Any, kind: Type, data: Any) -> None:
     size = size_of(cx, kind)
+    if type(data) is list:
+        cx.unit.spend(len(data) >> 10)
     if kind.bits:
         cx.emit(Op.STORE, address, scalar_data(cx, data), d=size)
     elif type(data) is InMemory:
@@ -231,7 +241,7 @@ def load(cx: Context, place: Place) -> Value:
         if place.cell.kind == "comptime":
             if cx.layout:
                 cx.layout.reading(place.cell)
-            cx.unit.spend(kind.scalars >> 10)
+            cx.unit.spend_on(kind)
             return value_in(kind, copied(peek(place)))
         if cx.code is None:
             raise CompileError(f"'{place.cell.name}' is a variable, so its value is not known at compile time")
@@ -268,7 +278,7 @@ def store(cx: Context, place: Place, data: Any) -> None:
             raise CompileError(f"'{cell.name}' is a comptime variable, so what it holds cannot depend on the run")
         if cx.layout:
             cx.layout.writing(cell, whole=not place.path)
-        cx.unit.spend(place.type.scalars >> 10)
+        cx.unit.spend_on(place.type)
         cell.data = _with_item(cell.data, place.path, copied(data))
     elif cx.comptime:
         raise CompileError("a run-time variable cannot be assigned to at compile time")

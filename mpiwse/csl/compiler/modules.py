@@ -140,6 +140,7 @@ def _first_value(cx: Context, node: nodes.Variable, given: Value | None = None) 
             )
         if not kind or (node.kind == "const" and not node.storage):
             raise CompileError(f"'{node.name}' needs a value" + " or a type" * (node.kind == "var"))
+        cx.unit.spend_on(kind)
         return Value(kind, zero_of(kind))
     if given.type is types.NORETURN:
         return given
@@ -259,7 +260,7 @@ def _local(cx: Context, node: nodes.Variable, _: Type | None) -> Value:
         depth = cx.code.depth if cx.code else 0
         if _takes_any_struct(node) and isinstance(kind, types.StructType):
             kind, data = types.ANY_STRUCT, value
-        cx.unit.spend(value.type.scalars >> 10)
+        cx.unit.spend_on(value.type)
         place = CellPlace(kind, False, Cell(node.name, kind, copied(data), "comptime", depth))
     else:
         _check_variable(node, kind)

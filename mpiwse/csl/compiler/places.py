@@ -29,7 +29,13 @@ def suggestion(name: Any, known: Any) -> str:
 
 def pointer_to(cx: Context, place: Place) -> Value:
     kind = types.pointer(place.type, False, place.const)
-    return Value(kind, place if type(place) is CellPlace and is_known(place.cell.data) else address_of(cx, place))
+    if type(place) is CellPlace and is_known(place.cell.data):
+        return Value(kind, place)
+    address = address_of(cx, place)
+    if type(place) is CellPlace and type(place.cell.data) is not InMemory:
+        # A constant that lives in registers has only now been copied to memory.
+        cx.running.pinned = cx.running.stack
+    return Value(kind, address)
 
 
 def pointee(cx: Context, pointer: Value, kind: Type) -> Place:

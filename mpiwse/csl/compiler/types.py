@@ -13,6 +13,7 @@ WIDEST_INTEGER = 1 << 16
 LONGEST_ARRAY = 1 << 22
 MOST_FIELDS = 1 << 14
 _LONGEST_NAME = 300
+_FIELD_WEIGHT = 128
 
 
 @dataclass(eq=False)
@@ -27,6 +28,8 @@ class Type:
     # How many values it holds, and how many fields, with those of its parts.
     scalars: int = field(default=1, kw_only=True)
     nested_fields: int = field(default=0, kw_only=True)
+    # The work of copying a known value, where an array's scalar element takes 1.
+    weight: int = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.name) > _LONGEST_NAME:
@@ -125,7 +128,9 @@ def array(dimensions: tuple[int, ...], element: Type) -> ArrayType:
         raise CompileError("an array's elements cannot be arrays: write its dimensions as [m, n]")
     name, length = f"[{', '.join(map(str, dimensions))}]{element}", prod(dimensions)
     size, scalars = None if element.size is None else element.size * length, max(length, *dimensions) * element.scalars
-    return ArrayType(name, 0, False, size, element.align, dimensions, element, scalars=scalars)
+    return ArrayType(
+        name, 0, False, size, element.align, dimensions, element, scalars=scalars, weight=length * element.weight
+    )
 
 
 def aligned(offset: int, alignment: int) -> int:
@@ -150,8 +155,9 @@ def container(
     align = max((member.align for member in types), default=1)
     size = None if any(member.size is None for member in types) else aligned(end, align)
     scalars, nested = sum(member.scalars for member in types) or 1, sum(1 + member.nested_fields for member in types)
+    weight = sum(_FIELD_WEIGHT + member.weight for member in types) or _FIELD_WEIGHT
     layout = fields, types, tuple(offsets), kind, is_union
-    return StructType(name, 0, False, size, align, *layout, scalars=scalars, nested_fields=nested)
+    return StructType(name, 0, False, size, align, *layout, scalars=scalars, nested_fields=nested, weight=weight)
 
 
 @cache
@@ -166,8 +172,8 @@ def function(parameters: tuple[Type, ...], result: Type, is_task: bool) -> Funct
     return FunctionType(name, parameters=parameters, result=result, is_task=is_task)
 
 
-def range_of(element: Type) -> StructType:
-    return container(("start", "stop", "step"), (element,) * 3, "range")
+def range_of(element: Type, step: Type) -> StructType:
+    return container(("start", "stop", "step"), (element, element, step), "range")
 
 
 U8, I8, U16, I16, U32, I32, U64, I64 = (integer(bits, signed) for bits in (8, 16, 32, 64) for signed in (False, True))

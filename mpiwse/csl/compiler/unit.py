@@ -19,6 +19,7 @@ from mpiwse.csl.syntax import nodes
 LIBRARY = Path(__file__).parents[1] / "library"
 # Turns of comptime loops, and comptime calls, in one evaluation of the layout or of a PE's program.
 MOST_STEPS = 200_000
+_WEIGHT_OF_A_STEP = 1024
 _OLD_DIALECT = re.compile(r"^(?:(?!//).)*(?:comptime_struct|@concat_structs|@rpc|@bind_task)\b", re.MULTILINE)
 
 
@@ -57,6 +58,11 @@ class Unit:
                 f"compile-time evaluation has taken more than {self.most_steps:,} steps (loop turns and calls). "
                 "If it does end, raise the limit with --max-inlined-iterations"
             )
+
+    def spend_on(self, kind: types.Type) -> None:
+        """For making or copying a known value of this type."""
+        if kind.weight >= _WEIGHT_OF_A_STEP:
+            self.spend(kind.weight // _WEIGHT_OF_A_STEP)
 
     def warn(self, message: str, span: Span) -> None:
         if not span.source.is_library:

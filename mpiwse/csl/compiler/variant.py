@@ -13,13 +13,15 @@ from mpiwse.csl.compiler.lanes import Space
 from mpiwse.csl.compiler.routing import Configuration
 from mpiwse.csl.compiler.types import Type
 from mpiwse.csl.compiler.values import Cell, Closure, Module
-from mpiwse.csl.errors import Span
+from mpiwse.csl.errors import CompileError, Span
 from mpiwse.csl.isa import Bindings
 from mpiwse.csl.program import Symbol
 from mpiwse.native.records import dtype_of
 
 # No variable lies at address 0, so that a pointer that was never set differs from every other.
 FIRST_ADDRESS = 8
+# A DSD has 16 bits for the number of its shape, and they are read with a sign.
+_MOST_SHAPES = 1 << 15
 
 
 @dataclass
@@ -96,4 +98,6 @@ class Variant:
         return self.static_names[name]
 
     def shape(self, extents: tuple[int, ...], steps: tuple[int, ...]) -> int:
+        if len(self.shapes) == _MOST_SHAPES:
+            raise CompileError(f"PEs that share their code may have {_MOST_SHAPES:,} shapes of DSD at most")
         return self.shapes.setdefault((extents, steps), len(self.shapes))

@@ -105,8 +105,15 @@ def _tensor_access(cx: Context, node: nodes.TensorAccess, _: Type | None) -> Val
     for step, extent in zip(steps[::-1], extents[::-1], strict=True):
         strides.append(_integer(offset_by(cx, step, rewound, -1)))
         if rank > 1:
-            rewound = offset_by(cx, rewound, step, cx.uniform(integer_data(extent), "an extent of a mem4d_dsd") - 1)
+            known = _known_for_4d(rewound, step, integer_data(extent))
+            rewound = cx.lanewise(lambda before, each, count: before + each * (count - 1), *known)
     return struct_of(dict(zip(_ACCESS, (base, _integer(origin), tuple_of(strides), tuple_of(extents)), strict=True)))
+
+
+def _known_for_4d(*numbers: Any) -> tuple[Any, ...]:
+    if not is_known(numbers):
+        raise CompileError("the extents and strides of a mem4d_dsd must be known at compile time")
+    return numbers
 
 
 def _integer(data: Any) -> Value:
@@ -145,18 +152,22 @@ def _memory_dsd(cx: Context, kind: Type, properties: Value) -> Any:
         )
         return word_of(cx, Kind.MEMORY, *common, (isa.EXTENT, extent), (isa.STEP, stride))
 
-    counts = [
-        cx.uniform(bounded(cx, extent, EXTENTS, "an extent"), "an extent of a mem4d_dsd") for extent in extents[::-1]
-    ]
+    counts = [bounded(cx, extent, EXTENTS, "an extent") for extent in extents[::-1]]
+    numbers = _known_for_4d(*counts, *(bounded(cx, stride, _OFFSETS, "a stride") for stride in strides))
+    shape = cx.lanewise(lambda *each: cx.variant.shape(*_shape(each[: len(counts)], each[len(counts) :])), *numbers)
+    return word_of(cx, Kind.MEMORY_4D, *common, (isa.STEP, shape))
+
+
+def _shape(counts: tuple[int, ...], strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The fields of an `isa.Shape`."""
     steps, covered = [], 0
     for count, stride in zip(counts, strides, strict=True):
-        steps.append(cx.uniform(bounded(cx, stride, _OFFSETS, "a stride"), "a stride of a mem4d_dsd") + covered)
+        steps.append(stride + covered)
         covered += steps[-1] * (count - 1)
     while len(counts) < 4:
         # So that `.save_address` finds the place one step past the outermost dimension.
-        steps, counts = [*steps, steps[-1] * counts[-1]], [*counts, 1]
-    shape = cx.variant.shape(tuple(counts), tuple(wrap(step, types.I32) for step in steps))
-    return word_of(cx, Kind.MEMORY_4D, *common, (isa.STEP, shape))
+        steps, counts = [*steps, steps[-1] * counts[-1]], (*counts, 1)
+    return counts, tuple(wrap(step, types.I32) for step in steps)
 
 
 def _circular_dsd(cx: Context, properties: Value) -> Any:

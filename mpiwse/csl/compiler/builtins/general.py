@@ -138,7 +138,7 @@ def _array_type(value: Value) -> ArrayType:
 
 @builtin("zeros")
 def _zeros(cx: Context, kind: Value) -> Value:
-    cx.unit.spend(_array_type(kind).scalars >> 10)
+    cx.unit.spend_on(_array_type(kind))
     return Value(kind.data, zero_of(kind.data))
 
 
@@ -146,7 +146,7 @@ def _zeros(cx: Context, kind: Value) -> Value:
 def _constants(cx: Context, kind: Value, item: Value) -> Value:
     array = _array_type(kind)
     data = to_store(cx, item, array.element)
-    cx.unit.spend(array.scalars >> 10)
+    cx.unit.spend_on(array)
     if is_known(data):
         return Value(array, copied([data] * array.length))
     address = temporary(cx, array)
@@ -186,12 +186,15 @@ def _range(cx: Context, kind: Value, *bounds: Value) -> Value:
     if len(bounds) not in (1, 3):
         raise CompileError("@range takes a type and a stop, or a type, a start, a stop and a step")
     start, stop, step = bounds if len(bounds) == 3 else (number(0), bounds[0], number(1))
+    step_type = element
     if types.is_integer(step.type) and is_known(step.data):
-        if not cx.uniform(step.data):
+        if not (size := cx.uniform(step.data)):
             raise CompileError("the step of a range cannot be 0")
-    else:
-        step = coerce(cx, step, element)
-    return Value(types.range_of(element), (coerce(cx, start, element).data, coerce(cx, stop, element).data, step.data))
+        # An unsigned range may go downwards.
+        if isinstance(element, types.IntType) and not element.holds(size):
+            step_type = types.I64
+    parts = coerce(cx, start, element).data, coerce(cx, stop, element).data, coerce(cx, step, step_type).data
+    return Value(types.range_of(element, step_type), parts)
 
 
 for _part in ("start", "stop", "step"):
