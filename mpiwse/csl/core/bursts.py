@@ -11,7 +11,7 @@ from mpiwse.csl.core.state import (
     burst_of,
     payload_of,
 )
-from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, inline, leading_zeros, u32_at
+from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, inline, leading_zeros, prefetch, u32_at
 
 # Cores stop when the heap is this near its end, which leaves room for the step that they are in.
 HEAP_MARGIN_BLOCKS = 1 << 15
@@ -26,6 +26,7 @@ def _allocate(tile: Tile, size_class: int) -> int:
     handle = tile.free[size_class]
     if handle:
         tile.free[size_class] = u32_at(tile.heap + handle * BLOCK_BYTES)[0]
+        prefetch(tile.heap + tile.free[size_class] * BLOCK_BYTES)
         return handle
     handle = tile.heap_top
     tile.heap_top += 1 << size_class

@@ -1,12 +1,13 @@
 """Rounds, which all tiles share. A PE sees only what was sent to it in earlier ones, so their order is free."""
 
+from mpiwse.csl.architecture import MICROTHREADS, RAMP
 from mpiwse.csl.core.links import list_agenda
 from mpiwse.csl.core.router import open_mail
-from mpiwse.csl.core.state import BLOCK_BYTES, NEVER, Agenda, Tile
+from mpiwse.csl.core.state import NEVER, OWN_SETUP, Agenda, Tile, burst_of, extra_of, thread_of
 from mpiwse.csl.core.tasks import visit
-from mpiwse.native.primitives import address_of, inline, prefetch, trailing_zeros
+from mpiwse.native.primitives import address_of, inline, leading_zeros, prefetch, trailing_zeros
 
-_LINE_BYTES, _CORES_AHEAD, _CORES_IN_CACHE = 64, 2, 2048
+_LINE_BYTES, _CORES_AHEAD, _CORES_IN_CACHE = 64, 1, 2048
 
 
 def wake(tile: Tile, lane: int, time: float) -> None:
@@ -20,15 +21,27 @@ def wake(tile: Tile, lane: int, time: float) -> None:
 @inline
 def _read_ahead(tile: Tile, lane: int) -> None:
     """A visit touches lines of many arrays, and would wait for each in turn."""
-    if lane + 2 * _CORES_AHEAD < tile.core_count:
-        core, far = tile.cores[lane + _CORES_AHEAD], address_of(tile.cores[lane + 2 * _CORES_AHEAD])
-        for line in range(4):
-            prefetch(far + line * _LINE_BYTES)
-            prefetch(address_of(core.registers[0]) + line * _LINE_BYTES)
-        for slot in range(tile.slot_count):
-            prefetch(address_of(core.routes[slot]))
-        prefetch(core.memory)
-        prefetch(tile.heap + tile.mail[2 * core.lane + (~tile.round & 1)].head * BLOCK_BYTES)
+    if lane + 3 * _CORES_AHEAD >= tile.core_count:
+        return
+    near, middle = tile.cores[lane + _CORES_AHEAD], tile.cores[lane + 2 * _CORES_AHEAD]
+    for line in range(4):
+        prefetch(address_of(tile.cores[lane + 3 * _CORES_AHEAD]) + line * _LINE_BYTES)
+        prefetch(address_of(middle.registers[0]) + line * _LINE_BYTES)
+    for slot in range(tile.slot_count):
+        prefetch(address_of(middle.routes[slot]))
+        if near.routes[slot].setup == OWN_SETUP:
+            prefetch(address_of(extra_of(tile, near.routes[slot])))
+            for side in range(RAMP + 1):
+                prefetch(address_of(burst_of(tile, near.routes[slot].waiting[side].head)))
+    # And the slot that it would take next.
+    for slot in range(min(65 - leading_zeros(middle.busy | 1), MICROTHREADS + 1)):
+        prefetch(address_of(thread_of(tile, middle, slot)))
+    prefetch(middle.memory)
+    prefetch(address_of(middle.ready_at[0]))
+    prefetch(address_of(burst_of(tile, tile.mail[2 * middle.lane + (~tile.round & 1)].head)))
+    first = burst_of(tile, tile.mail[2 * near.lane + (~tile.round & 1)].head)
+    prefetch(address_of(burst_of(tile, first.next)))
+    prefetch(address_of(burst_of(tile, first.tail)))
 
 
 def _run_agenda(tile: Tile, agenda: Agenda, first: int) -> None:

@@ -20,6 +20,7 @@ from mpiwse.csl.core.state import (
     extra_of,
     has_color,
     own_setup,
+    payload_of,
     route_of,
     setup_of,
     stir,
@@ -27,7 +28,7 @@ from mpiwse.csl.core.state import (
 from mpiwse.csl.core.switches import NOT_FOR_CORE, RX_BITS, admits, advance, count_wavelet, obey, present_route
 from mpiwse.csl.core.watching import note_link
 from mpiwse.csl.isa import SWAPS_X, SWAPS_Y, TORN_DOWN
-from mpiwse.native.primitives import inline, trailing_zeros, u32_at
+from mpiwse.native.primitives import address_of, inline, prefetch, trailing_zeros, u32_at
 
 
 @inline
@@ -63,12 +64,14 @@ def take_arrived(tile: Tile, core: Core, color: int, count: int, time: float) ->
 
 def _give_back_room(tile: Tile, core: Core, burst: Burst, count: int, time: float) -> None:
     if burst.owes == NOBODY:
+        tile.stalled *= burst.side != RAMP
         return
     if burst.side != RAMP:
         post_credit(tile, core, burst.side, burst.owes, count, time)
         return
     queue = burst.owes
     if core.output_count[queue] >= tile.output_room[queue]:
+        tile.stalled = 0
         tile.output_room_at[core.lane * QUEUES + queue] = time
     core.output_count[queue] -= count
     if not core.output_count[queue]:
@@ -156,10 +159,11 @@ def _step(tile: Tile, core: Core, color: int) -> float:
         return NEVER
 
     burst = burst_of(tile, route.waiting[side].head)
-    words, is_control = u32_at(words_of(tile, burst)), burst.cargo == Cargo.CONTROL
+    is_control = burst.cargo == Cargo.CONTROL
     count, targets, time = burst.count, present >> 5 & RX_BITS, max(time, route.clock)
-    admitted = admits(setup, words[0], is_control)
-    if not admitted or (is_control and words[0] & NOT_FOR_CORE):
+    # A payload lies far away in memory, so only a filter reads it.
+    admitted = not setup.filter or admits(setup, u32_at(words_of(tile, burst))[0], is_control)
+    if not admitted or (is_control and burst.word & NOT_FOR_CORE):
         targets &= ~(1 << RAMP)
     if is_control:
         # The host reads only data.
@@ -185,7 +189,7 @@ def _step(tile: Tile, core: Core, color: int) -> float:
         count = 1
     if setup.filter:
         # As many as share the first one's fate.
-        most, count, setup = count, 0, own_setup(tile, route)
+        most, count, setup, words = count, 0, own_setup(tile, route), u32_at(words_of(tile, burst))
         while count < most and admits(setup, words[count], is_control) == admitted:
             count_wavelet(setup, is_control)
             count += 1
@@ -212,7 +216,7 @@ def _forward(
     tile.latest = max(tile.latest, last)
     tile.work += 1
     stir(core, time)
-    word = u32_at(words_of(tile, burst))[0]
+    word = burst.word
     onward = obey(core, own_setup(tile, route), color, word, time) if burst.cargo == Cargo.CONTROL else word
     _give_back_room(tile, core, burst, count, time)
 
@@ -225,8 +229,9 @@ def _forward(
         copy, delay = burst_of(tile, handle), tile.ramp_cycles if target == RAMP else tile.hop_cycles
         copy.first, copy.last, copy.color, copy.advances_switch = time + delay, last + delay, color, 0
         if target == RAMP:
+            prefetch(address_of(payload_of(tile, burst.payload)))
             append(tile, route.arrived, handle)
-            core.arrivals |= 1 << color
+            core.arrivals, tile.stalled = core.arrivals | 1 << color, 0
         elif ends >> target & 1:
             append(tile, route.waiting[target], handle)
         else:

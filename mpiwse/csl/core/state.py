@@ -375,6 +375,8 @@ class Tile(Record):
     seed: int
     # The task that a core would start next.
     choice: int
+    # During a visit: a bit for each thread slot that cannot go on until a router, a FIFO or an `@unblock` acts.
+    stalled: int
 
     # Where each operand's next run of elements starts, and the bytes between them.
     run_address: Annotated[Array[int], 3]
@@ -503,6 +505,7 @@ def unblock(tile: Tile, core: Core, task: int, time: float) -> None:
         if task < TASK_IDS:
             _ready_from(core, task, time)
         else:
+            tile.stalled = 0
             for slot in range(1, MICROTHREADS + 1):
                 thread = thread_of(tile, core, slot)
                 if core.busy >> slot & 1 and thread.microthread == task - TASK_IDS:

@@ -167,18 +167,19 @@ def _look_for_spinning(core: Core) -> None:
 def visit(tile: Tile, core: Core) -> float:
     """Gives the time at which the PE can go on without news from its neighbours."""
     # The colours whose next move lies beyond the horizon, and the first such move.
-    steps, later, routers = 0, 0, NEVER
+    steps, later, routers, tile.stalled = 0, 0, NEVER, 0
     while not core.dead and has_room(tile, 0):
         while core.routing:
             color = trailing_zeros(core.routing)
             core.routing &= core.routing - 1
             time = route_color(tile, core, color)
             later, routers = later | (time < NEVER) << color, min(routers, time)
-        slot, soonest, slots = MAIN, NEVER, core.busy
+        slot, soonest, slots = MAIN, NEVER, core.busy & ~tile.stalled
         while slots:
             candidate = trailing_zeros(slots)
             slots &= slots - 1
             time = ready_time(tile, core, candidate)
+            tile.stalled |= (time == NEVER) << candidate
             if time < soonest or (tile.seed and time == soonest < NEVER and draw(tile, core, 2)):
                 slot, soonest = candidate, time
         main = NEVER

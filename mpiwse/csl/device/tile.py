@@ -39,6 +39,7 @@ from mpiwse.native.records import dtype_of
 NO_RECORD = np.iinfo(np.int64).max
 _FIRST_RANDOM_STATE = 0xDEADBEEF
 _WORKING_BYTES_PER_PE = 640
+_MOST_PES_FOR_SMALL_PAGES = 1024
 # The heap is only reserved: its pages cost nothing until wavelets fill them.
 _HEAP_BYTES, _HEAP_BYTES_PER_PE, _MOST_HEAP_BYTES = 1 << 30, 1 << 18, 1 << 36
 
@@ -160,6 +161,9 @@ class LoadedTile:
         state["live"] = self._keep(np.zeros(-(-len(self.agendas) // 64), np.int64))
         size = min(_HEAP_BYTES + _HEAP_BYTES_PER_PE * self.count, available_memory() // 2, _MOST_HEAP_BYTES)
         heap = _reserve(size)
+        if self.count > _MOST_PES_FOR_SMALL_PAGES:
+            with suppress(AttributeError, OSError):
+                heap.madvise(mmap.MADV_HUGEPAGE)
         self.bursts = np.frombuffer(heap, dtype_of(Burst), len(heap) // BLOCK_BYTES)
         state["heap"], state["heap_blocks"], state["heap_top"] = self.bursts.ctypes.data, len(self.bursts), 1
 
