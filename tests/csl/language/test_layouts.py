@@ -186,3 +186,14 @@ def test_params_and_colours_from_the_command_line():
     program = compile_files({"code.csl": source}, params=params, colors=(("wire", 5),))
     assert program.printed == ["3 true 2.0 5 4"]
     assert program.warnings == ["code.csl has no param 'cont'. Did you mean 'count'?"]
+
+
+@pytest.mark.parametrize("argument", ["window", ".{ .inner = [1]mem1d_dsd{ window } }", "pointer"])
+def test_a_param_that_holds_an_address_in_the_layout_file_is_refused(argument):
+    declarations = """var data: [2]f32; fn give() f32 { return 3.0; } const pointer: *const fn() f32 = &give;
+      const window = @get_dsd(mem1d_dsd, .{ .base_address = &data, .extent = 2 });"""
+    layout = (
+        f'{declarations} layout {{ @set_rectangle(1, 1); @set_tile_code(0, 0, "pe.csl", .{{ .p = {argument} }}); }}'
+    )
+    with pytest.raises(CompileError, match="as a PE's param"):
+        compile_files({"layout.csl": layout, "pe.csl": "param p;"})

@@ -61,9 +61,22 @@ def _get_rectangle(cx: Context) -> Value:
     return struct_of(pair(size) | {"fabric": struct_of(pair(fabric)), "offsets": struct_of(pair(options.offsets))})
 
 
+def _refuse_addresses(kind: Type) -> None:
+    """They would be addresses in the layout file, which is on no PE."""
+    is_function_pointer = isinstance(kind, types.PointerType) and isinstance(kind.target, FunctionType)
+    if is_function_pointer or kind in (types.MEM1D, types.MEM4D, types.CIRCULAR, types.FIFO):
+        raise CompileError(f"not supported: a '{kind}' as a PE's param. Make it in the PE's own file")
+    if isinstance(kind, types.ArrayType):
+        _refuse_addresses(kind.element)
+    elif isinstance(kind, types.StructType):
+        for member in set(kind.types):
+            _refuse_addresses(member)
+
+
 @builtin("set_tile_code", where=Where.LAYOUT)
 def _set_tile_code(cx: Context, x: Value, y: Value, name: Value | None = None, arguments: Value | None = None) -> None:
-    argument_fields(cx, arguments)
+    for argument in argument_fields(cx, arguments).values():
+        _refuse_addresses(argument.type)
     source = cx.span.source
     file = cx.unit.find(text_of(name), source) if name else cx.unit.files[source.name]
     cx.layout.record(
