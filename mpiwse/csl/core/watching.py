@@ -2,13 +2,20 @@
 
 from enum import IntEnum
 
-from mpiwse.csl.architecture import MICROTHREADS
-from mpiwse.csl.core.state import NOBODY, Core, Thread, Tile, number_of, thread_of
+from mpiwse.csl.architecture import MICROTHREADS, RAMP, SIDES
+from mpiwse.csl.core.state import NOBODY, Core, Thread, Tile, number_of, route_of, setup_of, thread_of
+from mpiwse.csl.core.switches import present_route
 from mpiwse.csl.isa import ASYNC, COLOR, KIND, Kind, get
-from mpiwse.native.primitives import inline
+from mpiwse.native.primitives import address_of, inline
 
-# In `Watch.began`, the place after the thread slots.
+# A core's row of `Watch.began`: when each thread slot and the task began; the function that was launched; how many
+# spans it may keep, which is 0 if it is not traced; how many it has had; and the earliest end of one that was lost.
 TASK = MICROTHREADS + 1
+FUNCTION, QUOTA, SPANS, LOST_AT, TRACE_COLUMNS = TASK + 1, TASK + 2, TASK + 3, TASK + 4, TASK + 5
+# A core's row of `Watch.links`: the wavelets sent to each side; a mask of their colours for each; and a mask of the
+# colours that came up the ramp.
+SENT_COLORS = len(SIDES)
+RAISED_COLORS, LINK_COLUMNS = 2 * SENT_COLORS, 2 * SENT_COLORS + 1
 # A stream that is held up stops for a cycle or two between wavelets. A trace shows only real waits.
 _SHORTEST_WAIT_CYCLES = 8.0
 
@@ -42,6 +49,11 @@ def _is_inside(tile: Tile, core: Core) -> bool:
 
 
 @inline
+def _is_traced(tile: Tile, core: Core) -> bool:
+    return tile.watch.is_on != 0 and tile.watch.began[core.lane * TRACE_COLUMNS + QUOTA] > 0
+
+
+@inline
 def _share(tile: Tile, start: float, end: float) -> float:
     """How much of this span is watched."""
     if end <= start:
@@ -60,13 +72,24 @@ def _color_of(tile: Tile, thread: Thread) -> int:
     return found
 
 
+def _track_of(tile: Tile, core: Core, thread: Thread) -> int:
+    """Its microthread. One that has no number counts on from the last by its slot, since several can run at once."""
+    for slot in range(1, TASK):
+        if thread.microthread == NOBODY and address_of(thread_of(tile, core, slot)) == address_of(thread):
+            return MICROTHREADS + slot
+    return thread.microthread
+
+
 def _add_event(
     tile: Tile, core: Core, kind: int, start: float, end: float, number: int, site: int, color: int, count: int
 ) -> None:
-    watch = tile.watch
-    if not watch.most_events or not _share(tile, start, end) or (color != NOBODY and not watch.colors >> color & 1):
+    watch, row = tile.watch, core.lane * TRACE_COLUMNS
+    if not _share(tile, start, end) or (color != NOBODY and not watch.colors >> color & 1):
         return
-    if watch.event_count == watch.most_events:
+    # Each PE has its own quota, so that what is kept does not depend on the tiling.
+    watch.began[row + SPANS] += 1.0
+    if watch.began[row + SPANS] > watch.began[row + QUOTA]:
+        watch.began[row + LOST_AT] = min(watch.began[row + LOST_AT], end)
         watch.lost_events += 1
         return
     event = watch.events[watch.event_count]
@@ -88,25 +111,27 @@ def note_line(tile: Tile, core: Core, site: int, use: int, time: float, cycles: 
 
 @inline
 def note_start(tile: Tile, core: Core, slot: int, time: float) -> None:
-    if _is_inside(tile, core):
-        tile.watch.began[core.lane * (TASK + 1) + slot] = time
+    if _is_traced(tile, core):
+        tile.watch.began[core.lane * TRACE_COLUMNS + slot] = time
+        if slot == TASK:
+            tile.watch.began[core.lane * TRACE_COLUMNS + FUNCTION] = float(core.launch)
 
 
 def note_task(tile: Tile, core: Core) -> None:
     """It has just ended."""
-    if _is_inside(tile, core):
-        began = tile.watch.began[core.lane * (TASK + 1) + TASK]
-        _add_event(tile, core, Span.TASK, began, core.clock, core.task, -1, NOBODY, 0)
+    if _is_traced(tile, core):
+        began, row = tile.watch.began, core.lane * TRACE_COLUMNS
+        _add_event(
+            tile, core, Span.TASK, began[row + TASK], core.clock, core.task, -1, NOBODY, int(began[row + FUNCTION])
+        )
 
 
 def note_microthread(tile: Tile, core: Core, slot: int) -> None:
     """It has just ended."""
-    if _is_inside(tile, core):
-        thread, began = thread_of(tile, core, slot), tile.watch.began[core.lane * (TASK + 1) + slot]
-        color = _color_of(tile, thread)
-        _add_event(
-            tile, core, Span.MICROTHREAD, began, thread.clock, thread.microthread, thread.site, color, thread.done
-        )
+    if _is_traced(tile, core):
+        thread, began = thread_of(tile, core, slot), tile.watch.began[core.lane * TRACE_COLUMNS + slot]
+        track, color = _track_of(tile, core, thread), _color_of(tile, thread)
+        _add_event(tile, core, Span.MICROTHREAD, began, thread.clock, track, thread.site, color, thread.done)
 
 
 def note_run(tile: Tile, core: Core, thread: Thread, start: float, end: float, busy: float, conflict: float) -> None:
@@ -119,13 +144,26 @@ def note_run(tile: Tile, core: Core, thread: Thread, start: float, end: float, b
     if not is_async:
         _add_cycles(tile, core, thread.site, Use.WAITING, (end - start - busy) * share)
         note_line(tile, core, thread.site, Use.WAITING, thread.clock, start - thread.clock)
-    if start - thread.clock >= _SHORTEST_WAIT_CYCLES:
+    if start - thread.clock >= _SHORTEST_WAIT_CYCLES and _is_traced(tile, core):
         kind, owed = Span.MICROTHREAD_WAITS if is_async else Span.TASK_WAITS, thread.total - thread.done
-        _add_event(
-            tile, core, kind, thread.clock, start, thread.microthread, thread.site, _color_of(tile, thread), owed
-        )
+        track, color = _track_of(tile, core, thread), _color_of(tile, thread)
+        _add_event(tile, core, kind, thread.clock, start, track, thread.site, color, owed)
+
+
+@inline
+def _sent_before(time: float, count: int, first: float, end: float) -> int:
+    return count if time >= end else int(count * max(time - first, 0.0) / (end - first) + 0.5)
 
 
 def note_link(tile: Tile, core: Core, color: int, side: int, count: int, first: float, last: float) -> None:
-    if _is_inside(tile, core) and tile.watch.colors >> color & 1:
-        tile.watch.links[core.lane * 5 + side] += int(count * _share(tile, first, last + tile.wavelet_cycles) + 0.5)
+    if not _is_inside(tile, core) or not tile.watch.colors >> color & 1:
+        return
+    links, row, route = tile.watch.links, core.lane * LINK_COLUMNS, route_of(tile, core, color)
+    # Each end is rounded by itself, so that windows that meet count every wavelet once.
+    end = last + tile.wavelet_cycles
+    watched = _sent_before(tile.watch.end, count, first, end) - _sent_before(tile.watch.start, count, first, end)
+    if watched:
+        links[row + side] += watched
+        links[row + SENT_COLORS + side] |= 1 << color
+        if route.waiting[RAMP].head and present_route(setup_of(tile, route)) >> RAMP & 1:
+            links[row + RAISED_COLORS] |= 1 << color

@@ -1,7 +1,101 @@
 """The folder of a profile. One program's files lie in it; those of several lie in 1/, 2/ and so on."""
 
+import fcntl
+import html
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from mpiwse.common.errors import InputError
+
+PAGE = "index.html"
+# It has a line for each program. Without it, no file in the folder is taken for ours.
+_LIST = ".mpiwse-profile"
+_OURS = re.compile(r"index\.html|trace\.json|lines\.csv|(activity|memory|links-[a-z]+|routes-\d+)\.png")
+_LISTING = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Profiles</title></head>
+<body style="margin: 1.5rem auto; padding: 0 1rem; max-width: 68rem; font: 16px/1.5 system-ui, sans-serif">
+<h1>Profiles</h1>
+{}
+</body></html>
+"""
 
 
 def begin(folder: Path) -> None:
+    """Removes what an earlier profile wrote there, and nothing else."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / _LIST).exists() and (taken := _files_in(folder) + _numbered(folder)):
+            raise InputError(f"--profile {folder}: its {taken[0].name} is not from a profile. Choose another folder.")
+        with _locked(folder) as titles:
+            for path in _files_in(folder):
+                path.unlink()
+            for old in _numbered(folder):
+                if int(old.name) <= len(titles):
+                    for path in _files_in(old):
+                        path.unlink()
+                    with suppress(OSError):
+                        old.rmdir()
+            titles.clear()
+            _write_listing(folder, titles)
+    except OSError as error:
+        reason = "it is a file" if folder.is_file() else error.strerror
+        raise InputError(f"--profile {folder}: cannot be written: {reason}. Choose another folder.") from None
+
+
+def enrol(folder: Path, title: str) -> int:
+    """Gives a program its number, which counts the loads of all scripts."""
+    with _locked(folder) as titles:
+        titles.append(title)
+        if len(titles) == 2:
+            (folder / "1").mkdir(exist_ok=True)
+            for path in _files_in(folder):
+                path.replace(folder / "1" / path.name)
+        _write_listing(folder, titles)
+        return len(titles)
+
+
+@contextmanager
+def home_of(folder: Path, number: int) -> Iterator[Path]:
+    """No other script moves the files meanwhile."""
+    with _locked(folder) as titles:
+        home = folder / str(number) if len(titles) > 1 else folder
+        home.mkdir(exist_ok=True)
+        yield home
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[list[str]]:
+    """The programs' titles, which may be changed."""
+    # A command often starts by removing its output folder.
     folder.mkdir(parents=True, exist_ok=True)
+    with (folder / _LIST).open("a+", encoding="utf-8", errors="replace") as file:
+        # Some cluster file systems have no locks.
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        titles = file.read().splitlines()
+        yield titles
+        file.truncate(0)
+        file.writelines(f"{title}\n" for title in titles)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if _OURS.fullmatch(path.name))
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if re.fullmatch(r"[1-9][0-9]*", path.name) and path.is_dir())
+
+
+def _write_listing(folder: Path, titles: list[str]) -> None:
+    if len(titles) > 1:
+        items = (f'<li><a href="{n}/{PAGE}">{html.escape(title)}</a></li>\n' for n, title in enumerate(titles, 1))
+        body = f"<p>The programs, in the order in which they were loaded.</p>\n<ol>\n{''.join(items)}</ol>"
+    elif titles:
+        body = "<p>The profile is written when the host script ends. It has not ended yet, or it was killed.</p>"
+    else:
+        body = "<p>No program has been loaded.</p>"
+    (folder / PAGE).write_text(_LISTING.format(body), encoding="utf-8")

@@ -1,16 +1,50 @@
 """The profile of one loaded program, from the request to the files."""
 
+from pathlib import Path
 from typing import Any
 
+from mpiwse.common.errors import InputError
 from mpiwse.csl.device.device import Device
-from mpiwse.csl.device.recording import Interest
+from mpiwse.csl.profile import folder
+from mpiwse.csl.profile.lines import printable
+from mpiwse.csl.profile.scope import Scope, area
 from mpiwse.csl.program import Program
 from mpiwse.csl.sdk.environment import Settings
+from mpiwse.csl.sdk.messages import notice, warn
 
 
 class Profiler:
     def __init__(self, program: Program, settings: Settings) -> None:
-        self.interest = Interest()
+        # Only on this path; and not at exit, when Python lets matplotlib start no thread to find its fonts.
+        from mpiwse.csl.profile.page import write_profile
+
+        assert settings.profile
+        self._program, self._folder, self._write_profile = program, Path(settings.profile), write_profile
+        self._scope = Scope.choose(program, settings.profile_pes, settings.profile_colors, settings.profile_cycles)
+        size = f"{program.width}x{program.height} PEs"
+        if not area(self._scope.pes):
+            raise InputError(
+                f"--profile-pes starts at PE ({self._scope.pes.x}, {self._scope.pes.y}), outside the program's {size}. "
+                "Count from the corner of its rectangle, without --fabric-offsets."
+            )
+        self.interest = self._scope.interest
+        try:
+            self._number = folder.enrol(self._folder, printable(f"{program.layout} on {size}"))
+        except OSError as error:
+            raise InputError(self._refusal(error)) from None
 
     def write(self, device: Device, report: dict[str, Any], failure: str) -> None:
-        device.recording()
+        recording = device.recording()
+        assert recording
+        try:
+            with folder.home_of(self._folder, self._number) as home:
+                self._write_profile(home, self._program, recording, self._scope, report, failure)
+        except OSError as error:
+            notice(f"error: {self._refusal(error)}")
+            return
+        for omission in self._scope.omissions(recording):
+            warn(omission)
+        notice(f"the profile is in {home / folder.PAGE}")
+
+    def _refusal(self, error: OSError) -> str:
+        return f"--profile {self._folder}: cannot be written: {error.strerror}."

@@ -1,0 +1,55 @@
+"""Writes all the files of one program's profile, and the page that ties them together."""
+
+from base64 import b64encode
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from mpiwse.common.version import __version__
+from mpiwse.csl.device.recording import Recording
+from mpiwse.csl.profile import heat
+from mpiwse.csl.profile.arrows import draw_routes
+from mpiwse.csl.profile.figures import house_style
+from mpiwse.csl.profile.folder import PAGE
+from mpiwse.csl.profile.lines import by_line, printable, write_csv
+from mpiwse.csl.profile.routes import routes_of
+from mpiwse.csl.profile.scope import Scope
+from mpiwse.csl.profile.trace import write_trace
+from mpiwse.csl.program import Program
+
+
+def write_profile(
+    home: Path, program: Program, recording: Recording, scope: Scope, report: dict[str, Any], failure: str
+) -> None:
+    """`report` is the program's part of `--report`."""
+    write_trace(home / "trace.json", program, recording, scope)
+    lines = by_line(program, recording.lines)
+    write_csv(home / "lines.csv", lines)
+    colors = [color for color in sorted(program.colors) if not scope.colors or color in scope.colors]
+    with house_style():
+        pes, links = [heat.activity(recording, scope), heat.memory(program, scope)], heat.links(recording, scope)
+        routes = [draw_routes(found) for color in colors if (found := routes_of(program, recording, color, scope.pes))]
+    for picture in pes + links + routes:
+        (home / picture.file).write_bytes(picture.png)
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["data_url"] = lambda png: f"data:image/png;base64,{b64encode(png).decode()}"
+    environment.filters["cycles"] = lambda cycles: f"{cycles:,.0f}" if cycles >= 10 else f"{cycles:g}" if cycles else ""
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    page = template.render(
+        title=f"Profile of {printable(Path(report['program']).name)}",
+        report=report,
+        version=__version__,
+        scope=scope.describe(),
+        omissions=scope.omissions(recording),
+        failure="\n".join(map(printable, failure.splitlines())),
+        spans=len(recording.events),
+        lines=lines,
+        source_folder=f"{Path(program.layout).parent}/",
+        total=sum(line.total for line in lines) or 1,
+        pes=pes,
+        links=links,
+        routes=routes,
+    )
+    (home / PAGE).write_text(page, encoding="utf-8", errors="replace")
