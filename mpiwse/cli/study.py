@@ -16,7 +16,7 @@ _NOT_DONE_YET = 75
 
 
 def study(
-    file: Annotated[str, typer.Argument(metavar="STUDY.toml", help="Workloads, machines, sizes and ranks to run.")],
+    file: Annotated[str, typer.Argument(metavar="STUDY.toml", help="Stencils or a CSL program, and what to vary.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="Where the runs, results.csv and report.html go.")],
 ) -> None:
     """Run a scaling study, or what is missing of it, and write its report."""
@@ -43,21 +43,21 @@ def study(
 
 def compare(
     results: Annotated[
-        list[str], typer.Argument(metavar="RESULT...", help="--output files, checkpoints, or saved --json objects.")
+        list[str],
+        typer.Argument(metavar="RESULT...", help="--output files, checkpoints, or saved --json or --report objects."),
     ],
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
 ) -> None:
     """Set results beside the published GPU, CPU and wafer figures."""
-    from mpiwse.study.comparison import comparison_text
+    from mpiwse.study.comparison import comparison_text, read_runs
     from mpiwse.study.folder import write_atomically
-    from mpiwse.study.runs import read_run
 
     world = current_world()
     with world.together():
         page = None if html is None else _page_path(html)
         # A file that is named twice is still one measurement.
         paths = {os.path.realpath(path): path for path in (_path("RESULT", name) for name in results)}
-        runs = [read_run(path) for path in paths.values()]
+        runs = [run for path in paths.values() for run in read_runs(path)]
         if page and world.rank == 0:
             from mpiwse.study.page import render_page
 

@@ -2,10 +2,13 @@
 
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from mpiwse.common.units import counted, format_shape
 from mpiwse.study import published, wafer
-from mpiwse.study.runs import Run
+from mpiwse.study.csl.figures import CYCLES_CAVEAT, NO_POINTS, launches_table
+from mpiwse.study.csl.reports import is_report, runs_of_report
+from mpiwse.study.runs import Run, read_saved, run_from
 from mpiwse.study.tables import NOTHING, Column, Table, figure, printable
 from mpiwse.study.wafer import Estimate
 
@@ -14,6 +17,11 @@ MODEL_CAVEAT = (
     "on a real wafer. Treat them as optimistic, and good to a few tens of percent."
 )
 _TEXT_WIDTH = 110
+
+
+def read_runs(path: Path) -> list[Run]:
+    saved = read_saved(path)
+    return runs_of_report(saved, str(path)) if is_report(saved) else [run_from(saved, str(path))]
 
 
 def baseline_caveat() -> str:
@@ -71,7 +79,7 @@ def handwritten_table() -> Table:
     return Table(columns, _handwritten_rows(), "Measured by others on a real wafer, with a kernel that is no built-in")
 
 
-def comparison_text(runs: Sequence[Run]) -> str:
+def _stencils_table(runs: Sequence[Run]) -> Table:
     names = wafer.names_of(runs)
     rows = []
     for run in runs:
@@ -81,7 +89,11 @@ def comparison_text(runs: Sequence[Run]) -> str:
         rows.append([*problem, figure(run.gpts_per_s), figure(rate), *_ratios(rate), differences])
     columns = [*map(Column, ("Workload", "Machine", "Grid", "Ranks")), Column("Emulator, GPts/s", "measured")]
     columns += [Column("Wafer, GPts/s", "modelled"), *_ratio_columns(), Column("Differs in")]
+    return Table(columns, rows)
 
+
+def comparison_text(results: Sequence[Run]) -> str:
+    runs, programs = [run for run in results if not run.csl], [run for run in results if run.csl]
     others = [
         [counted(count, c.unit), f"{c.equation}, order {c.space_order}, {c.grid}", f"{c.gpts_per_s[count]:,}"]
         for c in published.clusters().values()
@@ -92,13 +104,13 @@ def comparison_text(runs: Sequence[Run]) -> str:
         for claim in wafer.claims(wafer.estimates_of(runs))
         for ours in ["none" if claim.ours == NOTHING else f"{claim.ours} (derived)"]
     ]
-    parts = [
-        Table(columns, rows).as_text(),
-        Table(handwritten_table().columns, others + _handwritten_rows()).as_text(),
-        "\n".join(["The claims of arXiv 2601.17754:", *claims]),
-        _wrapped(baseline_caveat()),
-        _wrapped(MODEL_CAVEAT),
-    ]
+    parts = [_stencils_table(runs).as_text()] if runs else []
+    if programs:
+        parts += [launches_table(programs).as_text(), _wrapped(f"{NO_POINTS} {CYCLES_CAVEAT}")]
+    parts.append(Table(handwritten_table().columns, others + _handwritten_rows()).as_text())
+    if runs:
+        parts.append("\n".join(["The claims of arXiv 2601.17754:", *claims]))
+        parts += [_wrapped(baseline_caveat()), _wrapped(MODEL_CAVEAT)]
     return "\n\n".join(parts)
 
 

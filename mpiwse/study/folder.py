@@ -13,8 +13,7 @@ from typing import Any
 
 from mpiwse.common.errors import InputError
 
-RESULTS, REPORT = "results.csv", "report.html"
-_RUNS = "mpiwse-runs"
+RESULTS, REPORT, RUNS = "results.csv", "report.html", "mpiwse-runs"
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -45,12 +44,12 @@ def read_object(path: Path) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class Folder:
-    """A record is a run's `--json` object, or its `error`, with the `provenance` of either."""
+    """A record is a run's `--json` or `--report` object, or its `error`, with the `provenance` of either."""
 
     path: Path
 
     def file(self, name: str) -> Path:
-        return self.path / _RUNS / name
+        return self.path / RUNS / name
 
     # Failures have files of their own, so that one recorded late can never replace a measurement.
     def _record(self, key: str, repeat: int, failed: bool) -> Path:

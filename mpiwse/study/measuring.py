@@ -9,18 +9,24 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from mpiwse.study.folder import Folder
+from mpiwse.common.errors import InputError
+from mpiwse.study.csl import sources
+from mpiwse.study.csl.reports import study_failure
+from mpiwse.study.folder import RUNS, Folder, read_object, write_atomically
 from mpiwse.study.provenance import provenance
 
 _SECONDS_TO_STOP = 10
 _LONGEST_MESSAGE = 1000
 _PR_SET_PDEATHSIG = 1
+_MPIWSE = (sys.executable, "-P", "-m", "mpiwse")
+# A user's script does not pass a signal on to the programs that it starts, so this sends it to the whole group.
+_GROUP_LEADER = ("/bin/sh", "-c", """trap 'trap - TERM; kill 0' TERM; "$@" & wait $!""", "sh")
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,11 @@ class Order:
     stamps: dict[str, list[int]]
     output: bool
     launcher: list[str]
+    # For a CSL program, whose arguments are those of `mpiwse sdk`. `files` has the hashes of those in its folder.
+    folder: str | None = None
+    files: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    ranks: int = 1
 
 
 def stamp_of(name: str) -> list[int]:
@@ -46,15 +57,15 @@ def stamp_of(name: str) -> list[int]:
 def measure(order: Order, repeat: int, folder: Folder) -> dict[str, Any]:
     """Runs it, and stores and returns its record."""
     origin = provenance()
-    command = [*order.launcher, sys.executable, "-P", "-m", "mpiwse", "run", *order.arguments, "--json"]
     scratch = folder.file(f"{order.key}-{repeat}.scratch").absolute()
     try:
-        if order.output:
-            scratch.mkdir(exist_ok=True)
-            command.append(f"--output={scratch / 'output.h5'}")
-        record = _change_of_sources(order) or _record_of(_run(command))
+        # A study that was killed leaves its files.
+        shutil.rmtree(scratch, ignore_errors=True)
+        record = _change_of_sources(order) or (_run_program if order.folder else _run_stencil)(order, scratch)
     except OSError as error:
-        record = {"error": f"{error.filename or command[0]}: {error.strerror}."}
+        record = {"error": f"{error.filename or 'the run'}: {error.strerror}."}
+    except InputError as error:
+        record = {"error": str(error)}
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     record = (_change_of_sources(order) or record) | {"provenance": origin}
@@ -70,7 +81,28 @@ def _change_of_sources(order: Order) -> dict[str, Any] | None:
     return None
 
 
-def _record_of(done: subprocess.CompletedProcess[str]) -> dict[str, Any]:
+def _run_program(order: Order, scratch: Path) -> dict[str, Any]:
+    assert order.folder
+    private, report, output = scratch / "copy", scratch / "report.json", scratch.with_name(f"{order.key}.out")
+    sources.copy(Path(order.folder), order.files, private)
+    command = [*_GROUP_LEADER, *_MPIWSE, "sdk", f"--report={report}", *order.arguments]
+    done = _run(command, cwd=private, env=os.environ | order.variables | {"PWD": str(private)}, start_new_session=True)
+    write_atomically(output, done.stdout + done.stderr)
+    record = read_object(report) or {}
+    if why := _failure(done) if done.returncode else study_failure(record, order.ranks):
+        line = " ".join(why.replace(f"{private}/", "").split())
+        # The user wrote no --machine.
+        line = line.replace("Leave --machine out, or compile again.", "Compile with --arch=$ARCH, or change machines.")
+        return {"error": f"{line} (Its output is in {RUNS}/{output.name}.)"}
+    return record
+
+
+def _run_stencil(order: Order, scratch: Path) -> dict[str, Any]:
+    command = [*order.launcher, *_MPIWSE, "run", *order.arguments, "--json"]
+    if order.output:
+        scratch.mkdir(exist_ok=True)
+        command.append(f"--output={scratch / 'output.h5'}")
+    done = _run(command)
     if done.returncode == 0:
         # A site's launcher may print lines of its own.
         for line in reversed(done.stdout.splitlines()):
@@ -78,15 +110,19 @@ def _record_of(done: subprocess.CompletedProcess[str]) -> dict[str, Any]:
                 if isinstance(result := json.loads(line), dict) and "measured" in result:
                     return result
         return {"error": "the run printed no result."}
+    return {"error": _failure(done)}
+
+
+def _failure(done: subprocess.CompletedProcess[str]) -> str:
     _, ours, message = done.stderr.partition("mpiwse: error: ")
     if ours:
-        return {"error": message.strip()[:_LONGEST_MESSAGE]}
+        return message.strip()[:_LONGEST_MESSAGE]
     ending = f"was killed by signal {-done.returncode}" if done.returncode < 0 else f"exited with {done.returncode}"
     last_words = (done.stderr.strip() or done.stdout.strip())[-_LONGEST_MESSAGE:]
-    return {"error": f"the run {ending}. {last_words}".strip()}
+    return f"the run {ending}. {last_words}".strip()
 
 
-def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+def _run(command: list[str], **options: Any) -> subprocess.CompletedProcess[str]:
     prctl = getattr(ctypes.CDLL(None), "prctl", None)
     with subprocess.Popen(
         command,
@@ -97,6 +133,7 @@ def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
         errors="replace",
         # Even after a SIGKILL, no run may stay behind to slow down those of the next attempt.
         preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))) if prctl else None,
+        **options,
     ) as child:
         try:
             out, err = child.communicate()

@@ -10,6 +10,8 @@ from mpiwse.common.units import counted
 from mpiwse.common.version import __version__
 from mpiwse.study import sections
 from mpiwse.study.comparison import MODEL_CAVEAT
+from mpiwse.study.csl.figures import CYCLES_CAVEAT
+from mpiwse.study.csl.sections import program_sections
 from mpiwse.study.runs import Run
 from mpiwse.study.scaling import series_of
 from mpiwse.study.tables import percent
@@ -30,13 +32,10 @@ def render_page(
     waiting: Sequence[Run] = (),
     study_text: str | None = None,
 ) -> str:
-    series, estimates = series_of(runs), estimates_of(runs)
-    measured = [sections.scaling(series), sections.times(series)]
-    modelled = [
-        make(estimates) for make in (sections.claims, sections.baselines, sections.generations, sections.roofline)
-    ]
-    # What the runs were chosen to show comes first.
-    parts = modelled + measured if measured[0].absent else measured + modelled
+    stencils, programs = [run for run in runs if not run.csl], [run for run in runs if run.csl]
+    has_programs = any(run.csl for run in [*runs, *failed, *waiting])
+    parts = _stencil_sections(stencils) if stencils or not has_programs else []
+    parts += program_sections(programs) if has_programs else []
     parts += [sections.unfinished(failed, waiting)] if failed or waiting else []
     parts += [sections.origins(runs), sections.sources(parts)]
 
@@ -48,11 +47,23 @@ def render_page(
         title=title,
         summary=f"{counted(len(runs), 'result')}, reported by mpiwse {__version__}.",
         warnings=_warnings(runs, failed, waiting),
-        kinds=_KINDS,
+        kinds=_KINDS | {"modelled": " ".join([MODEL_CAVEAT] * bool(stencils) + [CYCLES_CAVEAT])}
+        if has_programs
+        else _KINDS,
         sections=[part for part in parts if not part.absent],
         left_out=[part for part in parts if part.absent],
         study_text=study_text,
     )
+
+
+def _stencil_sections(runs: Sequence[Run]) -> list[sections.Section]:
+    series, estimates = series_of(runs), estimates_of(runs)
+    measured = [sections.scaling(series), sections.times(series)]
+    modelled = [
+        make(estimates) for make in (sections.claims, sections.baselines, sections.generations, sections.roofline)
+    ]
+    # What the runs were chosen to show comes first.
+    return modelled + measured if measured[0].absent else measured + modelled
 
 
 def _warnings(runs: Sequence[Run], failed: Sequence[Run], waiting: Sequence[Run]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from mpiwse.common.units import format_shape
 from mpiwse.study import published
@@ -126,6 +126,51 @@ def efficiency(series: Sequence[Series]) -> str:
         return legend
 
     return _svg(f"{'Weak' if series[0].weak else 'Strong'}-scaling efficiency (derived from measured)", draw)
+
+
+def cycles(title: str, parameter: str, curves: Sequence[tuple[str, dict[str, int]]]) -> str:
+    """A curve is its label, and the cycles at each value of the parameter."""
+    values = list(dict.fromkeys(value for _, curve in curves for value in curve))
+    numbers = _numbers(values)
+    places = dict(zip(values, numbers or range(len(values)), strict=True))
+
+    def draw(axes: Axes) -> Legend:
+        legend: Legend = []
+        for (label, curve), colour, marker in zip(curves, _COLOURS, _MARKERS, strict=False):
+            xs, ys = zip(*sorted((places[value], count) for value, count in curve.items()), strict=True)
+            (line,) = axes.plot(xs, ys, color=colour, marker=marker, ls="-" if numbers else "")
+            legend.append((line, label))
+        if not numbers:
+            slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if max(map(len, values)) * len(values) > 40 else {}
+            labels = [text if len(text) <= 16 else f"{text[:13]}..." for text in map(printable, values)]
+            axes.set_xticks(range(len(values)), labels, **slant)
+            axes.margins(x=0.2)
+        elif all(number >= 1 and number.is_integer() for number in numbers) and max(numbers) > 20 * min(numbers):
+            _counts_along_x(axes, map(int, numbers), parameter)
+        else:
+            axes.xaxis.set_major_locator(
+                MaxNLocator(6, steps=[1, 2, 5, 10], integer=all(number.is_integer() for number in numbers))
+            )
+        counts = [count for _, curve in curves for count in curve.values()]
+        if max(counts) > 50 * min(counts) > 0:
+            axes.set_yscale("log")
+            _plain_log(axes.yaxis)
+        else:
+            axes.set_ylim(0, 1.08 * max(*counts, 10))
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+        axes.set(xlabel=_fitted(parameter, _LABEL_CHARACTERS), ylabel="Cycles")
+        return legend
+
+    return _svg(_fitted(f"{title} (modelled)", 44), draw)
+
+
+def _numbers(values: Sequence[str]) -> list[float]:
+    """Empty unless all of them are."""
+    try:
+        numbers = [float(value) for value in values]
+    except ValueError:
+        return []
+    return numbers if all(abs(number) < 1e18 for number in numbers) else []
 
 
 def generations(title: str, pairs: Sequence[tuple[Estimate, Estimate]]) -> str:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import Any
 
 from mpiwse.api.job import Job, Settings, prepare
 from mpiwse.api.result import Result
@@ -17,7 +18,8 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted, format_shape
 from mpiwse.fabric import host
 from mpiwse.machine import Machine, load_machine, machine_names
-from mpiwse.study.measuring import stamp_of
+from mpiwse.study.measuring import Order, stamp_of
+from mpiwse.study.runs import Run, run_from
 from mpiwse.study.studyfile import Study, place_of
 
 MOST_POINTS = 1000
@@ -38,6 +40,28 @@ class Point:
     stamps: dict[str, list[int]]
     # A hash of all that defines the measurement.
     key: str
+
+    @property
+    def ranks(self) -> int:
+        return self.forecast.ranks
+
+    @property
+    def notices(self) -> list[str]:
+        return [f"{self.workload}: {notice}" for notice in self.forecast.notices]
+
+    def order(self, study: Study) -> Order:
+        launcher = study.slurm.launcher if study.slurm else ()
+        return Order(self.key, list(self.arguments), self.stamps, study.output, list(launcher))
+
+    def run(self, study: Study, record: dict[str, Any], where: str) -> Run:
+        """`record` is empty if the run is still to come."""
+        return replace(
+            run_from(record if "measured" in record else self.forecast.as_dict() | record, where),
+            workload=self.workload,
+            machine=self.machine,
+            share=self.fixed_grid if study.weak else None,
+            error=record.get("error"),
+        )
 
     def __str__(self) -> str:
         run = self.forecast
@@ -71,14 +95,14 @@ class _Expander:
         self._study = study
         self._cache_bytes = host.cache_bytes_per_core()
         self._files: dict[str, tuple[list[int], str]] = {}
-        self._machines = {name: self._load_machine(name) for name in study.machines}
-        self._input = self._path(study.input) if study.input else None
+        self._machines = {name: machine_of(study, name) for name in study.machines}
+        self._input = path_from(study, study.input) if study.input else None
 
     def point(self, workload: str, size: str | tuple[int, ...] | None, machine: str, ranks: int) -> Point:
         study = self._study
         workload = workload.lower() if workload.lower() in built_ins() else workload
         problem = Problem(
-            self._resolve(workload),
+            resolve(study, workload),
             size=size if isinstance(size, str) else None,
             grid=size if isinstance(size, tuple) else None,
             steps=study.steps,
@@ -91,7 +115,7 @@ class _Expander:
             tiles = weak_tiles(share, ranks, list(self._machines.values()))
             grid = (share[0] * tiles[0], share[1] * tiles[1], share[2])
             problem = replace(problem, size=None, grid=grid[: len(size)] if isinstance(size, tuple) else grid)
-        settings = Settings(self._resolve(machine), tiles=tiles, input=Path(self._input) if self._input else None)
+        settings = Settings(resolve(study, machine), tiles=tiles, input=Path(self._input) if self._input else None)
         job = prepare(problem, settings, ranks, self._cache_bytes)
         machine = machine.lower() if machine.lower() in machine_names() else machine
         sources = [str(name) for name in (problem.workload, settings.machine, self._input) if name]
@@ -107,37 +131,44 @@ class _Expander:
         )
 
     def _key(self, job: Job, names: list[str], contents: list[str]) -> str:
-        run, slurm = job.forecast, self._study.slurm
+        run = job.forecast
         definition = [
             [names, contents, job.program.fingerprint, self._study.parameters, self._study.output],
             [run.version, run.grid, run.steps, run.ranks, run.tiles, run.engine],
             run.modelled and asdict(run.modelled),
-            # Where and how a job runs changes its times. Its account and time limit do not.
-            slurm and [slurm.partition, slurm.options, slurm.launcher],
         ]
-        return hashlib.sha256(json.dumps(definition, sort_keys=True, default=str).encode()).hexdigest()[:20]
-
-    def _load_machine(self, name: str) -> Machine:
-        try:
-            return load_machine(self._resolve(name))
-        except InputError as error:
-            where = place_of(self._study.file, "machines", name)
-            raise InputError(f"{where}: {str(error).removeprefix('--machine: ')}") from None
-
-    def _resolve(self, name: str) -> str:
-        """A built-in's name stays as it is. A file is relative to the study file."""
-        if Path(name).suffix or os.sep in name:
-            return self._path(name)
-        return name.lower() if name.lower() in (*built_ins(), *machine_names()) else name
-
-    def _path(self, name: str) -> str:
-        return str(self._study.file.path.absolute().parent / os.path.expanduser(name))
+        return key_of(self._study, definition)
 
     def _read_once(self, name: str) -> tuple[list[int], str]:
         if name not in self._files:
             with open(name, "rb") as file:
                 self._files[name] = stamp_of(name), hashlib.file_digest(file, "sha256").hexdigest()
         return self._files[name]
+
+
+def key_of(study: Study, definition: list[Any]) -> str:
+    # Where and how a job runs changes its times. Its account and time limit do not.
+    job = study.slurm and [study.slurm.partition, study.slurm.options, study.slurm.launcher]
+    return hashlib.sha256(json.dumps([*definition, job], sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def machine_of(study: Study, name: str) -> Machine:
+    try:
+        return load_machine(resolve(study, name))
+    except InputError as error:
+        where = place_of(study.file, "machines", name)
+        raise InputError(f"{where}: {str(error).removeprefix('--machine: ')}") from None
+
+
+def resolve(study: Study, name: str) -> str:
+    """A built-in's name stays as it is. A file is relative to the study file."""
+    if Path(name).suffix or os.sep in name:
+        return path_from(study, name)
+    return name.lower() if name.lower() in (*built_ins(), *machine_names()) else name
+
+
+def path_from(study: Study, name: str) -> str:
+    return str(study.file.path.absolute().parent / os.path.expanduser(name))
 
 
 def weak_tiles(share: tuple[int, ...], ranks: int, machines: list[Machine]) -> tuple[int, int]:

@@ -39,7 +39,8 @@ class Rung:
 
     ranks: int
     runs: Sequence[Run]
-    gpts_per_s: Spread
+    # GPts/s; or PE-cycles a second, for a CSL program whose points are not known.
+    rate: Spread
     speed_up: Spread
     efficiency: Spread
 
@@ -80,18 +81,22 @@ def series_of(runs: Sequence[Run]) -> list[Series]:
     for run in measured:
         size = f"{format_shape(run.share)} a rank" if run.share else format_shape(run.grid)
         parts = [f"{names[run]} on {run.machine}", size]
-        if lengths[run.workload] > 1:
+        if lengths[run.workload] > 1 and run.steps is not None:
             parts.append(counted(run.steps, "step"))
         parts += [f"{run.engine} engine"] * several_engines
         if run.tiles and tilings[names[run], run.grid, run.ranks] > 1 and not run.share:
             parts.append(f"{format_shape(run.tiles)} tiles")
         grouped[", ".join(parts), run.share is not None][run.ranks].append(run)
-    return [Series(label, weak, _rungs(by_ranks)) for (label, weak), by_ranks in grouped.items()]
+    return [Series(label, weak, rungs_of(by_ranks)) for (label, weak), by_ranks in grouped.items()]
 
 
-def _rungs(by_ranks: dict[int, list[Run]]) -> list[Rung]:
+def rate_of(run: Run) -> float:
+    return run.gpts_per_s or (run.csl and run.csl.pe_cycles_per_s) or 0
+
+
+def rungs_of(by_ranks: dict[int, list[Run]]) -> list[Rung]:
     # A ratio of throughputs serves weak scaling too, where the fixed boundary keeps the work from growing in step.
-    rates = {ranks: Spread.of(run.gpts_per_s or 0 for run in runs) for ranks, runs in sorted(by_ranks.items())}
+    rates = {ranks: Spread.of(map(rate_of, runs)) for ranks, runs in sorted(by_ranks.items())}
     fewest = min(rates)
     base = rates[fewest].middle
     return [

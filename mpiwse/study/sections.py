@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from mpiwse.common.units import counted, format_shape
 from mpiwse.study import comparison, plots, published, wafer
+from mpiwse.study.csl.figures import label_of
 from mpiwse.study.runs import Run
 from mpiwse.study.scaling import Rung, Series, Shares, Spread
 from mpiwse.study.tables import NOTHING, Column, Kind, Table, figure
@@ -41,7 +42,7 @@ class Section:
     data: Sequence[str] = ()
 
 
-def _in_groups(items: Sequence[T], size: int = plots.MOST_SERIES) -> Iterator[Sequence[T]]:
+def in_groups(items: Sequence[T], size: int = plots.MOST_SERIES) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
@@ -58,24 +59,26 @@ def claims(estimates: Sequence[Estimate]) -> Section:
     )
 
 
-def baselines(estimates: Sequence[Estimate]) -> Section:
+def baselines(estimates: Sequence[Estimate], shown: str | None = None) -> Section:
+    """`shown` says how the estimates were chosen, if the caller chose them."""
     title = "The wafer beside GPUs and CPUs"
     if not estimates:
         return Section(title, absent="no result has modelled figures.")
     alike = [estimate for estimate in estimates if wafer.has_baseline_equation(estimate)]
-    groups = _in_groups(wafer.largest(alike or estimates))
+    groups = in_groups(wafer.largest(alike or estimates))
     clusters = published.clusters().values()
     by_count = Table(
         [Column("GPUs or nodes"), *(Column(f"{cluster.unit}s, GPts/s", "published") for cluster in clusters)],
         [[str(n), *(f"{c.gpts_per_s[n]:,}" for c in clusters)] for n in next(iter(clusters)).gpts_per_s],
     )
-    shown = "the built-in acoustic" if alike else "other stencils than the baselines', each"
+    subject = "the built-in acoustic" if alike else "other stencils than the baselines', each"
+    shown = shown or f"{subject} at its largest grid here"
     return Section(
         title,
         ["modelled", "published", "derived"],
         [
             comparison.baseline_caveat(),
-            f"The plot has {shown} at its largest grid here. ARCHER2's figure is that of its best MPI mode at each "
+            f"The plot has {shown}. ARCHER2's figure is that of its best MPI mode at each "
             f"count. {'. '.join(f'{c.unit}: {c.hardware}' for c in clusters)}.",
         ],
         [Plot("Modelled wafer throughput beside 1 to 128 A100s and ARCHER2 nodes", plots.baselines(g)) for g in groups],
@@ -109,7 +112,7 @@ def generations(estimates: Sequence[Estimate]) -> Section:
         [
             Plot(f"Modelled throughput of {name} on the WSE-2 and the WSE-3, by size", plots.generations(name, group))
             for name, pairs in by_name.items()
-            for group in _in_groups(pairs, _MOST_SIZES_A_PLOT)
+            for group in in_groups(pairs, _MOST_SIZES_A_PLOT)
         ],
         [Table([Column("Workload"), Column("Grid"), *columns], rows, "The figures and their ratios")],
     )
@@ -152,7 +155,7 @@ def roofline(estimates: Sequence[Estimate]) -> Section:
             f"{roofs['fabric'] / 1e15:g} PB/s of fabric. They are for the whole fabric of {pes} PEs, which a "
             f"smaller grid cannot reach. With its own counts, the paper finds the lowest roof to be {finding}.",
         ],
-        [Plot("Roofline of the WSE-3 and the A100", plots.roofline(group)) for group in _in_groups(shown)],
+        [Plot("Roofline of the WSE-3 and the A100", plots.roofline(group)) for group in in_groups(shown)],
         [Table(columns, rows)],
         data=["rooflines", "paper_claims"],
     )
@@ -176,7 +179,7 @@ def scaling(series: Sequence[Series]) -> Section:
 
     columns = [Column("Speed-up", "derived"), Column("Efficiency", "derived"), Column("Note", prose=True)]
     rows = [
-        [one.label, str(r.ranks), spread(r.speed_up, r), spread(r.efficiency, r, 100, "%"), _note(r)]
+        [one.label, str(r.ranks), spread(r.speed_up, r), spread(r.efficiency, r, 100, "%"), note_on(r)]
         for one in curves
         for r in one.rungs
     ]
@@ -190,7 +193,7 @@ def scaling(series: Sequence[Series]) -> Section:
         ],
         [
             plot
-            for group in _in_groups(curves)
+            for group in in_groups(curves)
             for plot in (
                 Plot("Speed-up against ranks", plots.speed_up(group)),
                 Plot("Efficiency against ranks", plots.efficiency(group)),
@@ -204,7 +207,7 @@ def scaling(series: Sequence[Series]) -> Section:
     )
 
 
-def _note(rung: Rung) -> str:
+def note_on(rung: Rung) -> str:
     notes = [_OVERSUBSCRIBED] * rung.oversubscribed + ["too short to time well"] * (rung.seconds < _SHORT_SECONDS)
     return "; ".join(notes)
 
@@ -216,7 +219,7 @@ def times(series: Sequence[Series]) -> Section:
         return Section(title, absent="no result has measured figures.")
     measured = [Column(text, "measured") for text in ("Step loop, s", "GPts/s", "Slowest", "Fastest")]
     rows = [
-        [label, str(r.ranks), str(len(r.runs)), figure(r.seconds), *map(figure, r.gpts_per_s), _note(r)]
+        [label, str(r.ranks), str(len(r.runs)), figure(r.seconds), *map(figure, r.rate), note_on(r)]
         for label, r in rungs
     ]
     columns = [Column("Problem"), Column("Ranks"), Column("Runs"), *measured, Column("Note", prose=True)]
@@ -240,7 +243,7 @@ def times(series: Sequence[Series]) -> Section:
 def unfinished(failed: Sequence[Run], waiting: Sequence[Run]) -> Section:
     repeats = defaultdict(list)
     for run in [*failed, *waiting]:
-        problem = f"{run.workload} on {run.machine}, {format_shape(run.grid)}"
+        problem = label_of(run) if run.csl else f"{run.workload} on {run.machine}, {format_shape(run.grid)}"
         repeats[problem, str(run.ranks), f"Failed: {run.error}" if run.error else "Not yet run"].append(str(run.repeat))
     rows = [[problem, ranks, ", ".join(numbers), why] for (problem, ranks, why), numbers in repeats.items()]
     columns = [Column("Problem"), Column("Ranks"), Column("Repeats"), Column("State", prose=True)]

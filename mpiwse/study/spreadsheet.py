@@ -2,11 +2,13 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Sequence
 
 from mpiwse.common.units import format_shape
 from mpiwse.study.runs import Run
 
+_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 _COLUMNS: dict[str, Callable[[Run], object]] = {
     "workload": lambda run: run.workload,
     "machine": lambda run: run.machine,
@@ -34,16 +36,36 @@ _COLUMNS: dict[str, Callable[[Run], object]] = {
 }
 
 
-def results_csv(runs: Iterable[Run]) -> str:
+def _csl_columns(runs: Sequence[Run]) -> dict[str, Callable[[Run], object]]:
+    def parameter(name: str) -> Callable[[Run], object]:
+        return lambda run: dict(run.parameters)[name]
+
+    def cycles(name: str) -> Callable[[Run], object]:
+        return lambda run: run.csl and next((each.cycles for each in run.csl.launches if each.name == name), None)
+
+    launches = [launch.name for run in runs if run.csl for launch in run.csl.launches]
+    return {
+        "queues": lambda run: run.csl and (run.csl.queues or run.csl.asked_queues),
+        "launch": lambda run: run.csl and run.csl.timed,
+        "points": lambda run: run.csl and run.csl.points,
+        "pe_cycles_per_s": lambda run: run.csl and run.csl.pe_cycles_per_s,
+        "modelled_cycles": lambda run: run.csl and run.csl.cycles,
+        **{f"sweep.{name}": parameter(name) for name, _ in runs[0].parameters},
+        **{f"modelled_cycles.{name}": cycles(name) for name in launches},
+    }
+
+
+def results_csv(runs: Sequence[Run]) -> str:
+    columns = _COLUMNS | _csl_columns(runs) if runs and runs[0].csl else _COLUMNS
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
-    writer.writerows([_as_cell(read(run)) for read in _COLUMNS.values()] for run in runs)
+    writer.writerow(columns)
+    writer.writerows([_as_cell(read(run)) for read in columns.values()] for run in runs)
     return text.getvalue()
 
 
 def _as_cell(value: object) -> object:
     """A spreadsheet takes text that starts with one of these for a formula, unless an apostrophe comes first."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) and not _NEGATIVE.fullmatch(value):
         return f"'{value}"
     return value

@@ -17,8 +17,14 @@ T = TypeVar("T", bound=Hashable)
 MOST_REPEATS = 100
 _KEYS = (
     *("workloads", "machines", "scaling", "grid", "sizes", "ranks", "steps", "repeats"),
-    *("input", "entry", "set", "output", "slurm"),
+    *("input", "entry", "set", "output", "slurm", "csl"),
 )
+_STENCIL_KEYS = ("workloads", "grid", "sizes", "steps", "input", "entry", "set", "output")
+_CSL_KEYS = ("command", "folder", "queues", "launch", "points", "grow", "sweep")
+_QUEUES = ("auto", "real", "elastic")
+_SHELL_OPERATORS = ("&&", "||", "|", ";", "&", "<", ">", ">>", "2>", "2>&1")
+# The parameter that tells a program which architecture to compile for.
+ARCH = "ARCH"
 _SLURM_KEYS = ("partition", "account", "time", "options", "launcher")
 _SCALINGS = ("strong", "weak")
 # With one of these, a job would not be one run of our script in the queue that we watch.
@@ -33,6 +39,21 @@ class Slurm:
     options: tuple[str, ...]
     # Empty if `mpiwse run` is to start its own ranks.
     launcher: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """The table [csl]."""
+
+    command: tuple[str, ...]
+    folder: str
+    queues: tuple[str, ...]
+    # The exported function that is timed, and a formula for the points that it updates.
+    launch: str | None
+    points: str | None
+    # The parameters that weak scaling multiplies, along x and along y.
+    grow: tuple[str, ...]
+    sweep: dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -51,11 +72,13 @@ class Study:
     parameters: dict[str, str]
     output: bool
     slurm: Slurm | None
+    # In place of the workloads.
+    program: Program | None
 
 
 def place_of(file: TomlFile, key: str, item: object = None) -> str:
     """ "path:line" of a key, or of one text in its list, which may go on for several lines."""
-    place = file.place(*key.split(".", 1))
+    place = file.place(*key.split(".", 2 if key.startswith("csl.") else 1))
     if isinstance(item, str) and place != str(file.path):
         first = int(place.rpartition(":")[2])
         for number, line in enumerate(file.text.split("\n")[first - 1 :], first):
@@ -67,18 +90,22 @@ def place_of(file: TomlFile, key: str, item: object = None) -> str:
 def read_study(path: Path) -> Study:
     file = TomlFile.read(path)
     top = _Table(file, file.values, _KEYS)
-    if "workloads" not in file.values:
-        raise InputError(f'{path}: a study needs a line such as workloads = ["acoustic"], above any table.')
+    if "workloads" not in file.values and "csl" not in file.values:
+        raise InputError(
+            f'{path}: a study needs a line such as workloads = ["acoustic"], above any table, or a table [csl].'
+        )
     if "grid" in file.values and "sizes" in file.values:
         raise InputError(f"{file.place('sizes')}: grid and sizes both give the size. Use one of them.")
     repeats = top.one("repeats", _count) or 1
     if repeats > MOST_REPEATS:
         raise InputError(f"{file.place('repeats')}: repeats must be at most {MOST_REPEATS}, not {repeats}.")
+    weak = top.one("scaling", _choice("scaling", _SCALINGS)) == "weak"
+    program = _program(top, weak) if "csl" in file.values else None
     return Study(
         file=file,
         workloads=top.several("workloads", _text),
         machines=top.several("machines", _text) or ("wse3",),
-        weak=top.one("scaling", _choice("scaling", _SCALINGS)) == "weak",
+        weak=weak,
         sizes=top.several("sizes", _choice("size", SIZES)) or _grids(top) or (None,),
         ranks=tuple(sorted(top.several("ranks", _count))) or (1,),
         steps=top.one("steps", _count),
@@ -88,6 +115,7 @@ def read_study(path: Path) -> Study:
         parameters=_parameters(top.table("set", None)),
         output=bool(top.one("output", _flag)),
         slurm=_slurm(top.table("slurm", _SLURM_KEYS)) if "slurm" in file.values else None,
+        program=program,
     )
 
 
@@ -100,6 +128,8 @@ class _Table:
             if keys is not None and key not in keys:
                 if key in _KEYS:
                     raise InputError(f"{self.place(key)}: {key} must be above the line [{prefix[:-1]}].")
+                if key in _CSL_KEYS:
+                    raise InputError(f"{self.place(key)}: {key} belongs under a line [csl].")
                 raise unknown("key", key, keys, self.place(key))
 
     def place(self, key: str, item: object = None) -> str:
@@ -123,10 +153,10 @@ class _Table:
         return tuple(items)
 
     def table(self, key: str, keys: Iterable[str] | None) -> "_Table":
-        values = self.values.get(key, {})
+        values, name = self.values.get(key, {}), self._prefix + key
         if not isinstance(values, dict):
-            raise InputError(f"{self.place(key)}: {key} must be a table, under a line [{key}], not {values!r:.60}.")
-        return _Table(self.file, values, keys, f"{key}.")
+            raise InputError(f"{self.place(key)}: {key} must be a table, under a line [{name}], not {values!r:.60}.")
+        return _Table(self.file, values, keys, f"{name}.")
 
     def _read(self, key: str, value: Any, read: Callable[[Any, str], T]) -> T:
         try:
@@ -175,13 +205,77 @@ def _grids(top: _Table) -> tuple[tuple[int, ...], ...]:
     return top.several("grid", read)
 
 
-def _parameters(table: _Table) -> dict[str, str]:
-    def as_typed(value: Any, key: str) -> str:
-        if not isinstance(value, bool | int | float | str) or "\0" in str(value):
-            raise InputError(f"{key} must be one number, flag or text, not {value!r:.60}.")
-        return str(value).lower() if isinstance(value, bool) else str(value).strip()
+def _as_typed(value: Any, key: str) -> str:
+    if not isinstance(value, bool | int | float | str) or "\0" in str(value):
+        raise InputError(f"{key} must be one number, flag or text, not {value!r:.60}.")
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
-    return {name: str(table.one(name, as_typed)) for name in table.values}
+
+def _parameters(table: _Table) -> dict[str, str]:
+    return {name: str(table.one(name, _as_typed)).strip() for name in table.values}
+
+
+def _program(top: _Table, weak: bool) -> Program:
+    table = top.table("csl", _CSL_KEYS)
+    for key in top.values:
+        if key in _STENCIL_KEYS:
+            raise InputError(
+                f"{top.place(key)}: {key} is for stencils, and a study with [csl] runs just that program. "
+                "Its sizes and options go under [csl.sweep]."
+            )
+    if "launcher" in top.table("slurm", _SLURM_KEYS).values:
+        raise InputError(
+            f"{top.place('slurm.launcher')}: a launcher would run the whole command on every rank. Leave it out: "
+            "cs_python starts the ranks."
+        )
+    sweep = _sweep(table.table("sweep", None))
+    program = Program(
+        command=table.one("command", _command) or (),
+        folder=table.one("folder", _text) or ".",
+        queues=table.several("queues", _choice("queue mode", _QUEUES)) or ("auto",),
+        launch=table.one("launch", lambda value, key: _text(value, key).strip()),
+        points=table.one("points", _as_typed),
+        grow=table.several("grow", _text),
+        sweep=sweep,
+    )
+    if not program.command:
+        raise InputError(f'{top.place("csl")}: [csl] needs a line such as command = "bash commands.sh".')
+    if program.points is not None and not program.launch:
+        raise InputError(f'{table.place("points")}: points needs launch = "NAME", the function that updates them.')
+    if weak and not program.grow:
+        raise InputError(
+            f'{top.place("scaling")}: weak scaling needs a line such as grow = ["WIDTH", "HEIGHT"] under [csl], with '
+            "the parameters that grow with the ranks."
+        )
+    if len(program.grow) > 2:
+        raise InputError(f"{table.place('grow')}: grow takes one parameter, or two: for x and for y.")
+    for name in program.grow:
+        if not all(re.fullmatch(r"[1-9][0-9]{0,8}", value) for value in sweep.get(name, [""])):
+            raise InputError(f"{table.place('grow')}: {name!r} must have whole numbers of 1 or more under [csl.sweep].")
+    return program
+
+
+def _command(value: Any, key: str) -> tuple[str, ...]:
+    words = _words(value, key)
+    for word in words:
+        if isinstance(value, str) and word in _SHELL_OPERATORS:
+            raise InputError(f"{key} has {word}, but no shell runs it. Put the commands in a script, and name that.")
+    return words
+
+
+def _sweep(table: _Table) -> dict[str, tuple[str, ...]]:
+    for name in table.values:
+        where = table.place(name)
+        # One of these, a line too low, would be handed to the program and change nothing.
+        if name in _CSL_KEYS:
+            raise InputError(f"{where}: {name} must be under [csl], above the line [csl.sweep].")
+        if name in ("machines", "scaling", "ranks", "repeats"):
+            raise InputError(f"{where}: {name} must be above the line [csl].")
+        if name == ARCH:
+            raise InputError(f'{where}: the study sets {ARCH}. Write machines = ["wse2", "wse3"] above the line [csl].')
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+            raise InputError(f"{where}: a parameter's name is a letter, then letters, digits and _, not {name!r:.60}.")
+    return {name: table.several(name, _as_typed) for name in table.values}
 
 
 def _slurm(table: _Table) -> Slurm:

@@ -15,8 +15,9 @@ from mpiwse.api.workloads import Problem
 from mpiwse.common.errors import InputError
 from mpiwse.common.resources import shipped
 from mpiwse.study import published, sections
+from mpiwse.study.comparison import read_runs
 from mpiwse.study.page import render_page
-from mpiwse.study.runs import read_run, run_from
+from mpiwse.study.runs import run_from
 from mpiwse.study.scaling import series_of
 from mpiwse.study.spreadsheet import results_csv
 from mpiwse.study.tables import figure
@@ -161,7 +162,7 @@ def test_a_section_without_data_is_left_out_with_its_reason():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_saved_json_in_any_encoding(folder, encoding):
     (folder / "a.json").write_text(json.dumps(dry_run(), indent=1), encoding=encoding, newline="\r\n")
-    run = read_run(folder / "a.json")
+    (run,) = read_runs(folder / "a.json")
     assert (run.grid, run.gpts_per_s, run.built_in) == ((750, 994, 604), None, True)
 
 
@@ -182,7 +183,7 @@ def test_saved_json_in_any_encoding(folder, encoding):
 def test_what_is_no_result_is_refused(folder, change, phrase):
     (folder / "a.json").write_text(change(dry_run()))
     with pytest.raises(InputError, match=phrase):
-        read_run(folder / "a.json")
+        read_runs(folder / "a.json")
 
 
 def test_compare_takes_outputs_checkpoints_and_json(folder):
@@ -206,10 +207,10 @@ def test_the_page_never_replaces_a_result(folder):
     for name in ("a.json", "b.json"):
         (folder / name).write_text(json.dumps(dry_run()))
     assert_refused(mpiwse("compare", "--html", "a.json", "b.json"), "would replace")
-    assert read_run(folder / "a.json").workload == "acoustic"
+    assert read_runs(folder / "a.json")[0].workload == "acoustic"
 
 
 @pytest.mark.parametrize("inside", ["", "checkpoint-0000000000003", "checkpoint-0000000000003/index.h5"])
 def test_a_checkpoint_is_a_result_however_it_is_named(inside):
-    run = read_run(ROOT / "tests/store/checkpoints-v1" / inside)
+    (run,) = read_runs(ROOT / "tests/store/checkpoints-v1" / inside)
     assert (run.workload, run.grid, run.ranks) == ("acoustic", (5, 6, 7), 2)
