@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from mpiwse.csl.architecture import MICROTHREADS, RAMP, SIDES
-from mpiwse.csl.core.state import NOBODY, Core, Thread, Tile, number_of, route_of, setup_of, thread_of
+from mpiwse.csl.core.state import NOBODY, Cargo, Core, Thread, Tile, burst_of, number_of, route_of, setup_of, thread_of
 from mpiwse.csl.core.switches import present_route
 from mpiwse.csl.isa import ASYNC, COLOR, KIND, Kind, get
 from mpiwse.native.primitives import address_of, inline
@@ -12,10 +12,8 @@ from mpiwse.native.primitives import address_of, inline
 # spans it may keep, which is 0 if it is not traced; how many it has had; and the earliest end of one that was lost.
 TASK = MICROTHREADS + 1
 FUNCTION, QUOTA, SPANS, LOST_AT, TRACE_COLUMNS = TASK + 1, TASK + 2, TASK + 3, TASK + 4, TASK + 5
-# A core's row of `Watch.links`: the wavelets sent to each side; a mask of their colours for each; and a mask of the
-# colours that came up the ramp.
-SENT_COLORS = len(SIDES)
-RAISED_COLORS, LINK_COLUMNS = 2 * SENT_COLORS, 2 * SENT_COLORS + 1
+# A core's row of `Watch.links`: by side, the wavelets sent, a mask of their colours, and a mask of those received.
+SENT_COLORS, RECEIVED_COLORS, LINK_COLUMNS = len(SIDES), 2 * len(SIDES), 3 * len(SIDES)
 # A stream that is held up stops for a cycle or two between wavelets. A trace shows only real waits.
 _SHORTEST_WAIT_CYCLES = 8.0
 
@@ -162,8 +160,13 @@ def note_link(tile: Tile, core: Core, color: int, side: int, count: int, first: 
     # Each end is rounded by itself, so that windows that meet count every wavelet once.
     end = last + tile.wavelet_cycles
     watched = _sent_before(tile.watch.end, count, first, end) - _sent_before(tile.watch.start, count, first, end)
-    if watched:
-        links[row + side] += watched
-        links[row + SENT_COLORS + side] |= 1 << color
-        if route.waiting[RAMP].head and present_route(setup_of(tile, route)) >> RAMP & 1:
-            links[row + RAISED_COLORS] |= 1 << color
+    if not watched:
+        return
+    links[row + side] += watched
+    links[row + SENT_COLORS + side] |= 1 << color
+    # The burst still heads its queue. If it is a control wavelet, it may have switched the route away from there.
+    present = present_route(setup_of(tile, route))
+    for source in range(RAMP + 1):
+        head = route.waiting[source].head
+        if head and (present >> source & 1 or burst_of(tile, head).cargo == Cargo.CONTROL):
+            links[row + RECEIVED_COLORS + source] |= 1 << color

@@ -13,7 +13,7 @@ from mpiwse.csl.core.watching import (
     LINK_COLUMNS,
     LOST_AT,
     QUOTA,
-    RAISED_COLORS,
+    RECEIVED_COLORS,
     SENT_COLORS,
     TASK,
     TRACE_COLUMNS,
@@ -48,10 +48,10 @@ class Recording:
     lines: NDArray[np.float64]
     # Cycles in tasks and microthreads, without their waits.
     work: NDArray[np.float64]
-    # By side: the wavelets that each router sent on, and a mask of their colours. Then the colours that its core sent.
+    # By side: the wavelets that each router sent on; and masks of the colours that it sent, and that it received.
     links: NDArray[np.int64]
     sent_colors: NDArray[np.uint32]
-    raised_colors: NDArray[np.uint32]
+    received_colors: NDArray[np.uint32]
     # Of `state.Event`, by PE and then by start. What had not ended has NEVER as its end. A launch counts its function.
     events: NDArray[Any]
     lost_events: int
@@ -67,16 +67,16 @@ class Recorder:
         pes = interest.pes or Bounds(0, 0, program.width, program.height)
         self._watched, self._traced = self._lanes_in(pes), self._lanes_in(interest.traced or pes)
         self._traced = self._traced if interest.spans_per_pe else self._traced[:0]
-        self._arrays: dict[str, NDArray[Any]] = {
+        self.arrays: dict[str, NDArray[Any]] = {
             "lines": np.zeros((len(program.sites), USES)),
             "work": np.zeros(tile.count),
             "links": np.zeros((tile.count, LINK_COLUMNS), np.int64),
             "began": np.zeros((tile.count, TRACE_COLUMNS)),
             "events": np.zeros(len(self._traced) * interest.spans_per_pe, dtype_of(Event)),
         }
-        self._arrays["began"][self._traced, QUOTA] = interest.spans_per_pe
-        self._arrays["began"][self._traced, LOST_AT] = NEVER
-        for name, array in self._arrays.items():
+        self.arrays["began"][self._traced, QUOTA] = interest.spans_per_pe
+        self.arrays["began"][self._traced, LOST_AT] = NEVER
+        for name, array in self.arrays.items():
             watch[name] = array.ctypes.data
         watch["left"], watch["right"] = pes.x, pes.x + pes.width - 1
         watch["top"], watch["bottom"] = pes.y, pes.y + pes.height - 1
@@ -110,7 +110,7 @@ class Recorder:
 
     def _unfinished(self, end: float) -> NDArray[Any]:
         """The tasks, microthreads and waits that are still under way, as they are in a program that has stalled."""
-        tile, began, watch = self._tile, self._arrays["began"], self._tile.state["watch"]
+        tile, began, watch = self._tile, self.arrays["began"], self._tile.state["watch"]
         lanes = self._traced[tile.cores["pc"][self._traced] > 0]
         task = {"number": tile.cores["task"][lanes], "count": began[lanes, FUNCTION], "site": -1, "color": NOBODY}
         spans = [self._open_spans(lanes, Span.TASK, start=began[lanes, TASK], **task)]
@@ -133,7 +133,7 @@ class Recorder:
 
     def _lines(self, end: float) -> NDArray[np.float64]:
         """A task that still waits has waited until the end."""
-        tile, watch, lines = self._tile, self._tile.state["watch"], self._arrays["lines"].copy()
+        tile, watch, lines = self._tile, self._tile.state["watch"], self.arrays["lines"].copy()
         cores = tile.cores
         lanes = self._watched[(cores["busy"][self._watched] >> MAIN & 1 > 0) & (cores["dead"][self._watched] == 0)]
         threads = tile.threads[MAIN, lanes]
@@ -143,7 +143,7 @@ class Recorder:
 
     def collect(self, world: World) -> Recording | None:
         """Rank 0 gets it."""
-        tile, arrays, watch = self._tile, self._arrays, self._tile.state["watch"]
+        tile, arrays, watch = self._tile, self.arrays, self._tile.state["watch"]
         end = max(world.gather_all(float(tile.state["latest"])))
         events = np.concatenate([arrays["events"][: watch["event_count"]], self._unfinished(end)])
         full = self._traced[arrays["began"][self._traced, LOST_AT] < NEVER]
@@ -167,7 +167,7 @@ class Recorder:
             work=work,
             links=counts,
             sent_colors=masks[..., :SENT_COLORS],
-            raised_colors=masks[..., RAISED_COLORS - SENT_COLORS],
+            received_colors=masks[..., RECEIVED_COLORS - SENT_COLORS :],
             events=events,
             lost_events=sum(lost),
             lost_from={pe: time for own in losses for pe, time in own.items()},

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from mpiwse.common.units import counted
-from mpiwse.csl.architecture import RAMP, SIDES
+from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.device.tile import Bounds
 from mpiwse.csl.profile.figures import PALETTE, Picture, canvas, map_inches, show_cells, to_png
 from mpiwse.csl.profile.routes import POSITIONS, TX_SHIFT, Routes, describe_route
@@ -20,9 +20,17 @@ _MOST_PES_ACROSS = 12
 _INCHES, _LEAST_INCHES_PER_PE, _MOST_INCHES_PER_PE = 5.5, 0.75, 1.4
 # By side, where its arrows end, in PEs from the router. The core lies to the south-east.
 _ENDS = np.array([(-0.49, 0), (0.49, 0), (0, 0.49), (0, -0.49), (0.26, 0.26)])
+# By side, where the switch positions of rx and of tx are written, clear of the ramp.
+_LABELS = (
+    ((-0.3, 0.15), (-0.3, -0.15)),
+    ((0.3, -0.15), (0.3, -0.07)),
+    ((-0.1, 0.38), (-0.16, 0.24)),
+    ((-0.16, -0.34), (0.16, -0.34)),
+    ((0.35, 0.17), (0.15, 0.35)),
+)
 _ROUTER_RADIUS, _CORE_CENTRE, _LANE, _HEAD = 0.11, 0.33, 0.045, 0.085
 _LOADED, _SWITCHED, _SET_LATER = PALETTE[:3]
-_MEANINGS = {_LOADED: "route as loaded", _SWITCHED: "at the switch position shown", _SET_LATER: "set while running"}
+_MEANINGS = {_LOADED: "route as loaded", _SWITCHED: "at another switch position", _SET_LATER: "set while running"}
 _SWITCH_BIT = 1 << 2 * TX_SHIFT
 _GREY = "#8c959f"
 
@@ -58,11 +66,13 @@ def _kinds(axes: Axes, routes: Routes) -> Legend:
     legend = {}
     for kind, colour in zip(named, PALETTE, strict=False):
         switch = ", with a switch" * (kind >= _SWITCH_BIT)
-        legend[f"{describe_route(kind)}{switch}: {counted(counts[kind], 'PE')}"] = Patch(color=colour)
+        legend[f"{describe_route(kind)}{switch}: {counted(int(counts[kind]), 'PE')}"] = Patch(color=colour)
     if others:
-        legend[f"{counted(len(others), 'other kind')}: {counted(counts[others].sum(), 'PE')}"] = Patch(color=colours[1])
+        legend[f"{counted(len(others), 'other kind')}: {counted(int(counts[others].sum()), 'PE')}"] = Patch(
+            color=colours[1]
+        )
     if counts[0]:
-        legend[f"no route: {counted(counts[0], 'PE')}"] = Patch(color=colours[0])
+        legend[f"no route: {counted(int(counts[0]), 'PE')}"] = Patch(color=colours[0])
     return legend
 
 
@@ -89,9 +99,15 @@ def _arrows(axes: Axes, routes: Routes, scale: float) -> Legend:
         heads.append([centre + tip, neck + _HEAD / 2 * right, neck - _HEAD / 2 * right])
         colours.append(colour)
         are_used.append(bool(routes.used[y, x] >> bit & 1))
-        if positions and routes.positions[y, x, 1:].any():
-            place = centre + (tail + tip) / 2 + (0.09 if side == RAMP else 0.11) * right
-            axes.text(*place, "".join(positions), color=colour, size=5 + 2.5 * scale, ha="center", va="center")
+        if 0 < len(positions) < np.count_nonzero(routes.positions[y, x]):
+            axes.text(
+                *(centre + _LABELS[side][is_sent]),
+                ",".join(positions),
+                color=colour,
+                size=5 + 2.5 * scale,
+                ha="center",
+                va="center",
+            )
     styles: Any = ["solid" if is_used else (0, (1, 1)) for is_used in are_used]
     axes.add_collection(LineCollection(shafts, colors=colours, linestyles=styles, linewidths=0.9 + 0.7 * scale))
     faces = [colour if is_used else "white" for colour, is_used in zip(colours, are_used, strict=True)]

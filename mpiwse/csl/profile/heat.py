@@ -26,7 +26,7 @@ def activity(recording: Recording, scope: Scope) -> Picture:
 def memory(program: Program, scope: Scope) -> Picture:
     sizes = np.array([len(image.memory) for image in program.images])[program.image_of[scope.pes.window]]
     subtitle = f"{describe_pes(scope.pes)}; no code or stack"
-    unit = f"Bytes of data, of {MEMORY_BYTES:,}"
+    unit = f"Bytes of data, up to {sizes.max() / MEMORY_BYTES:.1%} of a PE's {MEMORY_BYTES:,}"
     return _heat_map("memory.png", "Memory use", subtitle, unit, sizes, sizes.max(), scope)
 
 

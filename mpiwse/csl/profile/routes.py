@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.csl.architecture import EAST, NORTH, RAMP, SIDES, SOUTH, WEST
+from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.core.switches import RX_BITS, TX_BITS
 from mpiwse.csl.device.recording import Recording
 from mpiwse.csl.device.tile import Bounds
@@ -44,7 +44,7 @@ class Routes:
 def routes_of(program: Program, recording: Recording, color: int, region: Bounds) -> Routes | None:
     """None if the colour has no route in the region."""
     rows, table = program.setup_of[program.colors.index(color)][region.window], _positions(program.setups)
-    used = _used(recording, color)[region.window]
+    used = _used(recording, color, region)
     is_routed = table.any(axis=1)[rows] | (used > 0)
     if not is_routed.any():
         return None
@@ -72,14 +72,9 @@ def _positions(setups: NDArray[Any]) -> NDArray[np.uint16]:
     return table
 
 
-def _used(recording: Recording, color: int) -> NDArray[np.uint16]:
-    """A router received what its neighbour sent towards it."""
-    sent = (recording.sent_colors >> color & 1).astype(np.uint16)
-    used: NDArray[np.uint16] = (recording.raised_colors >> color & 1).astype(np.uint16) << RAMP
-    for side in range(len(SIDES)):
-        used |= sent[..., side] << TX_SHIFT + side
-    used[:, 1:] |= sent[:, :-1, EAST] << WEST
-    used[:, :-1] |= sent[:, 1:, WEST] << EAST
-    used[1:] |= sent[:-1, :, SOUTH] << NORTH
-    used[:-1] |= sent[1:, :, NORTH] << SOUTH
+def _used(recording: Recording, color: int, region: Bounds) -> NDArray[np.uint16]:
+    used = np.zeros((region.height, region.width), np.uint16)
+    for shift, masks in ((0, recording.received_colors), (TX_SHIFT, recording.sent_colors)):
+        for side in range(len(SIDES)):
+            used |= (masks[region.window][..., side] >> color & 1).astype(np.uint16) << shift + side
     return used

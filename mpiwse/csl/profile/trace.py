@@ -1,13 +1,16 @@
-"""The trace, in Chrome's JSON format, which Perfetto opens. A PE is a process, and a cycle is a microsecond."""
+"""The trace, in Chrome's JSON format, which Perfetto opens. A cycle is a microsecond.
+
+All PEs are threads of one process, because the viewer would sort processes by how busy they are.
+"""
 
 import json
 from collections.abc import Iterator
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpiwse.common.version import __version__
 from mpiwse.csl import isa
@@ -19,11 +22,13 @@ from mpiwse.csl.profile.lines import printable
 from mpiwse.csl.profile.scope import Scope
 from mpiwse.csl.program import Image, Program
 
-TIME_AXIS = "Modelled cycles: 1 us on this axis is 1 cycle"
-_TRACKS_PER_PE = 32
+TIME_AXIS = "Modelled cycles: 1 us is 1 cycle"
+# A PE's tracks: its tasks, its microthreads, and last a note of any spans that were lost.
+_TRACKS_PER_PE, _LOSSES = 20, 19
 # Eighths of a cycle are exact both in binary and in the viewer's nanoseconds, so spans that meet do not overlap.
 _TICKS_PER_CYCLE = 8
 _ROWS_AT_ONCE = 4096
+_OVERHANG = 0.05
 
 Entry = dict[str, Any]
 
@@ -42,15 +47,18 @@ def _tick(time: float) -> float:
     return round(time * _TICKS_PER_CYCLE) / _TICKS_PER_CYCLE
 
 
-def _span(pid: int, track: int, name: str, category: str, start: float, end: float, args: Entry) -> Entry:
-    place = {"pid": pid, "tid": pid + track}
+def _first_track(pe: Any) -> Any:
+    """Those before the first PE's are for notes."""
+    return (pe + 1) * _TRACKS_PER_PE
+
+
+def _span(track: int, name: str, category: str, start: float, end: float, args: Entry) -> Entry:
+    place = {"pid": 1, "tid": track}
     return {"ph": "X", "name": name, "cat": category, "ts": start, "dur": max(end - start, 0), **place, "args": args}
 
 
-def _named(what: str, pid: int, track: int, name: str) -> Iterator[Entry]:
-    place = {"ph": "M", "pid": pid, "tid": pid + track}
-    yield place | {"name": f"{what}_name", "args": {"name": name}}
-    yield place | {"name": f"{what}_sort_index", "args": {"sort_index": pid + track}}
+def _named(track: int, name: str, what: str = "thread") -> Entry:
+    return {"ph": "M", "pid": 1, "tid": track, "name": f"{what}_name", "args": {"name": name}}
 
 
 def _first_site(image: Image, entry: int) -> int:
@@ -66,47 +74,56 @@ class _Trace:
     def __init__(self, program: Program, recording: Recording, scope: Scope) -> None:
         self._program, self._recording, self._scope = program, recording, scope
         times = np.concatenate([recording.events["start"], recording.events["end"], [recording.end]])
-        self._end = _tick(times[times < NEVER].max())
+        last = times[times < NEVER].max()
+        # The wait that completes a stall begins last of all, and must be long enough to see.
+        self._end = _tick(last + max(_OVERHANG * (last - scope.cycles[0]), 1) * (times == NEVER).any())
         self._task, self._place = cache(self._describe_task), cache(self._describe_site)
 
     def entries(self) -> Iterator[Entry]:
+        events, lost_from = self._recording.events, self._recording.lost_from
+        is_micro = np.isin(events["kind"], (Span.MICROTHREAD, Span.MICROTHREAD_WAITS))
+        tracks = _first_track(events["pe"].astype(np.int64)) + is_micro * (events["number"] + 1)
+        losses = {_first_track(pe) + _LOSSES: _tick(time) for pe, time in sorted(lost_from.items())}
         start, end = self._scope.cycles
-        yield from _named("process", 1, 0, "Modelled: 1 us is 1 cycle")
-        for track, text in enumerate([TIME_AXIS, *self._scope.omissions(self._recording)]):
-            yield from _named("thread", 1, track, "left out" if track else "time")
-            yield _span(1, track, text, "note", min(start, self._end), min(end, self._end), {})
-        for pe, rows in groupby(self._rows(), key=lambda row: row[2]):
-            yield from self._of_pe(pe, rows)
+        yield _named(1, TIME_AXIS, "process")
+        for track, text in enumerate([TIME_AXIS, *self._scope.omissions(self._recording)], 1):
+            yield _named(track, "Left out" if track > 1 else "Time")
+            yield _span(track, text, "note", min(start, self._end), min(end, self._end), {})
+        for track in sorted([*np.unique(tracks).tolist(), *losses]):
+            yield _named(track, self._track_name(track))
+        for track, time in losses.items():
+            yield _span(track, "Spans that end here were lost: the trace is full", "note", time, self._end, {})
+        yield from self._spans(tracks)
 
-    def _rows(self) -> Iterator[tuple[Any, ...]]:
+    def _rows(self, tracks: NDArray[Any]) -> Iterator[tuple[int, Any]]:
         events = self._recording.events[["start", "end", "pe", "site", "count", "number", "kind", "color"]]
         for first in range(0, len(events), _ROWS_AT_ONCE):
-            yield from events[first : first + _ROWS_AT_ONCE].tolist()
+            some = slice(first, first + _ROWS_AT_ONCE)
+            yield from zip(tracks[some].tolist(), events[some].tolist(), strict=True)
 
-    def _of_pe(self, pe: int, rows: Iterator[tuple[Any, ...]]) -> Iterator[Entry]:
-        y, x = divmod(pe, self._program.width)
-        pid, image = (pe + 1) * _TRACKS_PER_PE, int(self._program.image_of[y, x])
-        yield from _named("process", pid, 0, f"PE ({x}, {y})")
-        # By track: the start and end of its latest task or operation.
+    def _spans(self, tracks: NDArray[Any]) -> Iterator[Entry]:
+        # By track: the start and the end of its latest task or operation.
         latest: dict[int, tuple[float, float]] = {}
-        for start, end, _, site, count, number, kind, color in rows:
-            track = number + 1 if kind in (Span.MICROTHREAD, Span.MICROTHREAD_WAITS) else 0
-            if track not in latest:
-                latest[track] = 0.0, 0.0
-                yield from _named("thread", pid, track, _track_name(track))
-            name, args = self._task(image, number, count) if kind == Span.TASK else self._use(kind, site, color, count)
+        for track, (start, end, pe, site, count, number, kind, color) in self._rows(tracks):
+            if kind == Span.TASK:
+                name, args = self._task(int(self._program.image_of.flat[pe]), number, count)
+            else:
+                name, args = self._use(kind, site, color, count)
             name += " (unfinished)" * (end == NEVER)
-            # An operation may be issued while the last one on its microthread ends. It shows from then on.
             is_wait = kind in (Span.TASK_WAITS, Span.MICROTHREAD_WAITS)
-            start, end = max(_tick(start), latest[track][not is_wait]), _tick(min(end, self._end))
+            began, ended = latest.get(track, (0.0, 0.0))
+            # An operation may be issued while the last one on its microthread ends. It shows from then on.
+            start, end = max(_tick(start), began if is_wait else ended), _tick(min(end, self._end))
             if not is_wait:
                 latest[track] = start, end
             category = "wait" if is_wait else "task" if kind == Span.TASK else "microthread"
-            yield _span(pid, track, name, category, start, end, args)
-        if pe in self._recording.lost_from:
-            track, start = _TRACKS_PER_PE - 1, _tick(self._recording.lost_from[pe])
-            yield from _named("thread", pid, track, "left out")
-            yield _span(pid, track, "Spans that end here were lost: the trace is full", "note", start, self._end, {})
+            yield _span(track, name, category, start, end, args)
+
+    def _track_name(self, track: int) -> str:
+        pe, own = divmod(track - _first_track(0), _TRACKS_PER_PE)
+        y, x = divmod(pe, self._program.width)
+        number = own - 1 if own <= MICROTHREADS else "with no ID"
+        return f"PE ({x}, {y}) " + {0: "tasks", _LOSSES: "left out"}.get(own, f"microthread {number}")
 
     def _describe_site(self, number: int) -> Entry:
         site = self._program.sites[number]
@@ -129,7 +146,3 @@ class _Trace:
         if kind == Span.MICROTHREAD:
             return f"{args['line'].rpartition('/')[2]}{on_color}", args | {"elements": count}
         return f"wait{on_color}", args | {"elements_left": count}
-
-
-def _track_name(track: int) -> str:
-    return "tasks" if not track else f"microthread {track - 1}" if track <= MICROTHREADS else "microthread, no ID"
