@@ -16,7 +16,7 @@ from mpiwse.fabric.survey import digest, moments
 from mpiwse.fabric.world import World
 from mpiwse.stencil.engines.execution import Execution
 from mpiwse.store.checkpoint import Checkpoint
-from mpiwse.store.folder import CheckpointFolder
+from mpiwse.store.folder import CheckpointFolder, refusal_to_restart
 
 MAX_TIME = "--max-time"
 # Two roundings of a float32, of the sum of a field's magnitudes.
@@ -36,11 +36,8 @@ class Keeper:
         earlier_work = folder.earlier_work()
         self.resumes = earlier_work is not None
         with world.together():
-            if self.resumes and not self._options.resume:
-                raise InputError(
-                    f"--checkpoint {self._options.folder}: already holds a run's work ({earlier_work}). "
-                    "Add --resume to continue it, or choose another folder."
-                )
+            if earlier_work and not self._options.resume:
+                raise refusal_to_restart(self._options.folder, earlier_work)
         if not self.resumes:
             folder.require_room(job.output_bytes)
 

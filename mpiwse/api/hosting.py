@@ -8,6 +8,7 @@ from typing import Any
 from mpiwse.api.blaming import report_failure
 from mpiwse.api.exits import before_exit
 from mpiwse.api.script import Script
+from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted
 from mpiwse.csl.profile.folder import begin
@@ -23,6 +24,9 @@ from mpiwse.fabric.world import current_world
 def host(script: Script, settings: Settings, ranks_given: bool, report: Path | None) -> int:
     """Gives the exit status. Without a launcher, and for more than one rank, this process becomes one."""
     launcher, world = current_launcher(), current_world()
+    if settings.checkpoint:
+        # Again, since starting MPI may have taken these signals over.
+        stopping.listen()
     with world.together():
         if launcher and ranks_given and settings.ranks != world.size:
             raise InputError(
@@ -39,12 +43,15 @@ def host(script: Script, settings: Settings, ranks_given: bool, report: Path | N
             hand_down(settings._replace(ranks=1) if launcher and settings.ranks != world.size else settings)
     if not launcher and settings.ranks > 1:
         options = [f"--report={report}"] * bool(report)
-        become_launcher(settings.ranks, [sys.executable, "-P", "-m", "mpiwse", "exec", *options, *script.words], {})
+        command = [sys.executable, "-P", "-m", "mpiwse", "exec", *options, *script.words]
+        become_launcher(settings.ranks, command, stopping.handover())
 
     link = current_link()
     if world.rank:
         with world.ending_all_on_failure():
             link.serve()
+        if settings.checkpoint:
+            stopping.ignore()
         return 0
     return _Host(script, link, report).run()
 
@@ -69,6 +76,8 @@ class _Host:
         except BaseException as error:
             self._status = 1
             self._status = report_failure(error)
+        if ending.replayer and self._status == 0:
+            ending.replayer.require_caught_up()
         return self._status
 
     def _finish(self) -> None:

@@ -17,8 +17,8 @@ _FILE_HELP = "An --output file, a checkpoint, or a --checkpoint folder for its n
 
 def inspect(
     file: Annotated[str, typer.Argument(metavar="FILE", help=_FILE_HELP)],
-    field: Annotated[str | None, option(metavar="NAME", help="One field: its statistics, column or slice.")] = None,
-    pe: Annotated[str | None, option(metavar="X,Y", help="Print the column that this PE holds.")] = None,
+    field: Annotated[str | None, option(metavar="NAME", help="One field, or with --pe one CSL variable.")] = None,
+    pe: Annotated[str | None, option(metavar="X,Y", help="Print this PE's column, or its CSL variables.")] = None,
     cut: Annotated[
         str | None, option("--slice", metavar="z=N", help="The slice for --png. Default: half way up z.")
     ] = None,
@@ -27,19 +27,40 @@ def inspect(
 ) -> None:
     """Look into a result or a checkpoint."""
     from mpiwse.api.result import as_json_value
+    from mpiwse.store.checkpoint import CSL_FORMAT
     from mpiwse.store.stored import open_stored
 
     world = current_world()
-    with world.together(), open_stored(path_of(file, "FILE")) as stored:
+    with world.together(), open_stored(path_of(file, "FILE"), or_csl=True) as stored:
         if cut is not None and png is None:
             raise InputError("--slice needs --png FILE.png, to draw it in.")
-        chosen = {field: stored.field(field)} if field is not None else stored.fields
-        views = [_columns(chosen, pe)] if pe is not None else []
-        if png is not None and world.rank == 0:
-            views.append(_picture(stored, next(iter(chosen)), cut, png))
-        views = views or [_summary(stored) if field is None else _statistics(field, chosen[field])]
+        if stored.checkpoint and stored.checkpoint.format == CSL_FORMAT:
+            views = [_of_program(stored.checkpoint, field, pe, png)]
+        else:
+            chosen = {field: stored.field(field)} if field is not None else stored.fields
+            views = [_columns(chosen, pe)] if pe is not None else []
+            if png is not None and world.rank == 0:
+                views.append(_picture(stored, next(iter(chosen)), cut, png))
+            views = views or [_summary(stored) if field is None else _statistics(field, chosen[field])]
     merged = {key: value for data, _ in views for key, value in data.items()}
     print(json.dumps(as_json_value(merged)) if as_json else "\n".join(text for _, text in views))
+
+
+def _of_program(checkpoint: Any, name: str | None, pe: str | None, png: str | None) -> tuple[dict[str, Any], str]:
+    from mpiwse.cli import variables
+
+    if png is not None:
+        raise InputError("--png draws a stencil's field. For pictures of a CSL program, run it with --profile DIR.")
+    if pe is None and name is not None:
+        raise InputError(f"Each PE has its own variables. Say whose {name!r} to show, as in --pe 0,0.")
+    return variables.summary(checkpoint) if pe is None else variables.variables(checkpoint, _pe(pe), name)
+
+
+def _pe(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\W*?(?<!-)(\d{1,9})(?:\s*[,xX ]\s*(\d{1,9}))?\W*", text)
+    if not found:
+        raise InputError(f"--pe takes the x and y of a PE, counted from 0, like 3,7, not {text!r}.")
+    return int(found[1]), int(found[2] or 0)
 
 
 def _summary(stored: Any) -> tuple[dict[str, Any], str]:
@@ -102,10 +123,7 @@ def _columns(fields: dict[str, Any], text: str) -> tuple[dict[str, Any], str]:
     from mpiwse.api.inspecting import column
     from mpiwse.cli.summary import table
 
-    found = re.fullmatch(r"\W*?(?<!-)(\d{1,9})(?:\s*[,xX ]\s*(\d{1,9}))?\W*", text)
-    if not found:
-        raise InputError(f"--pe takes the x and y of a PE, counted from 0, like 3,7, not {text!r}.")
-    pe = int(found[1]), int(found[2] or 0)
+    pe = _pe(text)
     columns = {name: cells for name, field in fields.items() if (cells := column(field, pe)) is not None}
     if not columns:
         shapes = ", ".join(f"{name} is {format_shape(field.shape)}" for name, field in fields.items())

@@ -2,14 +2,17 @@
 
 import os
 import platform
+import re
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mpiwse.api.script import Script
 from mpiwse.cli.flags import Command, Flag
+from mpiwse.common import stopping
 from mpiwse.common.errors import InputError, unknown
-from mpiwse.common.options import whole_number
+from mpiwse.common.options import parse_duration, whole_number
 from mpiwse.csl.profile.filters import parse_colors, parse_cycles, parse_pes
 from mpiwse.csl.sdk.environment import Settings, current_settings
 
@@ -26,6 +29,10 @@ _SETTINGS = [
     Flag("--profile-pes", "X,Y,W,H", "Profile only this rectangle of PEs."),
     Flag("--profile-colors", "C,C,...", "Profile only the traffic of these colours."),
     Flag("--profile-cycles", "A:B", "Profile only from cycle A up to cycle B."),
+    Flag("--checkpoint", "DIR", "Save the fabric here at stop(), and on SIGTERM or SIGUSR1."),
+    Flag("--every", "10m", "Also save this often."),
+    Flag("--max-time", "1h30m", "Save and stop after this long, with status 75."),
+    Flag("--resume", "", "Continue from the newest whole checkpoint, if DIR has ever held one."),
 ]
 _PYTHON = [
     Flag("-m", "MODULE", "Run a module in place of SCRIPT.", is_last=True),
@@ -101,7 +108,8 @@ def _settings(given: Mapping[str, list[str]]) -> Settings:
         settings = settings._replace(queues=last["--queues"])
     if "--machine" in last:
         settings = settings._replace(machine=_machine(os.path.expanduser(last["--machine"])))
-    return _with_profile(settings, last)._replace(appliance=settings.appliance or "--appliance" in last)
+    settings = _with_checkpoints(_with_profile(settings, last), last)
+    return settings._replace(appliance=settings.appliance or "--appliance" in last)
 
 
 def _with_profile(settings: Settings, last: Mapping[str, str]) -> Settings:
@@ -116,6 +124,27 @@ def _with_profile(settings: Settings, last: Mapping[str, str]) -> Settings:
     if not settings.profile and (filters := [name for name in last if name.startswith("--profile-")]):
         raise InputError(f"{filters[0]} narrows a profile. Add --profile DIR.")
     return settings
+
+
+def _with_checkpoints(settings: Settings, last: Mapping[str, str]) -> Settings:
+    if "--checkpoint" in last:
+        folder = str(_path(last["--checkpoint"], "--checkpoint"))
+        is_shared = settings.shares_checkpoints and folder == settings.checkpoint
+        settings = settings._replace(checkpoint=folder, shares_checkpoints=is_shared)
+    if not settings.checkpoint:
+        if given := [name for name in ("--every", "--max-time", "--resume") if name in last]:
+            raise InputError(f"{given[0]} needs --checkpoint DIR, the folder for the checkpoints.")
+        return settings
+    # A signal that comes while the libraries load should lead to a checkpoint too.
+    stopping.listen()
+    if "--every" in last:
+        if re.fullmatch(r"[\d.,_\s]+", last["--every"]):
+            raise InputError("A CSL program has no steps, so --every takes a time with its unit, like 10m or 90s.")
+        settings = settings._replace(every_seconds=parse_duration(last["--every"], "--every"))
+    if "--max-time" in last:
+        left = parse_duration(last["--max-time"], "--max-time") - stopping.seconds_since_start()
+        settings = settings._replace(stop_time=time.time() + left)
+    return settings._replace(resume=settings.resume or "--resume" in last)
 
 
 def _path(text: str, flag: str) -> Path:

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from mpiwse.api.job import Checkpoints
 
 # EX_TEMPFAIL: try again.
-STOPPED_STATUS = 75
 
 
 def run(
@@ -84,7 +83,7 @@ def run(
     if result.failure:
         raise failure_of(result)
     if result.stopped:
-        raise typer.Exit(STOPPED_STATUS)
+        raise typer.Exit(stopping.STOPPED_STATUS)
 
 
 def _checkpoints(folder: str | None, every: str | None, max_time: str | None, resume: bool) -> "Checkpoints | None":

@@ -5,6 +5,7 @@ import signal
 import time
 from types import FrameType
 
+STOPPED_STATUS = 75
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 # A signal that arrives before the ranks are started is passed on to them in this variable.
 _PENDING_VARIABLE = "_MPIWSE_SIGNAL"

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,44 +23,51 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import TileArray
 from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, sync
-from mpiwse.store.pieces import Damaged, Piece, Slices, box_of, cells_of, opened, read_part
+from mpiwse.store.pieces import Arrays, Damaged, Piece, Slices, Table, box_of, cells_of, dtype_named, opened, read_part
 
-FORMAT = "mpiwse-checkpoint"
-FORMAT_VERSION = 1
+FORMAT, CSL_FORMAT = "mpiwse-checkpoint", "mpiwse-csl-checkpoint"
+FORMAT_VERSIONS = {FORMAT: 1, CSL_FORMAT: 1}
 INDEX = "index.h5"
 OWN_FILE = re.compile(r"index\.h5|piece-\d{5,}\.h5")
 
 # HDF5 leaves this much at the head of the index to us. It holds the format and the checksum of the rest.
 _HEAD_BYTES = 512
-_HEAD = re.compile(rb"mpiwse-checkpoint (\d{1,9}) ([0-9a-f]{16})\n\0*")
+_HEAD = re.compile(rb"([a-z-]+) (\d{1,9}) ([0-9a-f]{16})\n\0*")
+_WINDOW_BYTES = 2**23
 
 
 def piece_name(rank: int) -> str:
     return f"piece-{rank:05}.h5"
 
 
-def write_index(folder: Path, arrays: Mapping[str, TileArray], pieces: list[Piece], record: Mapping[str, Any]) -> None:
+def _describe(array: TileArray | Table) -> dict[str, Any]:
+    if isinstance(array, Table):
+        return {"shape": array.shape, "dtype": array.dtype.descr if array.dtype.names else array.dtype.name}
+    layout = array.layout
+    return {"shape": layout.shape, "dtype": layout.dtype.name, "axes": layout.axes, "origin": layout.origin}
+
+
+def write_index(folder: Path, form: str, arrays: Arrays, pieces: list[Piece], record: Mapping[str, Any]) -> None:
     """`record` has the step, problem, counters and result."""
-    layouts = {name: array.layout for name, array in arrays.items()}
-    described = {
-        name: {"shape": layout.shape, "dtype": layout.dtype.name, "axes": layout.axes, "origin": layout.origin}
-        for name, layout in layouts.items()
-    }
-    path = folder / INDEX
+    described = {name: _describe(array) for name, array in arrays.items()}
+    path, version = folder / INDEX, FORMAT_VERSIONS[form]
     with open_hdf5(path, "x", userblock_size=_HEAD_BYTES, libver=("v110", "v110")) as file:
-        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, creator=f"mpiwse {__version__}")
+        file.attrs.update(format=form, format_version=version, creator=f"mpiwse {__version__}")
         file.attrs.update({key: value if key == "step" else json.dumps(value) for key, value in record.items()})
         file["manifest"] = np.bytes_(json.dumps({"arrays": described, "pieces": pieces}))
-        for name, layout in layouts.items():
-            _join(file, name, layout.shape, layout.dtype, pieces)
+        for name, array in described.items():
+            _join(file, name, array["shape"], dtype_named(array["dtype"]), pieces)
     with path.open("r+b") as raw:
         checksum = xxhash.xxh3_64_hexdigest(raw.read()[_HEAD_BYTES:])
         raw.seek(0)
-        raw.write(f"{FORMAT} {FORMAT_VERSION} {checksum}\n".encode())
+        raw.write(f"{form} {version} {checksum}\n".encode())
     sync(path)
 
 
 def _join(file: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], pieces: list[Piece]) -> None:
+    if 0 in shape:
+        file.create_dataset(name, shape, dtype)
+        return
     layout = h5py.VirtualLayout(shape, dtype)
     for piece in pieces:
         if part := piece["parts"].get(name):
@@ -68,12 +75,13 @@ def _join(file: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], pi
             source = h5py.VirtualSource(piece["file"], name.replace("%", "%%"), tuple(part["shape"][-len(shape) :]))
             layout[cells_of(part).slices()[-len(shape) :]] = source
     # Plain HDF5 readers get this value, with no error, where a piece is missing.
-    file.create_virtual_dataset(name, layout, fillvalue=np.nan if dtype.kind == "f" else np.iinfo(dtype).min)
+    missing = None if dtype.names else np.nan if dtype.kind == "f" else np.iinfo(dtype).min
+    file.create_virtual_dataset(name, layout, fillvalue=missing)
 
 
 def is_index(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as raw:
-        return raw.read(len(FORMAT)) == FORMAT.encode()
+        return raw.read(_HEAD_BYTES).startswith(tuple(form.encode() for form in FORMAT_VERSIONS))
     return False
 
 
@@ -82,6 +90,8 @@ class Checkpoint:
     """A checkpoint whose index is whole. Pieces are checked as they are read."""
 
     folder: Path
+    format: str
+    creator: str
     step: int
     problem: dict[str, Any]
     counters: dict[str, Any]
@@ -94,15 +104,47 @@ class Checkpoint:
     def open(index: Path) -> Checkpoint:
         with opened(index) as descriptor, os.fdopen(descriptor, "rb", closefd=False) as raw:
             head, rest = _HEAD.fullmatch(raw.read(_HEAD_BYTES)), raw.read()
-        is_whole = head is not None and head[2].decode() == xxhash.xxh3_64_hexdigest(rest)
+        is_whole = head is not None and head[3].decode() == xxhash.xxh3_64_hexdigest(rest)
         # The head's own version counts only with the attribute's: one flipped bit must not pass for an upgrade.
-        if (version := _version_attribute(index)) > FORMAT_VERSION:
-            raise InputError(newer_format(index, version, FORMAT_VERSION))
-        if not is_whole or head is None or int(head[1]) != version:
+        form, version = _format_attributes(index)
+        if version > FORMAT_VERSIONS.get(form, version):
+            raise InputError(newer_format(index, version, FORMAT_VERSIONS[form]))
+        if not is_whole or head is None or (head[1].decode(), int(head[2])) != (form, version):
             raise Damaged(f"{index} is altered or cut off: its checksum does not match")
         with open_hdf5(index, "r") as file:
             record = {key: json.loads(file.attrs[key]) for key in ("problem", "counters", "result")}
-            return Checkpoint(index.parent, int(file.attrs["step"]), **record, **json.loads(file["manifest"][()]))
+            record |= json.loads(file["manifest"][()])
+            return Checkpoint(index.parent, form, file.attrs["creator"], int(file.attrs["step"]), **record)
+
+    def require_format(self, form: str) -> None:
+        if self.format != form:
+            kinds = {FORMAT: "a stencil (mpiwse run)", CSL_FORMAT: "a CSL program (mpiwse exec or sdk)"}
+            raise InputError(f"{self.folder}: is a checkpoint of {kinds[self.format]}, and not of {kinds[form]}.")
+
+    def read(self, name: str, where: Slices = ()) -> NDArray[Any]:
+        """The axes that `where` leaves out are read whole."""
+        where += tuple(slice(0, size) for size in self.arrays[name]["shape"][len(where) :])
+        cells = np.empty([part.stop - part.start for part in where], dtype_named(self.arrays[name]["dtype"]))
+        self.read_into(name, where, cells)
+        return cells
+
+    def read_lines(self, name: str) -> list[Any]:
+        """A list of bytes that holds lines of JSON."""
+        return [json.loads(line) for line in self.read(name).tobytes().splitlines()]
+
+    def read_runs(
+        self, name: str, starts: NDArray[np.int64], counts: NDArray[np.int64]
+    ) -> Iterator[tuple[NDArray[np.intp], NDArray[Any], NDArray[np.int64]]]:
+        """Runs of a list, some at a time: which they are, a stretch of the list, and where in that they start."""
+        order = np.flatnonzero(counts)
+        order = order[np.argsort(starts[order], kind="stable")]
+        ends, most = (starts + counts)[order], _WINDOW_BYTES // dtype_named(self.arrays[name]["dtype"]).itemsize
+        while len(order):
+            first = int(starts[order[0]])
+            taken = max(int(np.searchsorted(ends, first + most, side="right")), 1)
+            stretch = self.read(name, (slice(first, int(ends[taken - 1])),))
+            yield order[:taken], stretch, starts[order[:taken]] - first
+            order, ends = order[taken:], ends[taken:]
 
     def read_into(self, name: str, where: Slices, out: NDArray[Any]) -> None:
         wanted, on_three_axes = box_of(where), out[(None,) * (3 - out.ndim)]
@@ -110,8 +152,9 @@ class Checkpoint:
             for box, cells in read_part(self.folder, piece, name, self.arrays[name]["dtype"], wanted):
                 on_three_axes[box.slices(wanted.lo)] = cells
 
-    def require_whole(self) -> None:
-        for piece in self.pieces:
+    def require_whole(self, rank: int = 0, ranks: int = 1) -> None:
+        """Checks this rank's share of the pieces."""
+        for piece in self.pieces[rank::ranks]:
             for name, part in piece["parts"].items():
                 for _ in read_part(self.folder, piece, name, self.arrays[name]["dtype"], cells_of(part)):
                     pass
@@ -123,8 +166,8 @@ class Checkpoint:
                 self.read_into(name, *array.as_user_array(array.owned))
 
 
-def _version_attribute(index: Path) -> int:
-    """0 if it cannot be read. HDF5 checks the structures on the way to it against their own checksums."""
+def _format_attributes(index: Path) -> tuple[str, int]:
+    """Empty if they cannot be read. HDF5 checks the structures on the way to them against their own checksums."""
     with suppress(*HDF5_ERRORS), open_hdf5(index, "r") as file:
-        return int(file.attrs["format_version"])
-    return 0
+        return str(file.attrs["format"]), int(file.attrs["format_version"])
+    return "", 0

@@ -26,8 +26,8 @@ _BEATS_THAT_SHOW_LIFE = 2
 
 
 class Claim:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / CLAIM
+    def __init__(self, folder: Path, name: str = CLAIM) -> None:
+        self._path = folder / name
         me = {"host": socket.gethostname(), "system": _system(), "pid": os.getpid(), "token": secrets.token_hex(8)}
         self._text = json.dumps(me | {"job": os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID")})
         self._released = threading.Event()

@@ -13,12 +13,10 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.units import format_bytes
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
-from mpiwse.store.checkpoint import INDEX, OWN_FILE, Checkpoint, is_index, piece_name, write_index
+from mpiwse.store.checkpoint import FORMAT, INDEX, OWN_FILE, Checkpoint, is_index, piece_name, write_index
 from mpiwse.store.claim import CLAIM, Claim
 from mpiwse.store.hdf5 import HDF5_ERRORS, reason, sync
-from mpiwse.store.pieces import Damaged, write_piece
-
-Arrays = Mapping[str, TileArray]
+from mpiwse.store.pieces import Arrays, Damaged, write_piece
 
 KEPT = 2
 _CHECKPOINT = re.compile(r"checkpoint-(\d{13})")
@@ -36,23 +34,41 @@ def checkpoints_in(folder: Path) -> list[Path]:
     return sorted((entry for entry in folder.iterdir() if _CHECKPOINT.fullmatch(entry.name)), reverse=True)
 
 
+def require_usable(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--checkpoint {folder}: is a file, and must be a folder.")
+    if is_index(folder / INDEX) or (folder / piece_name(0)).exists():
+        raise InputError(
+            f"--checkpoint {folder}: is one checkpoint. Give the folder that holds it, in which "
+            "its name must be checkpoint- and its step in 13 digits."
+        )
+
+
+def earlier_work_in(folder: Path) -> str | None:
+    """The name of something that shows that the folder has held a checkpoint, under whatever name."""
+    renamed = [entry for entry in sorted(folder.iterdir()) if is_index(entry / INDEX)]
+    signs = [*checkpoints_in(folder), *renamed, *folder.glob(_MARKER)]
+    return signs[0].name if signs else None
+
+
+def refusal_to_restart(folder: Path, sign: str) -> InputError:
+    return InputError(
+        f"--checkpoint {folder}: already holds a run's work ({sign}). "
+        "Add --resume to continue it, or choose another folder."
+    )
+
+
 class CheckpointFolder:
     """Claimed for the length of a `with` block. Rank 0 keeps the folder, and every rank its own piece."""
 
-    def __init__(self, world: World, path: Path) -> None:
-        self._world, self._path = world, path
+    def __init__(self, world: World, path: Path, form: str = FORMAT) -> None:
+        self._world, self._path, self._format = world, path, form
         self._claim: Claim | None = None
 
     def __enter__(self) -> "CheckpointFolder":
         with self._step("cannot be used"):
             if self._world.rank == 0:
-                if self._path.exists() and not self._path.is_dir():
-                    raise InputError(f"--checkpoint {self._path}: is a file, and must be a folder.")
-                if is_index(self._path / INDEX) or (self._path / piece_name(0)).exists():
-                    raise InputError(
-                        f"--checkpoint {self._path}: is one checkpoint. Give the folder that holds it, in which "
-                        "its name must be checkpoint- and its step in 13 digits."
-                    )
+                require_usable(self._path)
                 self._take()
                 for entry in self._path.iterdir():
                     if _PARTIAL.fullmatch(entry.name):
@@ -93,14 +109,7 @@ class CheckpointFolder:
         return self._world.from_first(found)
 
     def earlier_work(self) -> str | None:
-        """The name of something that shows that the folder has held a checkpoint, under whatever name."""
-
-        def look() -> str | None:
-            renamed = [entry for entry in sorted(self._path.iterdir()) if is_index(entry / INDEX)]
-            signs = [*checkpoints_in(self._path), *renamed, *self._path.glob(_MARKER)]
-            return signs[0].name if signs else None
-
-        found: str | None = self._from_first(look)
+        found: str | None = self._from_first(partial(earlier_work_in, self._path))
         return found
 
     def require_room(self, size: int) -> None:
@@ -111,13 +120,16 @@ class CheckpointFolder:
                     f"and the disk has {format_bytes(free)} free."
                 )
 
-    def restore_newest(self, accept: Callable[[Checkpoint], Arrays], notify: Callable[[str], None]) -> Checkpoint:
+    def restore_newest(
+        self, accept: Callable[[Checkpoint], Mapping[str, TileArray]], notify: Callable[[str], None]
+    ) -> Checkpoint:
         """Restores the newest whole checkpoint into the arrays that `accept` gives, unless that raises."""
         damage: dict[Path, str] = {}
         for folder in self._from_first(lambda: checkpoints_in(self._path)):
             try:
                 checkpoint: Checkpoint = self._from_first(partial(Checkpoint.open, folder / INDEX))
                 with self._world.together():
+                    checkpoint.require_format(self._format)
                     if folder.name != (name := _name_for(checkpoint.step)):
                         raise InputError(f"{folder}: holds step {checkpoint.step:,}. Name it {name}, or move it away.")
                     checkpoint.restore(accept(checkpoint))
@@ -146,23 +158,29 @@ class CheckpointFolder:
                 folder.rename(folder.with_name(name))
         return name
 
-    def save(self, arrays: Arrays, record: Mapping[str, Any]) -> Path:
-        """If it fails, or the job dies at any point in it, the earlier checkpoints are as they were."""
+    def save(self, arrays: Arrays, record: Mapping[str, Any], prepare: Callable[[], None] | None = None) -> Path:
+        """If it fails, or the job dies at any point in it, the earlier checkpoints are as they were.
+
+        Rank 0 calls `prepare` first, once it is sure of the folder.
+        """
         world, step = self._world, record["step"]
         draft = self._path / world.from_first(f".mpiwse-partial-{secrets.token_hex(8)}")
         final = self._path / _name_for(step)
-        trouble = f"step {step:,} cannot be saved, and the earlier checkpoints stand"
+        what = "step" if self._format == FORMAT else "checkpoint"
+        trouble = f"{what} {step:,} cannot be saved, and the earlier checkpoints stand"
         try:
             with self._step(trouble):
                 if self._claim:
                     self._confirm()
                     draft.mkdir()
+                    if prepare:
+                        prepare()
             with self._step(trouble):
                 piece = write_piece(draft / piece_name(world.rank), arrays, step)
             pieces = [piece for piece in world.gather_all(piece) if piece]
             with self._step(trouble):
                 if self._claim:
-                    write_index(draft, arrays, pieces, record)
+                    write_index(draft, self._format, arrays, pieces, record)
                     sync(draft)
                     self._claim.confirm()
                     draft.rename(final)

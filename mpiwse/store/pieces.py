@@ -6,12 +6,12 @@ offsets, so a damaged piece is never handed to the HDF5 library.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import xxhash
@@ -23,6 +23,7 @@ from mpiwse.fabric.memory import TileArray
 from mpiwse.store.hdf5 import open_hdf5, sync
 
 _BLOCK_CELLS = 2**18
+_TABLE_BLOCK_BYTES = 2**20
 _CACHED_BLOCKS = 16
 
 Slices = tuple[slice, ...]
@@ -46,6 +47,19 @@ class Piece(TypedDict):
     parts: dict[str, Part]
 
 
+class Table(NamedTuple):
+    """An array of any type, of which this rank has the cells `where`. They are made only as they are written."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    where: Slices
+    # This rank's cells, cut anywhere along the first axis.
+    runs: Iterable[NDArray[Any]]
+
+
+Arrays = Mapping[str, TileArray | Table]
+
+
 class Damaged(InputError):
     """A file of a checkpoint is missing, cut off or altered. The message names it."""
 
@@ -58,42 +72,91 @@ def cells_of(part: Part) -> Box:
     return Box.of_spans((start, start + size) for start, size in zip(part["start"], part["shape"], strict=True))
 
 
-def _blocks(part: Part) -> Iterator[Box]:
-    """In the order in which they lie in the file, one after the other."""
-    cells = cells_of(part)
-    for corner in product(*(range(lo, hi, step) for (lo, hi), step in zip(cells.spans, part["block"], strict=True))):
-        yield cells & Box(triple(corner), triple(map(int.__add__, corner, part["block"])))
+def dtype_named(name: Any) -> np.dtype[Any]:
+    """From the manifest, which has a number's name, or the fields of a record."""
+    return np.dtype(name if isinstance(name, str) else np.lib.format.descr_to_dtype(name)).newbyteorder("<")
 
 
-def write_piece(path: Path, arrays: Mapping[str, TileArray], step: int) -> Piece | None:
+def _blocks(part: Part, wanted: Box) -> Iterator[tuple[int, Box]]:
+    """Those with wanted cells, and their numbers. They lie in the file in this order, one after the other."""
+    cells, block = cells_of(part), part["block"]
+    counts = [-(-size // step) for size, step in zip(part["shape"], block, strict=True)]
+    spans = zip((cells & wanted).slices(cells.lo), block, strict=True)
+    for i, j, k in product(*(range(span.start // step, -(-span.stop // step)) for span, step in spans)):
+        corner = triple(lo + index * step for lo, index, step in zip(cells.lo, (i, j, k), block, strict=True))
+        yield (i * counts[1] + j) * counts[2] + k, cells & Box(corner, triple(map(int.__add__, corner, block)))
+
+
+def _has_cells(array: TileArray | Table) -> bool:
+    if isinstance(array, Table):
+        return not box_of(array.where).empty
+    return array.layout.is_original(array.place) and not array.owned.empty
+
+
+def write_piece(path: Path, arrays: Arrays, step: int) -> Piece | None:
     """Writes and syncs this rank's cells. A rank that has none writes no file."""
-    mine = {name: a for name, a in arrays.items() if a.layout.is_original(a.place) and not a.owned.empty}
+    mine = {name: array for name, array in arrays.items() if _has_cells(array)}
     if not mine:
         return None
     with open_hdf5(path, "x") as file:
         file.attrs["step"] = step
-        parts = {name: _write_part(file, name, array) for name, array in mine.items()}
+        parts = {
+            name: _write_table(file, name, array) if isinstance(array, Table) else _write_field(file, name, array)
+            for name, array in mine.items()
+        }
     sync(path)
     with path.open("rb", buffering=0) as raw:
         size = os.fstat(raw.fileno()).st_size
         return Piece(file=path.name, size=size, frame=_frame_sum(raw.fileno(), size, parts), parts=parts)
 
 
-def _write_part(file: Any, name: str, array: TileArray) -> Part:
+def _write_field(file: Any, name: str, array: TileArray) -> Part:
     where, values = array.as_user_array(array.owned)
-    cells, dtype = box_of(where), values.dtype.newbyteorder("<")
-    dataset = file.create_dataset(name, values.shape, dtype, fill_time="never")
-    dataset.attrs["start"] = [span.start for span in where]
+    cells = box_of(where)
     block = list(next(cells.blocks(_BLOCK_CELLS)).shape)
-    part = Part(start=list(cells.lo), shape=list(cells.shape), block=block, offset=0, length=values.nbytes, sums=[])
-    space = np.empty(prod(block), dtype)
-    for number, box in enumerate(_blocks(part), 1):
-        within = box.slices(cells.lo)[-values.ndim :]
-        packed = space[: box.size].reshape(box.shape[-values.ndim :])
+
+    def fill(within: Slices, packed: NDArray[Any]) -> None:
         packed[...] = values[within]
-        part["sums"].append(xxhash.xxh3_64_hexdigest(packed.data))
+
+    return _write_part(file, name, where, values.dtype, block, fill)
+
+
+def _write_table(file: Any, name: str, table: Table) -> Part:
+    _, *row = (span.stop - span.start for span in table.where)
+    rows = max(_TABLE_BLOCK_BYTES // (prod(row) * table.dtype.itemsize), 1)
+    runs, left = iter(table.runs), np.empty(0, table.dtype)
+
+    def fill(_: Slices, packed: NDArray[Any]) -> None:
+        nonlocal left
+        while len(packed):
+            left = left if len(left) else next(runs)
+            count = min(len(left), len(packed))
+            packed[:count] = left[:count]
+            packed, left = packed[count:], left[count:]
+
+    return _write_part(file, name, table.where, table.dtype, [1, 1, rows, *row][-3:], fill)
+
+
+def _write_part(
+    file: Any,
+    name: str,
+    where: Slices,
+    dtype: np.dtype[Any],
+    block: list[int],
+    fill: Callable[[Slices, NDArray[Any]], None],
+) -> Part:
+    cells, dtype, axes = box_of(where), dtype.newbyteorder("<"), len(where)
+    dataset = file.create_dataset(name, cells.shape[-axes:], dtype, fill_time="never")
+    dataset.attrs["start"] = [span.start for span in where]
+    length = cells.size * dtype.itemsize
+    part = Part(start=list(cells.lo), shape=list(cells.shape), block=block, offset=0, length=length, sums=[])
+    space = np.empty(prod(block), dtype)
+    for number, box in _blocks(part, cells):
+        within, packed = box.slices(cells.lo)[-axes:], space[: box.size].reshape(box.shape[-axes:])
+        fill(within, packed)
+        part["sums"].append(xxhash.xxh3_64_hexdigest(packed.view(np.uint8).data))
         dataset[within] = packed
-        if number % _CACHED_BLOCKS == 0:
+        if (number + 1) % _CACHED_BLOCKS == 0:
             _let_go(file.id.get_vfd_handle(), 0, 0)
     part["offset"] = dataset.id.get_offset()
     return part
@@ -142,24 +205,23 @@ def _checked(path: Path, piece: Piece) -> Iterator[int]:
         yield descriptor
 
 
-def read_part(folder: Path, piece: Piece, name: str, dtype: str, wanted: Box) -> Iterator[tuple[Box, NDArray[Any]]]:
+def read_part(folder: Path, piece: Piece, name: str, dtype: Any, wanted: Box) -> Iterator[tuple[Box, NDArray[Any]]]:
     """What the piece has of the `wanted` cells, checked, a block at a time. Each array lasts until the next."""
     part, path = piece["parts"].get(name), folder / piece["file"]
     if part is None or not cells_of(part).overlaps(wanted):
         return
-    space = np.empty(prod(part["block"]), np.dtype(dtype).newbyteorder("<"))
-    offset, cached = part["offset"], []
+    space, cells, cached = np.empty(prod(part["block"]), dtype_named(dtype)), cells_of(part), []
     with _checked(path, piece) as descriptor:
-        for box, expected in zip(_blocks(part), part["sums"], strict=True):
+        for number, box in _blocks(part, wanted):
             packed = space[: box.size]
-            if box.overlaps(wanted):
-                os.preadv(descriptor, [packed.data], offset)
-                cached.append(offset)
-                if len(cached) > _CACHED_BLOCKS:
-                    _let_go(descriptor, cached[0], offset - cached[0])
-                    # Large pages that straddle the end are freed next time.
-                    del cached[: -_CACHED_BLOCKS // 4]
-                if xxhash.xxh3_64_hexdigest(packed.data) != expected:
-                    raise Damaged(f"{path} is altered: the checksum of /{name} does not match")
-                yield box & wanted, packed.reshape(box.shape)[(box & wanted).slices(box.lo)]
-            offset += packed.nbytes
+            x, y, z = (lo - start for lo, start in zip(box.lo, cells.lo, strict=True))
+            offset = part["offset"] + ((x * part["shape"][1] + y) * part["shape"][2] + z) * space.itemsize
+            os.preadv(descriptor, [packed.view(np.uint8).data], offset)
+            cached.append(offset)
+            if len(cached) > _CACHED_BLOCKS:
+                _let_go(descriptor, cached[0], offset - cached[0])
+                # Large pages that straddle the end are freed next time.
+                del cached[: -_CACHED_BLOCKS // 4]
+            if xxhash.xxh3_64_hexdigest(packed.view(np.uint8).data) != part["sums"][number]:
+                raise Damaged(f"{path} is altered: the checksum of /{name} does not match")
+            yield box & wanted, packed.reshape(box.shape)[(box & wanted).slices(box.lo)]

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.store import fields
-from mpiwse.store.checkpoint import FORMAT, INDEX, OWN_FILE, Checkpoint, is_index
+from mpiwse.store.checkpoint import FORMAT, FORMAT_VERSIONS, INDEX, OWN_FILE, Checkpoint, is_index
 from mpiwse.store.folder import checkpoints_in
 from mpiwse.store.hdf5 import HDF5_ERRORS, reason
 from mpiwse.store.pieces import Damaged, Slices, box_of
@@ -54,15 +55,18 @@ class Stored:
 
 
 @contextmanager
-def open_stored(path: Path, label: str | None = None) -> Iterator[Stored]:
-    """A field file, a checkpoint, its index, or a folder of checkpoints, which stands for the newest."""
+def open_stored(path: Path, label: str | None = None, or_csl: bool = False) -> Iterator[Stored]:
+    """A field file, a checkpoint, its index, or a folder of checkpoints, which stands for the newest.
+
+    The checkpoint of a CSL program has no fields.
+    """
     label = label or str(path)
     if path.is_dir() or is_index(path):
-        yield _of_checkpoint(_open_checkpoint(path, label))
+        yield _of_checkpoint(_open_checkpoint(path, label), or_csl)
         return
     with fields.reading(path, label) as file:
-        if file.attrs.get("format") == FORMAT:
-            yield _of_checkpoint(_open_checkpoint(path, label))
+        if str(file.attrs.get("format")) in FORMAT_VERSIONS:
+            yield _of_checkpoint(_open_checkpoint(path, label), or_csl)
             return
         found = {name: _of_dataset(dataset, label) for name, dataset in fields.datasets_of(file, label).items()}
         result = json.loads(file.attrs["result"]) if file.attrs.get("format") == fields.FORMAT else None
@@ -90,15 +94,13 @@ def _open_checkpoint(path: Path, label: str) -> Checkpoint:
         raise InputError(f"{label}: cannot be read: {reason(error)}.") from None
 
 
-def _of_checkpoint(checkpoint: Checkpoint) -> Stored:
-    def field(name: str, array: dict[str, Any]) -> StoredField:
-        def read(where: Slices) -> NDArray[Any]:
-            cells = np.empty([part.stop - part.start for part in where], array["dtype"])
-            checkpoint.read_into(name, where, cells)
-            return cells
+def _of_checkpoint(checkpoint: Checkpoint, or_csl: bool) -> Stored:
+    if not or_csl:
+        checkpoint.require_format(FORMAT)
 
+    def field(name: str, array: dict[str, Any]) -> StoredField:
         shape, axes, origin = (tuple(array[key]) for key in ("shape", "axes", "origin"))
-        return StoredField(shape, np.dtype(array["dtype"]), axes, origin, read)
+        return StoredField(shape, np.dtype(array["dtype"]), axes, origin, partial(checkpoint.read, name))
 
     named = {name: array for name, array in checkpoint.arrays.items() if name.startswith("fields/")}
     found = {name.removeprefix("fields/"): field(name, array) for name, array in named.items()}

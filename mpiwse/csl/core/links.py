@@ -21,7 +21,7 @@ def list_agenda(tile: Tile, lane: int) -> Agenda:
 
 
 @inline
-def _deliver(tile: Tile, x: int, y: int, handle: int) -> None:
+def deliver(tile: Tile, x: int, y: int, handle: int) -> None:
     lane = y * tile.width + x
     append(tile, tile.mail[2 * lane + (tile.round & 1)], handle)
     agenda = list_agenda(tile, lane)
@@ -40,7 +40,7 @@ def post(tile: Tile, core: Core, side: int, handle: int) -> None:
     tile.earliest = min(tile.earliest, burst.first)
     x, y = core.x - tile.x + (side == EAST) - (side == WEST), core.y - tile.y + (side == SOUTH) - (side == NORTH)
     if 0 <= x < tile.width and 0 <= y < tile.height:
-        _deliver(tile, x, y, handle)
+        deliver(tile, x, y, handle)
     else:
         burst.along = y if side <= EAST else x
         append(tile, tile.outgoing[side], handle)
@@ -82,6 +82,6 @@ def unpack(tile: Tile, address: int, size: int) -> None:
             copy_bytes(words_of(tile, burst), address + BLOCK_BYTES, size - BLOCK_BYTES)
         address += size
         if burst.side <= EAST:
-            _deliver(tile, 0 if burst.side == WEST else tile.width - 1, burst.along, handle)
+            deliver(tile, 0 if burst.side == WEST else tile.width - 1, burst.along, handle)
         else:
-            _deliver(tile, burst.along, 0 if burst.side == NORTH else tile.height - 1, handle)
+            deliver(tile, burst.along, 0 if burst.side == NORTH else tile.height - 1, handle)

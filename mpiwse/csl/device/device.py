@@ -1,16 +1,18 @@
 """The device as the host sees it, on rank 0. Every call has run to its end when it returns."""
 
-import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import Error, InputError, unknown
+from mpiwse.csl.device.calls import Call
 from mpiwse.csl.device.part import Part, Settings
 from mpiwse.csl.device.recording import Interest, Recording
 from mpiwse.csl.device.regions import Region
+from mpiwse.csl.device.replay import Replayer
 from mpiwse.csl.device.tile import Port
 from mpiwse.csl.program import Program
 from mpiwse.fabric.hostlink import current_link
@@ -29,6 +31,7 @@ class Device:
     """Host arrays are indexed [y, x, element], and may have any strides.
 
     `log` gets each line that a PE prints, and `say` the progress of a long call. `seed` varies undefined orders.
+    With a `replayer`, it has checkpoints.
     """
 
     def __init__(
@@ -43,33 +46,40 @@ class Device:
         seed: int | None = None,
         interest: Interest | None = None,
         say: Callable[[str], None] | None = None,
+        replayer: Replayer | None = None,
     ) -> None:
         is_small = program.width * program.height <= MOST_PES_FOR_REAL_QUEUES
         self.queues = queues if queues != "auto" else "real" if is_small else "elastic"
-        self._program, self._log, self._link, self._seconds = program, log, current_link(), 0.0
-        self._say = say
+        self._program, self._log, self._link = program, log, current_link()
+        self._say, self._replayer = say, replayer
         self.ranks_used = Tiling.choose((program.width, program.height), self._link.world.size).count
         machine = machine or load_machine(program.options.arch)
-        self._handle = self._link.open(
-            Part, program, Settings(machine, self.queues == "elastic", inputs, outputs, max_cycles, seed, interest)
-        )
+        settings = Settings(machine, self.queues == "elastic", inputs, outputs, max_cycles, seed, interest)
+        make = partial(self._link.open, Part, program, settings)
+        self._number, self._handle = replayer.load(program, settings, make) if replayer else (0, make(0))
 
-    def _call(self, method: str, *arguments: Any, **data: Any) -> Any:
-        started = time.perf_counter()
+    def _call(self, method: str, *arguments: Any, data: NDArray[Any] | None = None, is_read: bool = False) -> Any:
+        call = Call(method, arguments, data, is_read)
+        if self._replayer and self._replayer.is_open:
+            return self._replayer.call(self._number, call, partial(self._perform, call), self._log)
+        return self._perform(call, self._log)
+
+    def _perform(self, call: Call, log: Callable[[str], None]) -> Any:
+        activity = f"running '{call.arguments[0]}'" if call.method == "launch" else "running"
+        data = {} if call.data is None else {"data": call.data}
         try:
-            activity = f"running '{arguments[0]}'" if method == "launch" else "running"
-            result = self._link.call(self._handle, "obey", method, activity, *arguments, say=self._say, **data)
+            result = self._link.call(
+                self._handle, "obey", call.method, activity, *call.arguments, say=self._say, **data
+            )
         except Error:
-            self._write_log()
+            self._write_log(log)
             raise
-        finally:
-            self._seconds += time.perf_counter() - started
-        self._write_log()
+        self._write_log(log)
         return result
 
-    def _write_log(self) -> None:
+    def _write_log(self, log: Callable[[str], None]) -> None:
         if self._program.texts:
-            self._link.call(self._handle, "print_lines", log=self._log)
+            self._link.call(self._handle, "print_lines", log=log)
 
     def _checked(self, region: Region) -> Region:
         region = Region(*map(int, region))
@@ -86,7 +96,9 @@ class Device:
         variables = {export.name: export for export in self._program.exports if not export.is_function}
         if symbol not in variables:
             raise unknown("exported variable", symbol, variables)
-        self._call("copy", symbol, self._checked(region), data.shape[2], bits // 8, inwards, data=data)
+        self._call(
+            "copy", symbol, self._checked(region), data.shape[2], bits // 8, inwards, data=data, is_read=not inwards
+        )
 
     def start(self) -> None:
         self._call("start")
@@ -101,7 +113,7 @@ class Device:
         self._call("stream_in", color, self._checked(region), data.shape[2], data=data)
 
     def stream_out(self, color: int, region: Region, out: Words) -> None:
-        self._call("stream_out", color, self._checked(region), out.shape[2], data=out)
+        self._call("stream_out", color, self._checked(region), out.shape[2], data=out, is_read=True)
 
     def launch(self, function: str, words: Sequence[int]) -> None:
         """`words` are the bits of its arguments."""
@@ -116,7 +128,7 @@ class Device:
         self._call("send", port, len(data), data=data[None, None])
 
     def receive(self, port: Port, out: Words) -> None:
-        self._call("receive", port, len(out), data=out[None, None])
+        self._call("receive", port, len(out), data=out[None, None], is_read=True)
 
     def waiting_at(self, port: Port) -> int:
         """The wavelets that have not entered by this port yet, or that the host has not read. Nothing runs."""
@@ -143,7 +155,17 @@ class Device:
         warnings: list[str] = self._call("stop")
         return warnings
 
+    def _saved_figures(self) -> dict[str, Any] | None:
+        return self._replayer.saved_figures(self._number) if self._replayer else None
+
+    @property
+    def has_only_replayed(self) -> bool:
+        """All its calls in this leg were answered from the journal, so it has recorded nothing."""
+        return self._saved_figures() is not None
+
     def close(self) -> None:
+        if self._replayer and self._replayer.is_open:
+            self._replayer.drop(self._number)
         self._link.close(self._handle)
 
     def recording(self) -> Recording | None:
@@ -153,6 +175,6 @@ class Device:
 
     def figures(self) -> dict[str, Any]:
         """The cycles are modelled, and the seconds measured."""
-        counters: dict[str, Any] = self._link.call(self._handle, "counters")
+        counters: dict[str, Any] = self._saved_figures() or self._link.call(self._handle, "counters")
         pes = [self._program.width, self._program.height]
-        return counters | {"seconds": self._seconds, "queues": self.queues, "pes": pes, "ranks": self.ranks_used}
+        return counters | {"queues": self.queues, "pes": pes, "ranks": self.ranks_used}

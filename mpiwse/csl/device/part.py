@@ -1,8 +1,7 @@
 """One rank's part of a device. Every public method is a host command, and runs on all ranks together."""
 
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,9 +12,12 @@ from mpiwse.csl.architecture import EAST, SIDES, WEST
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.device import stalls
 from mpiwse.csl.device.faults import describe_fault, describe_overlap, describe_overrun
+from mpiwse.csl.device.keeping import Keeper, Wish, text_table
+from mpiwse.csl.device.ledger import Ledger, Stopwatch, error_of, error_words
 from mpiwse.csl.device.progress import Progress
 from mpiwse.csl.device.recording import Interest, Recorder, Recording
 from mpiwse.csl.device.regions import Courier, Lanes, Region
+from mpiwse.csl.device.snapshot import Restorer, Snapshot, recorded_tables, restore_recorded
 from mpiwse.csl.device.stepping import Stepper
 from mpiwse.csl.device.symbols import exported_addresses, linked_span
 from mpiwse.csl.device.tile import NO_RECORD, Bounds, LoadedTile, Port, bytes_needed
@@ -25,6 +27,8 @@ from mpiwse.fabric.host import Demand, peak_memory, require_memory
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.fabric.world import World
 from mpiwse.machine import Machine
+from mpiwse.store.checkpoint import Checkpoint
+from mpiwse.store.pieces import Table
 
 # How long a fabric that never comes to rest runs before a command goes ahead: about what a host call takes on the
 # hardware (488 microseconds), which programs that race with the host rely on.
@@ -47,7 +51,13 @@ class Settings:
 
 
 class Part:
-    def __init__(self, world: World, program: Program, settings: Settings) -> None:
+    """A command that is resumed starts again, and until the saved point, what it asks of the fabric is answered from
+    the checkpoint. The state is then restored over whatever it has done. So its course may depend on the fabric only
+    through `_run` and `_anywhere`, and it must give the host nothing before the last of these.
+    """
+
+    def __init__(self, world: World, program: Program, settings: Settings, number: int) -> None:
+        """`number` is the device's among those that have checkpoints, or 0."""
         self._world, self._program, self._settings = world, program, settings
         tiling = Tiling.choose((program.width, program.height), world.size)
         bounds = Bounds.of_rank(tiling, world.rank)
@@ -61,22 +71,27 @@ class Part:
         self._stepper, self._courier = Stepper(world, tiling, self._tile, settings.is_elastic), Courier(world, tiling)
         self._recorder = settings.interest and Recorder(self._tile, settings.interest)
         self._everyone = np.arange(self._tile.count)
-        self._now, self._launched = 0.0, ""
-        self._failure: Error | None = None
-        self._warnings: dict[str, None] = {}
-        self._launches: dict[str, dict[str, float]] = {}
+        self._ledger, self._stopwatch, self._number = Ledger(), Stopwatch(), number
+        # In a command that is being resumed: the answers that it has yet to be given, last first.
+        self._answers_due: list[bool] | None = None
         self._check_faults()
+        if keeper := self._keeper:
+            keeper.adopt(number, self, bytes_needed(program, Bounds(0, 0, program.width, program.height)))
+
+    @property
+    def _keeper(self) -> Keeper | None:
+        return Keeper.current if self._number else None
 
     def _fail(self, error: Error) -> NoReturn:
-        error.on_all_ranks, self._failure = True, error
+        error.on_all_ranks, self._ledger.failure = True, error_words(error)
         raise error
 
     def _warn(self, text: str) -> None:
-        self._warnings[text] = None
+        self._ledger.warnings[text] = None
 
     def _check_faults(self) -> None:
         news = self._world.gather_all((self._tile.state["mishap"].tolist(), float(self._tile.state["latest"])))
-        self._now = max(self._now, *(latest for _, latest in news))
+        self._ledger.now = max(self._ledger.now, *(latest for _, latest in news))
         if mishaps := [mishap for mishap, _ in news if mishap[0]]:
             self._fail(Fault(describe_fault(self._program, min(mishaps, key=lambda mishap: mishap[1]))))
 
@@ -90,61 +105,90 @@ class Part:
 
     def _run(self) -> bool:
         """For as long as the host is patient. True if the fabric has come to rest."""
-        limit = self._settings.max_cycles
-        deadline = min(self._now + _PATIENCE_CYCLES, limit or np.inf)
-        is_quiet = self._stepper.run(deadline)
+        if self._ledger.failure:
+            raise error_of(self._ledger.failure)
+        if self._answers_due:
+            return self._answers_due.pop()
+        limit, self._ledger.deadline = self._settings.max_cycles, self._ledger.now + _PATIENCE_CYCLES
+        self._catch_up()
+        deadline = min(self._ledger.deadline, limit or np.inf)
+        is_quiet = self._stepper.run(deadline, self._keeper.wish if self._keeper else lambda: 0, self._grant)
         self._check_faults()
         if not is_quiet and limit and deadline >= limit:
             self._stall(
                 f"the program is still running after {limit:,} cycles, the limit that --max-cycles sets:", False
             )
         if not is_quiet:
-            self._now = max(self._now, deadline)
+            self._ledger.now = max(self._ledger.now, deadline)
+        self._ledger.answers.append(is_quiet)
         return is_quiet
+
+    def _anywhere(self, holds: Any) -> bool:
+        if self._answers_due:
+            return self._answers_due.pop()
+        self._ledger.answers.append(self._world.any(bool(holds)))
+        return self._ledger.answers[-1]
+
+    def _catch_up(self) -> bool:
+        """At a point where a checkpoint may have been saved. True if it is the one that is being resumed."""
+        keeper = self._keeper
+        if self._answers_due is None or not keeper:
+            return False
+        self._answers_due = None
+        with self._stopwatch.running(False):
+            keeper.restore()
+        return True
+
+    def _grant(self, wish: int) -> None:
+        assert self._keeper
+        with self._stopwatch.running(False):
+            self._keeper.grant(wish)
 
     def _wait(self, is_done: Callable[[], Any], purpose: str | None) -> bool:
         """Until a condition holds on every rank. With no purpose, a fabric at rest will do. True if it is at rest."""
-        if self._failure:
-            raise self._failure
         held_before = False
         while True:
-            is_quiet, holds = self._run(), not self._world.any(not is_done())
+            is_quiet, holds = self._run(), not self._anywhere(not is_done())
             if (holds and (is_quiet or held_before)) or (is_quiet and purpose is None):
                 return is_quiet
             if is_quiet:
-                self._stall(f"the program has stalled at cycle {int(self._now):,}, while the host waits {purpose}:")
+                self._stall(
+                    f"the program has stalled at cycle {int(self._ledger.now):,}, while the host waits {purpose}:"
+                )
             held_before = holds
 
     def _take_command(self, lanes: Lanes, purpose: str, between_tasks: bool = False) -> None:
         """Waits until these PEs have unblocked the command stream; and for a copy, until they run no task."""
         cores, state = self._tile.cores, self._tile.state
-        purpose += f", after launching '{self._launched}'" * bool(self._launched)
+        purpose += f", after launching '{self._ledger.launched}'" * bool(self._ledger.launched)
         while not self._wait(lambda: not cores["in_command"][lanes].any(), purpose) and between_tasks:
             self._warn("The program was still running when the host copied data, so the copy raced with it.")
             state["holding"] = 1
             self._run()
             state["holding"] = 0
             self._rouse(self._everyone)
-            if not self._world.any(bool(cores["pc"][lanes].any())):
+            if not self._anywhere(cores["pc"][lanes].any()):
                 return
-        if between_tasks and self._world.any(bool(cores["pc"][lanes].any())):
-            self._stall(
-                f"the program has stalled at cycle {int(self._now):,} inside a task, while the host waits {purpose}:"
-            )
+        if between_tasks and self._anywhere(cores["pc"][lanes].any()):
+            cycle = int(self._ledger.now)
+            self._stall(f"the program has stalled at cycle {cycle:,} inside a task, while the host waits {purpose}:")
 
     def _rouse(self, lanes: Lanes) -> None:
-        engine().rouse(self._tile.address, lanes.ctypes.data, len(lanes), self._now)
+        engine().rouse(self._tile.address, lanes.ctypes.data, len(lanes), self._ledger.now)
 
     def _spend(self, wavelets: int) -> None:
         """A command crosses the rectangle, and its data comes through the channels."""
         program, machine = self._program, self._settings.machine
         crossing = (program.width + program.height) * machine.hop_cycles + machine.task_switch_cycles
-        self._now += crossing + wavelets * machine.wavelet_cycles / max(program.options.channels, 1)
+        self._ledger.now += crossing + wavelets * machine.wavelet_cycles / max(program.options.channels, 1)
 
     def obey(self, command: str, activity: str, *arguments: Any, say: Any = None, **data: Any) -> Any:
         """One of the commands below, of which `say` is told if it takes long."""
-        self._stepper.progress = Progress(say, activity)
-        return getattr(self, command)(*arguments, **data)
+        keeper, self._stepper.progress, self._ledger.answers = self._keeper, Progress(say, activity), []
+        if keeper and keeper.pending:
+            self._answers_due = keeper.pending.result["states"][str(self._number)]["ledger"]["answers"][::-1]
+        with self._stopwatch.running():
+            return getattr(self, command)(*arguments, **data)
 
     def start(self) -> None:
         self._rouse(self._everyone)
@@ -153,18 +197,18 @@ class Part:
     def launch(self, function: str, words: Sequence[int]) -> None:
         cores, state = self._tile.cores, self._tile.state
         self._take_command(self._everyone, f"to launch '{function}'")
-        self._now += self._settings.machine.task_switch_cycles
-        self._launched, state["argument_count"], state["arguments"][: len(words)] = function, len(words), words
+        self._ledger.now += self._settings.machine.task_switch_cycles
+        self._ledger.launched, state["argument_count"], state["arguments"][: len(words)] = function, len(words), words
         self._tile.variants["launch"] = [image.launches.get(function, 0) for image in self._program.images]
-        engine().launch(self._tile.address, self._now)
-        began = time.perf_counter()
+        engine().launch(self._tile.address, self._ledger.now)
+        self._ledger.launch_began = self._stopwatch.seconds
         self._wait(lambda: not cores["in_command"].any(), None)
         engine().review_timestamps(self._tile.address)
         ends, spans_calls = zip(
             *self._world.gather_all(state[["unblocked_at", "times_across_calls"]].item()), strict=True
         )
-        tally = self._launches.setdefault(function, {"calls": 0, "cycles": 0, "seconds": 0.0})
-        tally["seconds"] += time.perf_counter() - began
+        tally = self._ledger.launches.setdefault(function, {"calls": 0, "cycles": 0, "seconds": 0.0})
+        tally["seconds"] += self._stopwatch.seconds - self._ledger.launch_began
         tally["calls"] += 1
         tally["cycles"] += round(max(ends) - float(state["launched_at"]))
         if any(spans_calls):
@@ -208,7 +252,7 @@ class Part:
     def _feed(self, color: int, region: Region, side: int, count: int, data: Any) -> None:
         def feed(some: Lanes, piece: NDArray[np.uint32]) -> None:
             engine().feed(
-                self._tile.address, some.ctypes.data, len(some), color, side, piece.ctypes.data, count, self._now
+                self._tile.address, some.ctypes.data, len(some), color, side, piece.ctypes.data, count, self._ledger.now
             )
 
         self._courier.scatter(region, data, count, np.uint32, feed)
@@ -246,7 +290,7 @@ class Part:
         self._take_command(lanes, f"for a stream on colour {color}")
         self._spend(0)
         wanted = self._tile.extras["wanted"][:, self._program.colors.index(color)]
-        wanted[lanes], routes["clock"][lanes] = count, np.maximum(routes["clock"][lanes], self._now)
+        wanted[lanes], routes["clock"][lanes] = count, np.maximum(routes["clock"][lanes], self._ledger.now)
         self._drain(color, region, EAST, count, data)
         wanted[lanes] = 0
 
@@ -268,8 +312,6 @@ class Part:
         self._wait(lambda: self._at_port(port) <= most, purpose)
 
     def advance(self) -> bool:
-        if self._failure:
-            raise self._failure
         return self._run()
 
     def copy_symbol(self, name: str, region: Region, size: int | None, data: Any = None) -> Any:
@@ -298,16 +340,18 @@ class Part:
         return out
 
     def stop(self) -> list[str]:
-        if self._failure:
+        if self._ledger.failure:
             return []
         self._take_command(self._everyone, "to stop")
+        if not self._catch_up() and self._keeper:
+            self._grant(Wish.SAVE)
         if strays := stalls.report(self._world, self._tile, only_strays=True):
             self._warn("\n".join(["The program ended with wavelets that no route takes:", *strays]))
         for own, describe in ((self._tile.overruns, describe_overrun), (self._tile.overlaps, describe_overlap)):
             records = np.min(self._world.gather_all(own), axis=0)
             for site in np.flatnonzero(records != NO_RECORD).tolist():
                 self._warn(describe(self._program, site, int(records[site])))
-        return list(self._warnings)
+        return list(self._ledger.warnings)
 
     def print_lines(self, log: Callable[[str], None] = print) -> None:
         printer = self._stepper.printer
@@ -322,10 +366,27 @@ class Part:
         state = self._tile.state
         rows = np.array(self._world.gather_all([int(state["wavelets"]), int(state["tasks"]), peak_memory()]))
         return {
-            "cycles": int(self._now),
+            "cycles": int(self._ledger.now),
             "wavelets": int(rows[:, 0].sum()),
             "tasks": int(rows[:, 1].sum()),
             "rounds": int(state["round"]),
-            "launches": self._launches,
+            "launches": self._ledger.launches,
             "peak_bytes": int(rows[:, 2].max()),
+            "seconds": self._stopwatch.seconds,
         }
+
+    def snapshot(self) -> tuple[dict[str, Table], dict[str, Any]]:
+        world, program, snapshot = self._world, self._program, Snapshot(self._world, self._tile)
+        images = [{"file": image.file, "symbols": image.symbols} for image in program.images] * (world.rank == 0)
+        texts = {"images": text_table(world, images), "printed": text_table(world, self._stepper.printer.saved())}
+        recorded = recorded_tables(world, self._tile, self._recorder.arrays) if self._recorder else {}
+        state = {"tile": snapshot.scalars, "ledger": asdict(self._ledger), "seconds": self._stopwatch.seconds}
+        return snapshot.tables | texts | recorded, state
+
+    def restore(self, checkpoint: Checkpoint, prefix: str, state: dict[str, Any]) -> None:
+        is_first = self._world.rank == 0
+        Restorer(self._tile, checkpoint, prefix).restore(state["tile"], is_first)
+        self._stepper.printer.restore(checkpoint.read_lines(prefix + "printed"))
+        if self._recorder:
+            restore_recorded(self._tile, checkpoint, prefix, self._recorder.arrays, is_first)
+        self._ledger, self._stopwatch.banked = Ledger(**state["ledger"]), state["seconds"]

@@ -1,7 +1,7 @@
 """Turns what `<simprint>` noted into lines."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,16 @@ class Printer:
             *finished, self._unfinished[pe] = (text + "\n" * (len(text) > _LONGEST_LINE)).split("\n")
             self.lines += [Line(float(note["first"]), pe, line) for line in finished]
         engine().take_printed(self._tile.address)
+
+    def saved(self) -> list[list[Any]]:
+        """The lines that are not yet in the log. One that is unfinished has no cycle."""
+        self.collect()
+        return [*map(list, self.lines), *([None, pe, text] for pe, text in self._unfinished.items() if text)]
+
+    def restore(self, saved: list[list[Any]]) -> None:
+        own = [Line(*line) for line in saved if self._tile.holds(line[1])]
+        self.lines = [line for line in own if line.cycle is not None]
+        self._unfinished = {line.pe: line.text for line in own if line.cycle is None}
 
     @staticmethod
     def write(lines: list[Line], log: Callable[[str], None]) -> None:

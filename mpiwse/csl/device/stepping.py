@@ -1,5 +1,7 @@
 """Runs rounds on all tiles, carrying what crosses their edges by MPI."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mpiwse.csl.architecture import EAST, NORTH, SOUTH, WEST
@@ -34,28 +36,35 @@ class Stepper:
                 if 0 <= place[0] + dx < tiling.tiles[0] and 0 <= place[1] + dy < tiling.tiles[1]:
                     self._neighbours[side] = tiling.rank_at((place[0] + dx, place[1] + dy))
 
-    def run(self, deadline: float) -> bool:
-        """Until nothing is due by the deadline, or a PE fails. True if nothing is due at all."""
-        earliest = self._run_alone(deadline) if self._world.size == 1 else self._run_together(deadline)
+    def run(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> bool:
+        """Until nothing is due by the deadline, or a PE fails. True if nothing is due at all.
+
+        Between rounds, each rank is asked for its wish. If any is not 0, all grant the greatest.
+        """
+        earliest = (self._run_alone if self._world.size == 1 else self._run_together)(deadline, ask, grant)
         self.printer.collect()
         return earliest == NEVER
 
-    def _run_alone(self, deadline: float) -> float:
+    def _run_alone(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> float:
         state = self._tile.state
-        while state["earliest"] <= deadline and not state["mishap"]["trouble"]:
+        while not state["mishap"]["trouble"]:
+            if wish := ask():
+                grant(wish)
+            if state["earliest"] > deadline:
+                break
             engine().run_alone(self._tile.address, self._window, deadline, _WORK_PER_CALL)
             self.printer.collect()
             self.progress.update(min(state["earliest"], state["latest"]), state["visits"], state["wavelets"])
         return float(state["earliest"])
 
-    def _run_together(self, deadline: float) -> float:
+    def _run_together(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> float:
         core, world, address, state = engine(), self._world, self._tile.address, self._tile.state
         mishap, printed, outgoing = state["mishap"], state["printed"], state["outgoing_bytes"]
-        # The bytes for each side, the earliest event, any trouble, and the figures for `progress`.
-        row, rows = np.zeros(8), np.zeros((world.size, 8))
+        # The bytes for each side, the earliest event, any trouble, the figures for `progress`, and the wish.
+        row, rows = np.zeros(9), np.zeros((world.size, 9))
         while True:
             row[:4], row[4], row[5] = outgoing, state["earliest"], mishap["trouble"]
-            row[6], row[7] = state["visits"], state["wavelets"]
+            row[6], row[7], row[8] = state["visits"], state["wavelets"], ask()
             world.gather_rows(row, rows)
             table = rows.tolist()
             sends, arrivals = [], []
@@ -70,7 +79,12 @@ class Stepper:
             for _, buffer in arrivals:
                 core.unpack(address, buffer.ctypes.data, len(buffer))
             earliest: float = min(each[4] for each in table)
-            if earliest > deadline or any(each[5] for each in table):
+            if any(each[5] for each in table):
+                return earliest
+            # Unpacking may have filled a heap.
+            if (wish := max(each[8] for each in table)) and not world.any(bool(mishap["trouble"])):
+                grant(int(wish))
+            if earliest > deadline:
                 return earliest
             self.progress.update(earliest, sum(each[6] for each in table), sum(each[7] for each in table))
             core.run_round(address, min(earliest + self._window, deadline))

@@ -200,6 +200,11 @@ class LoadedTile:
             for register, places in zip(image.lane_registers, image.lane_places, strict=True):
                 self.registers[number][:, register] = image.lane_values[places[columns]]
 
+    def holds(self, pes: Any) -> Any:
+        """Whether each of these PEs, by its place in the whole rectangle, is in this tile."""
+        (y, x), bounds = divmod(pes, self.program.width), self.bounds
+        return (bounds.x <= x) & (x < bounds.x + bounds.width) & (bounds.y <= y) & (y < bounds.y + bounds.height)
+
     def setups(self, lanes: Any, slot: Any) -> NDArray[Any]:
         """A copy of how these routers treat a colour now."""
         rows = self.routes["setup"][lanes, slot]
@@ -215,6 +220,13 @@ class LoadedTile:
                 extra["setup"], self.routes["setup"][place] = self.setups(*place), OWN_SETUP
                 extra["setup"][field] |= 1 << SIDES.index(port.side)
                 extra["wanted"] = max(extra["wanted"], UNLIMITED // 2 * (field == "to_host"))
+
+    def empty_queues(self) -> None:
+        """Forgets every burst, and that any core is due."""
+        for records in (self.routes["waiting"], self.routes["arrived"], self.mail, self.agendas):
+            records[...] = 0
+        self.cores["loans"] = self.cores["lent_from"] = self.cores["lent_to"] = 0
+        self.state["heap_top"], self.state["free"], self.state["printed"] = 1, 0, (0, 0)
 
     def queued(self, queue: Any) -> Iterator[Any]:
         """The bursts in a queue."""

@@ -3,36 +3,60 @@
 import atexit
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpiwse.csl.sdk.environment import current_settings
 from mpiwse.csl.sdk.reports import add_to_report
 
-_is_arranged = False
+if TYPE_CHECKING:
+    from mpiwse.csl.device.replay import Replayer
+
+# Whether `mpiwse exec` runs the script; and if not, the loads to write of.
+is_hosted = False
+_watched: list[Any] | None = None
+# Of a script that has checkpoints.
+replayer: "Replayer | None" = None
 
 
 def write_outputs(loads: list[Any], status: int, ranks: int) -> None:
-    if report := current_settings().report:
-        add_to_report(Path(report), status, ranks, [load.report() for load in loads])
-    for load in loads:
-        load.write_profile()
+    try:
+        if report := current_settings().report:
+            add_to_report(Path(report), status, ranks, [load.report() for load in loads])
+        for load in loads:
+            load.write_profile()
+    finally:
+        if replayer:
+            replayer.close()
 
 
 def leave_to_host() -> None:
     """`mpiwse exec` knows the status, and calls `write_outputs` itself."""
-    global _is_arranged
-    _is_arranged = True
+    global is_hosted
+    is_hosted = True
 
 
 def watch(loads: list[Any]) -> None:
-    global _is_arranged
-    if not _is_arranged:
-        _is_arranged = True
+    global _watched
+    if not is_hosted and _watched is None:
+        _watched = loads
         atexit.register(_at_exit, loads, os.getpid())
+
+
+def end_now(status: int) -> NoReturn:
+    """None of the script's own clean-up runs. Under `mpiwse exec`, `os._exit` writes the outputs and ends the ranks."""
+    if _watched is not None:
+        write_outputs(_watched, status, 1)
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(status)
 
 
 def _at_exit(loads: list[Any], pid: int) -> None:
     if os.getpid() == pid:
         # Python keeps an exception that nothing caught, but not the argument of sys.exit.
-        write_outputs(loads, int(hasattr(sys, "last_value")), 1)
+        has_failed = hasattr(sys, "last_value")
+        if replayer and not has_failed:
+            replayer.require_caught_up()
+        write_outputs(loads, int(has_failed), 1)

@@ -33,6 +33,12 @@ class Settings(NamedTuple):
     profile_pes: list[int] | None = None
     profile_colors: list[int] | None = None
     profile_cycles: list[int] | None = None
+    # An absolute path; whether `mpiwse sdk` shares it out among scripts; and when to save and stop, by `time.time`.
+    checkpoint: str | None = None
+    shares_checkpoints: bool = False
+    resume: bool = False
+    every_seconds: float | None = None
+    stop_time: float | None = None
 
 
 def current_settings() -> Settings:

@@ -15,6 +15,7 @@ from mpiwse.csl.device.device import Device, Region
 from mpiwse.csl.profile.profiler import Profiler
 from mpiwse.csl.program import Program
 from mpiwse.csl.sdk import ending
+from mpiwse.csl.sdk.checkpoints import replayer_for
 from mpiwse.csl.sdk.environment import current_settings
 from mpiwse.csl.sdk.layout.stored import StoredLayout
 from mpiwse.csl.sdk.messages import CallError, notice, warn
@@ -45,6 +46,7 @@ class Load:
         self._profiler, self._failure = Profiler(program, settings) if settings.profile else None, ""
         streams, presets = layout or ([], [])
         inputs, outputs = ([each.port for each in streams if each.is_input == way] for way in (True, False))
+        ending.watch(LOADS)
         self.device = Device(
             program,
             settings.queues,
@@ -56,10 +58,10 @@ class Load:
             settings.seed,
             self._profiler.interest if self._profiler else None,
             say=notice,
+            replayer=replayer_for(settings),
         )
         self.streams, self._is_layout = Streams(self.device, streams), layout is not None
         LOADS.append(self)
-        ending.watch(LOADS)
         for symbol, x, y, data in presets:
             self.device.write_symbol(symbol, Region(x, y, data.shape[1], data.shape[0]), data)
 
@@ -129,7 +131,9 @@ class Load:
     def write_profile(self) -> None:
         """If one was asked for, and only once."""
         profiler, self._profiler = self._profiler, None
-        if profiler:
+        if profiler and self.device.has_only_replayed:
+            warn(f"{self.origin} has no profile, since it has not run since --resume.")
+        elif profiler:
             profiler.write(self.device, self.report(), self._failure)
 
     def _close(self) -> None:

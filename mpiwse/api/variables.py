@@ -1,0 +1,131 @@
+"""What `mpiwse inspect` finds in the checkpoint of a CSL program. It needs neither the sources nor their compiler."""
+
+import re
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpiwse.common.errors import InputError, unknown
+from mpiwse.csl.compiler import types
+from mpiwse.csl.compiler.numbers import decode
+from mpiwse.csl.core.state import Cargo
+from mpiwse.csl.program import Symbol
+from mpiwse.store.checkpoint import Checkpoint
+
+_RUN_BURSTS = 1 << 16
+
+
+class Variable(NamedTuple):
+    # As CSL spells it.
+    type: str
+    address: int
+    # A number, a bool, or lists and dicts of them. If the type says too little, `bytes`.
+    value: Any
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that no bracket encloses."""
+    parts, depth, start = [], 0, 0
+    for place, letter in enumerate(text):
+        depth += (letter in "[{(") - (letter in "]})")
+        if letter == "," and not depth:
+            parts.append(text[start:place].strip())
+            start = place + 1
+    return [*parts, text[start:].strip()]
+
+
+def _type_named(name: str) -> types.Type:
+    """Raises ValueError for a name that was cut short, and for what is better shown as bytes."""
+    if found := re.fullmatch(r"\[([\d, ]+)\](.+)", name):
+        return types.array(tuple(map(int, found[1].split(","))), _type_named(found[2]))
+    if name.startswith(("*", "[*]")):
+        return types.U16
+    if found := re.match(r"enum\((\w+)\)", name):
+        return _type_named(found[1])
+    if found := re.fullmatch(r"(struct |union |)\{(.{1,199})\}", name):
+        members = [re.fullmatch(r"(?:(\w+): )?(.*)", part) for part in _split(found[2])]
+        names = tuple(member[1] or place for place, member in enumerate(members) if member)
+        kinds = tuple(_type_named(member[2]) for member in members if member)
+        return types.container(names, kinds, "named", found[1] == "union ")
+    kind = types.named(name)
+    if kind is None or not kind.size or kind in types.DSDS:
+        raise ValueError(name)
+    return kind
+
+
+def _value(kind: types.Type, raw: bytes) -> Any:
+    if isinstance(kind, types.ArrayType):
+        size, rest = prod(kind.dimensions[1:]) * kind.element.size, kind.dimensions[1:]
+        inner = types.array(rest, kind.element) if rest else kind.element
+        return [_value(inner, raw[index * size : (index + 1) * size]) for index in range(kind.dimensions[0])]
+    if isinstance(kind, types.StructType):
+        members = zip(kind.fields, kind.types, kind.offsets, strict=True)
+        return {
+            str(name): _value(member, raw[offset : offset + (member.size or 0)]) for name, member, offset in members
+        }
+    bits = int.from_bytes(raw, "little") & (1 << kind.bits) - 1
+    if isinstance(kind, types.FloatType):
+        # The shortest digits that give these bits again.
+        return float(str((np.float16 if kind.name == "f16" else np.float32)(decode(bits, kind))))
+    return bool(bits) if kind is types.BOOL else bits - (kind.signed and bits >> kind.bits - 1) * (1 << kind.bits)
+
+
+def typed(type_name: str, raw: bytes) -> Any:
+    try:
+        kind = _type_named(type_name)
+    except (ValueError, InputError):
+        return raw
+    return _value(kind, raw) if kind.size == len(raw) else raw
+
+
+class SavedLoad:
+    """The program that the script was calling when the checkpoint was saved."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.number = str(checkpoint.result["call"]["load"])
+        self.description = checkpoint.problem["loads"][self.number]
+        self.figures = checkpoint.result["figures"][self.number]
+        self._checkpoint, self._prefix = checkpoint, f"loads/{self.number}/"
+        self._images = checkpoint.read_lines(self._prefix + "images")
+
+    def _symbols(self, image: int) -> dict[str, Symbol]:
+        """Without those that the compiler made, whose names are in brackets."""
+        return {entry[0]: Symbol(*entry) for entry in self._images[image]["symbols"] if not entry[0].startswith("(")}
+
+    @property
+    def cycle(self) -> int:
+        """How far the fabric has got."""
+        return int(max(self.figures["cycles"], self._checkpoint.result["states"][self.number]["tile"]["latest"]))
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for image in range(len(self._images)) for name in self._symbols(image)))
+
+    def wavelets_in_flight(self) -> int:
+        name, total = self._prefix + "bursts", 0
+        length = self._checkpoint.arrays[name]["shape"][0]
+        for start in range(0, length, _RUN_BURSTS):
+            bursts = self._checkpoint.read(name, (slice(start, min(start + _RUN_BURSTS, length)),))
+            total += int(bursts["count"][bursts["cargo"] != Cargo.CREDIT].sum())
+        return total
+
+    def variables(self, x: int, y: int, only: str | None) -> tuple[str, dict[str, Variable]]:
+        """The PE's file, and its globals."""
+        width, height = self.description["pes"]
+        if x >= width or y >= height:
+            raise InputError(
+                f"--pe {x},{y}: that PE is outside the program's {width}x{height} PEs. Count from the corner of its "
+                "rectangle, without --fabric-offsets."
+            )
+        pe = self._checkpoint.read(self._prefix + "pes", (slice(y, y + 1), slice(x, x + 1)))[0, 0]
+        start, symbols = int(pe["memory_start"]), self._symbols(pe["image"])
+        if only is not None and only not in symbols:
+            error = unknown("variable", only, symbols, f"PE {x},{y}")
+            raise InputError(f"{error} A variable that the PE never uses is kept only if it is declared 'export'.")
+        memory = self._checkpoint.read(self._prefix + "memory", (slice(start, start + pe["memory_count"]),)).tobytes()
+        return self._images[pe["image"]]["file"], {
+            name: Variable(symbol.type, symbol.address, typed(symbol.type, memory[symbol.address :][: symbol.size]))
+            for name, symbol in symbols.items()
+            if only in (None, name)
+        }

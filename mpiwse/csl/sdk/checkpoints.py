@@ -1,0 +1,67 @@
+"""The checkpoints of this host script. They begin with its first `load()`, so a script that has none takes no part."""
+
+import contextlib
+import os
+import traceback
+from math import inf
+from pathlib import Path
+from typing import NoReturn
+
+from mpiwse.common import stopping
+from mpiwse.common.errors import Error, InputError
+from mpiwse.csl.device.keeping import Saved, Schedule
+from mpiwse.csl.device.replay import Replayer
+from mpiwse.csl.sdk import ending
+from mpiwse.csl.sdk.environment import Settings
+from mpiwse.csl.sdk.messages import notice
+from mpiwse.fabric.hostlink import current_link
+from mpiwse.store.command import CommandNotes
+
+
+def replayer_for(settings: Settings) -> Replayer | None:
+    if settings.checkpoint and not ending.replayer:
+        folder = Path(settings.checkpoint)
+        notes = CommandNotes(folder) if settings.shares_checkpoints else None
+        try:
+            ending.replayer = _begin(folder, settings, notes)
+        except Error as error:
+            _end(error, notes)
+    return ending.replayer
+
+
+def _begin(folder: Path, settings: Settings, notes: CommandNotes | None) -> Replayer:
+    if notes and notes.stopped.exists():
+        raise Saved("an earlier script of this command has saved and stopped, so this one waits for --resume.")
+    if not ending.is_hosted:
+        # Only the main thread may set a handler.
+        with contextlib.suppress(ValueError):
+            stopping.listen()
+    schedule = Schedule(
+        notes.next_folder() if notes else folder,
+        settings.resume,
+        inf if settings.every_seconds is None else settings.every_seconds,
+        settings.stop_time or inf,
+        notes.request if notes else None,
+    )
+    return Replayer(current_link(), schedule, lambda halt: _end(halt, notes), notice)
+
+
+def _end(error: Error, notes: CommandNotes | None) -> NoReturn:
+    """With no exception, which the script might catch, and then go on or write half of its results."""
+    if error.status == InputError.status:
+        notice(f"error: {error}{_place_in_script()}")
+    else:
+        notice(str(error))
+        if notes:
+            with contextlib.suppress(OSError):
+                notes.stopped.touch()
+    ending.end_now(error.status)
+
+
+def _place_in_script() -> str:
+    ours = f"{Path(__file__).parents[2]}{os.sep}", "<frozen", contextlib.__file__
+    frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(ours)]
+    if not frames:
+        return ""
+    path, line, _, text = frames[-1]
+    return f"\n  called at {os.path.relpath(path)}:{line}" + f": {text}" * bool(text)
