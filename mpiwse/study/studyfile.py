@@ -257,6 +257,8 @@ def _program(top: _Table, weak: bool) -> Program:
 
 def _command(value: Any, key: str) -> tuple[str, ...]:
     words = _words(value, key)
+    if isinstance(value, str) and "\N{NO-BREAK SPACE}" in value:
+        raise InputError(f"{key} has a no-break space, which would join two words. Type its spaces again.")
     for word in words:
         if isinstance(value, str) and word in _SHELL_OPERATORS:
             raise InputError(f"{key} has {word}, but no shell runs it. Put the commands in a script, and name that.")

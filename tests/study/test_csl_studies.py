@@ -183,6 +183,7 @@ def test_cycles_are_plotted_against_each_swept_parameter(folder):
         ("scaling = 'weak'\n" + CSL, 1, "grow ="),
         ("[csl]\ncommand = 'cslc a.csl && cs_python run.py'", 2, "no shell runs it"),
         ("[csl]\ncommand = 'a {WIDHT}'\nsweep.WIDTH = 1", 2, "Did you mean 'WIDTH'?"),
+        ("[csl]\ncommand = 'bash\xa0go.sh'", 2, "no-break space"),
         (CSL + "folder = 'absent'", 3, "is not a folder"),
         (CSL + "queues = 'elastc'", 3, "Did you mean 'elastic'?"),
         (CSL + "points = 5", 3, "needs launch"),
