@@ -100,14 +100,8 @@ def _arrows(axes: Axes, routes: Routes, scale: float) -> Legend:
         colours.append(colour)
         are_used.append(bool(routes.used[y, x] >> bit & 1))
         if 0 < len(positions) < np.count_nonzero(routes.positions[y, x]):
-            axes.text(
-                *(centre + _LABELS[side][is_sent]),
-                ",".join(positions),
-                color=colour,
-                size=5 + 2.5 * scale,
-                ha="center",
-                va="center",
-            )
+            left, top = centre + _LABELS[side][is_sent]
+            axes.text(left, top, ",".join(positions), color=colour, size=5 + 2.5 * scale, ha="center", va="center")
     styles: Any = ["solid" if is_used else (0, (1, 1)) for is_used in are_used]
     axes.add_collection(LineCollection(shafts, colors=colours, linestyles=styles, linewidths=0.9 + 0.7 * scale))
     faces = [colour if is_used else "white" for colour, is_used in zip(colours, are_used, strict=True)]

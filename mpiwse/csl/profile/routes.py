@@ -45,7 +45,7 @@ def routes_of(program: Program, recording: Recording, color: int, region: Bounds
     """None if the colour has no route in the region."""
     rows, table = program.setup_of[program.colors.index(color)][region.window], _positions(program.setups)
     used = _used(recording, color, region)
-    is_routed = table.any(axis=1)[rows] | (used > 0)
+    is_routed = np.bitwise_or.reduce(table, axis=1)[rows] | used > 0
     if not is_routed.any():
         return None
     ys, xs = np.flatnonzero(is_routed.any(axis=1)).tolist(), np.flatnonzero(is_routed.any(axis=0)).tolist()

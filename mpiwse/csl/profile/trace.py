@@ -141,7 +141,7 @@ class _Trace:
         return name, self._place(_first_site(image, int(image.bindings[table][number]))) | {"task_id": number}
 
     def _use(self, kind: int, site: int, color: int, count: int) -> tuple[str, Entry]:
-        args = self._place(site) | ({} if color == NOBODY else {"color": color})
+        args: Entry = self._place(site) | ({} if color == NOBODY else {"color": color})
         on_color = "" if color == NOBODY else f" on colour {color}"
         if kind == Span.MICROTHREAD:
             return f"{args['line'].rpartition('/')[2]}{on_color}", args | {"elements": count}
