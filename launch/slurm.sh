@@ -1,7 +1,8 @@
 #!/bin/bash
-# Runs a stencil under Slurm for as long as it takes: before each time limit the job saves and requeues itself.
+# Runs a stencil or a CSL host script under Slurm for as long as it takes: before each time limit the job saves and requeues itself.
 #
 #   sbatch [SBATCH OPTION...] launch/slurm.sh WORKLOAD [RUN OPTION...]
+#   sbatch [SBATCH OPTION...] launch/slurm.sh exec [EXEC OPTION...] SCRIPT [ARG...]
 #
 # Options of sbatch override the lines below. Slurm runs a copy of this file, so it sources nothing. See docs/batch.md.
 #
@@ -21,6 +22,12 @@ say() { printf 'slurm.sh: %s\n' "$*" >&2; }
 if [ -z "${SLURM_JOB_ID:-}" ] || [ $# = 0 ]; then
     say "usage: sbatch [SBATCH OPTION...] launch/slurm.sh WORKLOAD [RUN OPTION...]"
     exit 2
+fi
+
+command=run
+if [ "$1" = exec ]; then
+    command=$1
+    shift
 fi
 
 # The plain id of an array's last task would name the whole array.
@@ -64,7 +71,7 @@ before=$(checkpoints)
 # Status 75 is no reason to kill the ranks that are still leaving, but a dead rank must not hold the others for long.
 # Ranks ignore the warning until they can act on it, so it is repeated below.
 srun --export=ALL --kill-on-bad-exit=0 --wait=60 \
-    /bin/bash -c 'trap "" USR1; exec "$@"' mpiwse "$mpiwse" run --resume --checkpoint "$folder" "$@" &
+    /bin/bash -c 'trap "" USR1; exec "$@"' mpiwse "$mpiwse" "$command" --resume --checkpoint "$folder" "$@" &
 step=$!
 next_warning=0
 while kill -0 "$step" 2>/dev/null; do

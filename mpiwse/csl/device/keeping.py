@@ -25,6 +25,7 @@ from mpiwse.store.folder import CheckpointFolder, refusal_to_restart
 from mpiwse.store.hdf5 import reason
 from mpiwse.store.pieces import Table
 
+# Between looks at a file, which may lie on a shared file system.
 _REQUEST_SECONDS = 0.2
 
 

@@ -1,0 +1,26 @@
+"""A CSL program that is saved on these ranks goes on with one, and the other way round."""
+
+import pytest
+
+from mpiwse.csl.device.recording import Interest
+from mpiwse.fabric.hostlink import HostLink
+from mpiwse.fabric.world import World
+from tests.csl.pausing import assert_unbroken, relay, traffic_script, watching
+
+pytestmark = pytest.mark.mpi(min_size=2)
+
+
+def test_legs_on_changing_ranks_end_as_an_unbroken_run(world, shared_folder, monkeypatch):
+    shared = HostLink(world)
+    if world.rank:
+        shared.serve()
+        return
+    try:
+        queues = ("real", "elastic")[world.size % 2]
+        if world.size % 3:
+            script = traffic_script(world.size, 7, 4, queues=queues, seed=1, interest=Interest(spans_per_pe=9))
+        else:
+            script = watching(relay(), ["notes"], queues=queues)
+        assert_unbroken(monkeypatch, [HostLink(World()), shared], shared_folder, script, world.size, legs=5)
+    finally:
+        shared.release()
