@@ -12,11 +12,12 @@ from matplotlib.patches import Patch
 from mpiwse.common.units import counted
 from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.device.tile import Bounds
-from mpiwse.csl.profile.figures import PALETTE, Picture, canvas, map_inches, show_cells, to_png
+from mpiwse.csl.profile.figures import PALETTE, Picture, canvas, map_inches, panel, show_cells, to_png
 from mpiwse.csl.profile.routes import POSITIONS, TX_SHIFT, Routes, describe_route
 from mpiwse.csl.profile.scope import describe_pes
 
-_MOST_PES_ACROSS = 12
+_MOST_PES_ACROSS, _SAMPLE_PES_ACROSS = 12, 6
+_LEGEND_INCHES = 5.5
 _INCHES, _LEAST_INCHES_PER_PE, _MOST_INCHES_PER_PE = 5.5, 0.75, 1.4
 # By side, where its arrows end, in PEs from the router. The core lies to the south-east.
 _ENDS = np.array([(-0.49, 0), (0.49, 0), (0, 0.49), (0, -0.49), (0.26, 0.26)])
@@ -42,16 +43,21 @@ def draw_routes(routes: Routes) -> Picture:
     if max(box.width, box.height) <= _MOST_PES_ACROSS:
         scale = min(max(_INCHES / max(box.width, box.height), _LEAST_INCHES_PER_PE), _MOST_INCHES_PER_PE)
         figure, axes = canvas(box, (scale * box.width, scale * box.height), title, describe_pes(box))
-        legend, columns = _arrows(axes, routes, scale), 2
+        _explain(axes, scale * box.height, _arrows(axes, routes, scale), 2)
     else:
-        advice = f"For arrows, give --profile-pes up to {_MOST_PES_ACROSS}x{_MOST_PES_ACROSS} PEs"
-        figure, axes = canvas(box, map_inches(box, _INCHES), title, f"Summary: all sides of a route. {advice}")
-        legend, columns = _kinds(axes, routes), 1
-    below = -0.5 / figure.get_figheight()
-    axes.legend(
-        legend.values(), legend.keys(), loc="upper left", bbox_to_anchor=(0, below), ncols=columns, borderaxespad=0
-    )
+        inches, sample, scale = map_inches(box, _INCHES), routes.sample(_SAMPLE_PES_ACROSS), _LEAST_INCHES_PER_PE
+        figure, axes = canvas(box, inches, title, "Summarised by the sides that each route has")
+        _explain(axes, inches[1], _kinds(axes, routes), 1)
+        left, inches = max(inches[0] + 1, _LEGEND_INCHES), (scale * sample.box.width, scale * sample.box.height)
+        advice = f"For others, give --profile-pes up to {_MOST_PES_ACROSS}x{_MOST_PES_ACROSS} PEs"
+        axes = panel(figure, left, sample.box, inches, f"Only {describe_pes(sample.box)}", advice)
+        _explain(axes, inches[1], _arrows(axes, sample, scale), 2)
     return Picture(f"routes-{routes.color}.png", title, to_png(figure))
+
+
+def _explain(axes: Axes, height_inches: float, legend: Legend, columns: int) -> None:
+    below = (0, -0.5 / height_inches)
+    axes.legend(legend.values(), legend.keys(), loc="upper left", bbox_to_anchor=below, ncols=columns, borderaxespad=0)
 
 
 def _kinds(axes: Axes, routes: Routes) -> Legend:

@@ -48,7 +48,13 @@ def canvas(box: Bounds, inches: tuple[float, float], title: str, subtitle: str) 
     dots = max(_DOTS_PER_INCH, 1.1 * box.width / inches[0], 1.1 * box.height / inches[1])
     figure = Figure(inches, dots)
     FigureCanvasAgg(figure)
-    axes = figure.add_axes((0, 0, 1, 1))
+    return figure, panel(figure, 0, box, inches, title, subtitle)
+
+
+def panel(figure: Figure, left: float, box: Bounds, inches: tuple[float, float], title: str, subtitle: str) -> Axes:
+    """Level with the figure's top, and `left` inches from its left."""
+    width, height = figure.get_size_inches()
+    axes = figure.add_axes((left / width, 1 - inches[1] / height, inches[0] / width, inches[1] / height))
     for text, rise, weight in ((title, 24, "bold"), (subtitle, 10, "normal")):
         axes.annotate(text, (0, 1), (0, rise), xycoords="axes fraction", textcoords="offset points", weight=weight)
     axes.set(xlim=(box.x - 0.5, box.x + box.width - 0.5), ylim=(box.y + box.height - 0.5, box.y - 0.5))
@@ -58,7 +64,7 @@ def canvas(box: Bounds, inches: tuple[float, float], title: str, subtitle: str) 
     # A frame would hide the PEs at the edges of a large map.
     axes.spines[:].set_visible(False)
     axes.spines[["left", "bottom"]].set_position(("outward", 3))
-    return figure, axes
+    return axes
 
 
 def show_cells(axes: Axes, box: Bounds, values: Any, **colouring: Any) -> Any:

@@ -40,6 +40,14 @@ class Routes:
     def has_switch(self) -> NDArray[Any]:
         return np.asarray(self.positions[..., 1:].any(axis=-1))
 
+    def sample(self, side: int) -> "Routes":
+        """Up to a square, from the first PE that has a route."""
+        first = int(np.flatnonzero(self.compiled[0] | self.used[0])[0])
+        width, height = min(side, self.box.width), min(side, self.box.height)
+        inner = Bounds(min(first, self.box.width - width), 0, width, height)
+        maps = (each[inner.window] for each in (self.positions, self.first, self.used, self.has_filter))
+        return Routes(self.color, inner._replace(x=self.box.x + inner.x, y=self.box.y), *maps)
+
 
 def routes_of(program: Program, recording: Recording, color: int, region: Bounds) -> Routes | None:
     """None if the colour has no route in the region."""

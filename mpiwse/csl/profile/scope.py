@@ -7,8 +7,8 @@ from mpiwse.csl.device.recording import Interest, Recording
 from mpiwse.csl.device.tile import Bounds
 from mpiwse.csl.program import Program
 
-# About 80 MB of JSON, which Perfetto opens in a few seconds.
-MOST_SPANS = 500_000
+# About 70 MB of JSON.
+MOST_SPANS = 250_000
 # The sides of the squares of PEs that are traced: by default, and at most.
 _DEFAULT_TRACED_SIDE, _MOST_TRACED_SIDE = 16, 64
 
