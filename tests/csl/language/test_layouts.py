@@ -166,7 +166,8 @@ def test_a_whole_wafer_takes_a_few_steps():
     layout = for_each(PLACE.format("x + y") + f"@set_color_config(x, y, @get_color(1), {routes});")
     program = compiled(layout, size=(750, 994))
     assert len(program.images) == 1
-    np.testing.assert_array_equal(program.images[0].lane_values[:, 0], np.add(*np.mgrid[:994, :750]).ravel())
+    image = program.images[0]
+    np.testing.assert_array_equal(image.lane_values[image.lane_places[0]], np.add(*np.mgrid[:994, :750]).ravel())
     setups = program.setup_of[program.colors.index(1)]
     assert (setups == np.tile(setups[0, :2], 375)).all()
     assert setups[0, 0] != setups[0, 1]
