@@ -2,6 +2,7 @@
 
 import io
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,8 @@ class _Host:
             ending.write_outputs(_loads(), self._status, ranks)
         finally:
             self._link.release()
+            if ending.replayer and threading.current_thread() is threading.main_thread():
+                stopping.ignore()
 
     def _finish_abruptly(self, status: int) -> None:
         # If another thread is in the middle of a call, it is left to the launcher to end the ranks.

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -65,6 +64,8 @@ def write_index(folder: Path, form: str, arrays: Arrays, pieces: list[Piece], re
 
 
 def _join(file: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], pieces: list[Piece]) -> None:
+    import h5py
+
     if 0 in shape:
         file.create_dataset(name, shape, dtype)
         return

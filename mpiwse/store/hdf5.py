@@ -4,18 +4,21 @@ import os
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 # h5py raises all of these for a damaged file or a failed write.
 HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
 
 
 def open_hdf5(path: Path, mode: str, **options: Any) -> Any:
+    # Only now, since every CSL program imports this module, and few save anything.
+    import h5py
+
     # Many parallel file systems have no locks, and ranks never write one file at the same time.
     return h5py.File(path, mode, locking=False, **options)
 
 
 def library_version() -> str:
+    import h5py
+
     return str(h5py.version.hdf5_version)
 
 

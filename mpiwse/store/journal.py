@@ -102,6 +102,8 @@ class Journal:
         self._write(f"{json.dumps(entry)}\n".encode())
         for run in () if array is None else _bytes_of(array):
             self._write(run)
+        # A child that the script forks must inherit nothing to write.
+        self._files[self._name].flush()
 
     def _write(self, run: bytes | memoryview) -> None:
         self._files[self._name].write(run)
@@ -117,7 +119,6 @@ class Journal:
         self._is_saved = True
         for volume in self.volumes:
             file, path = self._files[volume["file"]], self._folder / volume["file"]
-            file.flush()
             if not path.exists():
                 with file:
                     self._files[path.name] = path.open("x+b")

@@ -40,9 +40,9 @@ def leg(monkeypatch, link, folder, script, rounds=None, said=None, resume=True):
 def in_legs(monkeypatch, links, folder, script, seed, longest):
     """The legs take the links in turn. Gives the script's result, and the bursts that each checkpoint held."""
     chance, bursts = random.Random(seed), []
-    for number in count():
+    while True:
         try:
-            return leg(monkeypatch, links[number % len(links)], folder, script, chance.randint(1, longest)), bursts
+            return leg(monkeypatch, links[len(bursts) % len(links)], folder, script, chance.randint(1, longest)), bursts
         except Saved:
             arrays = newest(folder).arrays
             bursts.append(sum(array["shape"][0] for name, array in arrays.items() if name.endswith("/bursts")))

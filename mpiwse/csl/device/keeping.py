@@ -112,7 +112,7 @@ class Keeper:
         self.loads: dict[str, dict[str, Any]] = {}
         # By device: its counters, as of the last save or of its closing.
         self.figures: dict[str, dict[str, Any]] = {}
-        self._saves, self._legs, self._has_moved = 0, 1, True
+        self._saves, self.legs, self._has_moved = 0, 1, True
         self._save_time, self._look_time = time.monotonic() + schedule.every_seconds, 0.0
         with ExitStack() as stack, _halting():
             self._folder = stack.enter_context(CheckpointFolder(world, schedule.folder, CSL_FORMAT))
@@ -127,7 +127,7 @@ class Keeper:
                 raise refusal_to_restart(folder, sign)
         if sign:
             self.pending = self._folder.restore_newest(self._accept, self.notices.append)
-            self._saves, self._legs = self.pending.step, self.pending.counters["legs"] + 1
+            self._saves, self.legs = self.pending.step, self.pending.counters["legs"] + 1
             self.figures = dict(self.pending.result["figures"])
         with self._world.together():
             if self._world.rank == 0:
@@ -202,7 +202,7 @@ class Keeper:
         record = {
             "step": self._saves + 1,
             "problem": {"lowering": lowering(), "loads": self.loads},
-            "counters": {"legs": self._legs, "journal": self.journal and self.journal.volumes},
+            "counters": {"legs": self.legs, "journal": self.journal and self.journal.volumes},
             "result": {"call": self.call, "states": states, "figures": self.figures, "ranks": world.size},
         }
         sync: Callable[[], None] | None = self.journal.sync if self.journal else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mpiwse.common.errors import Error, InputError
 from mpiwse.csl.errors import Fault, Stall
 
-_ERRORS = {kind.__name__: kind for kind in (Fault, Stall, InputError)}
+_ERRORS = {kind.__name__: kind for kind in (Fault, Stall, InputError, Error)}
 
 
 @dataclass

@@ -8,7 +8,6 @@ from dataclasses import asdict
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.recfunctions import repack_fields
 
 from mpiwse.common.errors import Error
 from mpiwse.csl.device.calls import Call, describe_call
@@ -38,6 +37,8 @@ def _plain(value: Any) -> Any:
 
 
 def _program_digest(program: Program) -> str:
+    from numpy.lib.recfunctions import repack_fields
+
     parts = [part for record in (program, *program.images) for part in dict(sorted(vars(record).items())).values()]
     arrays = [repack_fields(np.atleast_1d(part), recurse=True) for part in parts if isinstance(part, np.ndarray)]
     rest = [program.options.channels, program.options.fp16, program.colors, program.texts]
@@ -81,7 +82,7 @@ class Replayer:
         assert Keeper.current
         assert Keeper.current.journal
         self._keeper, self._journal = Keeper.current, Keeper.current.journal
-        self._calls = 0
+        self._calls, self.legs = 0, self._keeper.legs
         self._turn = threading.RLock()
         for text in self._keeper.notices:
             say(text)

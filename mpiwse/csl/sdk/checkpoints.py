@@ -64,4 +64,4 @@ def _place_in_script() -> str:
     if not frames:
         return ""
     path, line, _, text = frames[-1]
-    return f"\n  called at {os.path.relpath(path)}:{line}" + f": {text}" * bool(text)
+    return f"\n  called at {path.removeprefix(os.getcwd() + os.sep)}:{line}" + f": {text}" * bool(text)

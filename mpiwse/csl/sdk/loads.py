@@ -123,6 +123,7 @@ class Load:
                 "launch_seconds": {name: each["seconds"] for name, each in launches.items()},
                 "pe_cycles_per_s": pe_cycles / seconds if seconds else None,
                 "peak_bytes_per_rank": figures["peak_bytes"],
+                "legs": ending.replayer.legs if ending.replayer else 1,
             },
             "modelled": {name: figures[name] for name in ("cycles", "wavelets", "tasks")}
             | {"launches": {name: {key: each[key] for key in ("calls", "cycles")} for name, each in launches.items()}},

@@ -78,6 +78,7 @@ def test_a_launch_that_is_killed_with_wavelets_in_flight_ends_the_same_on_other_
     done = mpiwse("exec", "--checkpoint", "ck", "--resume", "--report", "ck.json", *script)
     assert done.stdout.endswith("equal to numpy's\n"), done.stderr
     assert "the launch of 'jacobi'" in done.stderr
+    assert json.loads((folder / "ck.json").read_text())["loads"][0]["measured"]["legs"] == 2
     assert modelled(folder / "ck.json") == modelled(folder / "whole.json")
     np.testing.assert_equal(final_state(folder / "ck"), final_state(folder / "whole"))
 
