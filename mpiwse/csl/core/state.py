@@ -261,13 +261,12 @@ class Watch(Record):
     colors: int
     # By site, and then by `watching.Use`.
     lines: Array[float]
-    # By core: cycles of work; wavelets sent to each of the five sides; when each thread slot, and last the task, began.
+    # By core: cycles of work, and two rows that `watching` describes.
     work: Array[float]
     links: Array[int]
     began: Array[float]
     events: Array[Event]
     event_count: int
-    most_events: int
     lost_events: int
 
 

@@ -2,11 +2,10 @@
 
 from enum import IntEnum
 
-from mpiwse.csl.architecture import MICROTHREADS, RAMP, SIDES
-from mpiwse.csl.core.state import NOBODY, Cargo, Core, Thread, Tile, burst_of, number_of, route_of, setup_of, thread_of
-from mpiwse.csl.core.switches import present_route
+from mpiwse.csl.architecture import MICROTHREADS, SIDES
+from mpiwse.csl.core.state import NOBODY, Core, Thread, Tile, number_of, thread_of
 from mpiwse.csl.isa import ASYNC, COLOR, KIND, Kind, get
-from mpiwse.native.primitives import address_of, inline
+from mpiwse.native.primitives import address_of, inline, nearest
 
 # A core's row of `Watch.began`: when each thread slot and the task began; the function that was launched; how many
 # spans it may keep, which is 0 if it is not traced; how many it has had; and the earliest end of one that was lost.
@@ -16,6 +15,7 @@ FUNCTION, QUOTA, SPANS, LOST_AT, TRACE_COLUMNS = TASK + 1, TASK + 2, TASK + 3, T
 SENT_COLORS, RECEIVED_COLORS, LINK_COLUMNS = len(SIDES), 2 * len(SIDES), 3 * len(SIDES)
 # A stream that is held up stops for a cycle or two between wavelets. A trace shows only real waits.
 _SHORTEST_WAIT_CYCLES = 8.0
+_PARTS_OF_A_CYCLE = 1024.0
 
 
 class Use(IntEnum):
@@ -97,6 +97,8 @@ def _add_event(
 
 
 def _add_cycles(tile: Tile, core: Core, site: int, use: int, cycles: float) -> None:
+    # Sums of these are exact, so their order, which follows the tiling, does not show.
+    cycles = nearest(cycles * _PARTS_OF_A_CYCLE) / _PARTS_OF_A_CYCLE
     tile.watch.lines[site * USES + use] += cycles
     if use in (Use.RUNNING, Use.IN_MICROTHREAD):
         tile.watch.work[core.lane] += cycles
@@ -153,10 +155,12 @@ def _sent_before(time: float, count: int, first: float, end: float) -> int:
     return count if time >= end else int(count * max(time - first, 0.0) / (end - first) + 0.5)
 
 
-def note_link(tile: Tile, core: Core, color: int, side: int, count: int, first: float, last: float) -> None:
+def note_link(
+    tile: Tile, core: Core, color: int, source: int, side: int, count: int, first: float, last: float
+) -> None:
     if not _is_inside(tile, core) or not tile.watch.colors >> color & 1:
         return
-    links, row, route = tile.watch.links, core.lane * LINK_COLUMNS, route_of(tile, core, color)
+    links, row = tile.watch.links, core.lane * LINK_COLUMNS
     # Each end is rounded by itself, so that windows that meet count every wavelet once.
     end = last + tile.wavelet_cycles
     watched = _sent_before(tile.watch.end, count, first, end) - _sent_before(tile.watch.start, count, first, end)
@@ -164,9 +168,4 @@ def note_link(tile: Tile, core: Core, color: int, side: int, count: int, first: 
         return
     links[row + side] += watched
     links[row + SENT_COLORS + side] |= 1 << color
-    # The burst still heads its queue. If it is a control wavelet, it may have switched the route away from there.
-    present = present_route(setup_of(tile, route))
-    for source in range(RAMP + 1):
-        head = route.waiting[source].head
-        if head and (present >> source & 1 or burst_of(tile, head).cargo == Cargo.CONTROL):
-            links[row + RECEIVED_COLORS + source] |= 1 << color
+    links[row + RECEIVED_COLORS + source] |= 1 << color

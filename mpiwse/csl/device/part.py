@@ -15,7 +15,7 @@ from mpiwse.csl.device.faults import describe_fault, describe_overlap, describe_
 from mpiwse.csl.device.keeping import Keeper, Wish, text_table
 from mpiwse.csl.device.ledger import Ledger, Stopwatch, error_of, error_words
 from mpiwse.csl.device.progress import Progress
-from mpiwse.csl.device.recording import Interest, Recorder, Recording
+from mpiwse.csl.device.recording import RECORDED_BYTES_PER_PE, Interest, Recorder, Recording
 from mpiwse.csl.device.regions import Courier, Lanes, Region
 from mpiwse.csl.device.snapshot import Restorer, Snapshot, recorded_tables, restore_recorded
 from mpiwse.csl.device.stepping import Stepper
@@ -61,7 +61,8 @@ class Part:
         self._world, self._program, self._settings = world, program, settings
         tiling = Tiling.choose((program.width, program.height), world.size)
         bounds = Bounds.of_rank(tiling, world.rank)
-        demands = world.gather_all(Demand.here(bytes_needed(program, bounds)))
+        recorded = RECORDED_BYTES_PER_PE * bounds.width * bounds.height * bool(settings.interest)
+        demands = world.gather_all(Demand.here(bytes_needed(program, bounds) + recorded))
         with world.together():
             require_memory(demands, f"A program of {program.width}x{program.height} PEs")
             self._tile = LoadedTile(program, bounds, settings.machine, settings.is_elastic)

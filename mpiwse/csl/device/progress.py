@@ -13,7 +13,7 @@ class Progress:
         self._due = self._started + _FIRST_LINE_SECONDS
 
     def update(self, cycle: float, active: float, wavelets: float) -> None:
-        """`active` is the PEs that did something in the last round, and `wavelets` all that have been sent."""
+        """The cycle since the last launch, the PEs that the last round visited, and all wavelets sent so far."""
         now = time.monotonic()
         if self._wavelets < 0:
             self._wavelets, self._said_at = wavelets, now

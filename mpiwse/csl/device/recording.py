@@ -26,6 +26,8 @@ from mpiwse.csl.isa import COLOR, KIND, Kind, get
 from mpiwse.fabric.world import World
 from mpiwse.native.records import dtype_of
 
+RECORDED_BYTES_PER_PE = 8 * (1 + LINK_COLUMNS + TRACE_COLUMNS)
+
 
 @dataclass(frozen=True)
 class Interest:

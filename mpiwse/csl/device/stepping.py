@@ -54,7 +54,8 @@ class Stepper:
                 break
             engine().run_alone(self._tile.address, self._window, deadline, _WORK_PER_CALL)
             self.printer.collect()
-            self.progress.update(min(state["earliest"], state["latest"]), state["visits"], state["wavelets"])
+            cycle = min(state["earliest"], state["latest"]) - state["launched_at"]
+            self.progress.update(cycle, state["visits"], state["wavelets"])
         return float(state["earliest"])
 
     def _run_together(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> float:
@@ -86,7 +87,8 @@ class Stepper:
                 grant(int(wish))
             if earliest > deadline:
                 return earliest
-            self.progress.update(earliest, sum(each[6] for each in table), sum(each[7] for each in table))
+            active, wavelets = sum(each[6] for each in table), sum(each[7] for each in table)
+            self.progress.update(earliest - state["launched_at"], active, wavelets)
             core.run_round(address, min(earliest + self._window, deadline))
             if printed["head"]:
                 self.printer.collect()
