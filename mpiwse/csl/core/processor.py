@@ -34,8 +34,11 @@ _RUN_AHEAD_CYCLES = 256.0
 
 
 @inline
-def _operand(core: Core, frame: Array[int], operand: int) -> int:
-    return frame[operand] if operand >= 0 else core.variant[0].constants[~operand]
+def _operand(constants: Array[int], frame: Array[int], operand: int) -> int:
+    """With no branch, which could not be predicted."""
+    is_constant = operand >> 63
+    start = address_of(constants[0]) & is_constant | address_of(frame[0]) & ~is_constant
+    return i64_at(start)[operand ^ is_constant]
 
 
 @inline
@@ -89,10 +92,10 @@ def _flush(tile: Tile, core: Core, bit: int) -> None:
 
 def _start_vector(tile: Tile, core: Core, now: Instruction, frame: Array[int]) -> None:
     """With `core.pc` at the next instruction. One that uses only memory is done at once."""
-    thread = thread_of(tile, core, MAIN)
-    thread.operands[0], thread.operands[1] = _operand(core, frame, now.b), _operand(core, frame, now.c)
-    thread.operands[2], thread.multiplier = _operand(core, frame, now.d), _operand(core, frame, now.e)
-    thread.settings, thread.site = _operand(core, frame, now.f), now.site
+    thread, constants = thread_of(tile, core, MAIN), core.variant[0].constants
+    thread.operands[0], thread.operands[1] = _operand(constants, frame, now.b), _operand(constants, frame, now.c)
+    thread.operands[2], thread.multiplier = _operand(constants, frame, now.d), _operand(constants, frame, now.e)
+    thread.settings, thread.site = _operand(constants, frame, now.f), now.site
     thread.clock = core.clock
     if prepare(tile, core, thread):
         if hand_to_microthread(tile, core):
@@ -135,12 +138,12 @@ def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int,
 def execute(tile: Tile, core: Core, others: float) -> None:
     """`others` is the time of the PE's next other event."""
     variant = core.variant[0]
-    code, size, memory = variant.code, variant.memory_bytes, core.memory
+    code, constants, size, memory = variant.code, variant.constants, variant.memory_bytes, core.memory
     pc, clock, frame = core.pc, core.clock, i64_at(address_of(core.registers[core.frame]))
     limit, cycles, is_watched = min(others, tile.horizon), variant.cycles, tile.watch.is_on
     while True:
         now = code[pc]
-        op, b, c = now.op, _operand(core, frame, now.b), _operand(core, frame, now.c)
+        op, b, c = now.op, _operand(constants, frame, now.b), _operand(constants, frame, now.c)
         touches_registers = Op.LOAD <= op <= Op.STORE and b >= size
         if (op >= Op.GET_CONFIG or touches_registers or (op >= Op.ACTIVATE and core.busy)) and clock > limit:
             break

@@ -4,10 +4,8 @@ from mpiwse.csl.architecture import MICROTHREADS, RAMP
 from mpiwse.csl.core.links import list_agenda
 from mpiwse.csl.core.router import open_mail
 from mpiwse.csl.core.state import NEVER, OWN_SETUP, Agenda, Tile, burst_of, extra_of, thread_of
-from mpiwse.csl.core.tasks import visit
+from mpiwse.csl.core.tasks import CORES_IN_CACHE, LINE_BYTES, visit
 from mpiwse.native.primitives import address_of, inline, leading_zeros, prefetch, trailing_zeros
-
-_LINE_BYTES, _CORES_AHEAD, _CORES_IN_CACHE = 64, 1, 2048
 
 
 def wake(tile: Tile, lane: int, time: float) -> None:
@@ -21,12 +19,12 @@ def wake(tile: Tile, lane: int, time: float) -> None:
 @inline
 def _read_ahead(tile: Tile, lane: int) -> None:
     """A visit touches lines of many arrays, and would wait for each in turn."""
-    if lane + 3 * _CORES_AHEAD >= tile.core_count:
+    if lane + 3 >= tile.core_count:
         return
-    near, middle = tile.cores[lane + _CORES_AHEAD], tile.cores[lane + 2 * _CORES_AHEAD]
+    near, middle = tile.cores[lane + 1], tile.cores[lane + 2]
     for line in range(4):
-        prefetch(address_of(tile.cores[lane + 3 * _CORES_AHEAD]) + line * _LINE_BYTES)
-        prefetch(address_of(middle.registers[0]) + line * _LINE_BYTES)
+        prefetch(address_of(tile.cores[lane + 3]) + line * LINE_BYTES)
+        prefetch(address_of(middle.registers[0]) + line * LINE_BYTES)
     for slot in range(tile.slot_count):
         prefetch(address_of(middle.routes[slot]))
         if near.routes[slot].setup == OWN_SETUP:
@@ -53,7 +51,7 @@ def _run_agenda(tile: Tile, agenda: Agenda, first: int) -> None:
         listed &= listed - 1
         lane = first + bit
         if has_mail >> bit & 1 or tile.wake_at[lane] <= tile.horizon:
-            if tile.core_count > _CORES_IN_CACHE:
+            if tile.core_count > CORES_IN_CACHE:
                 _read_ahead(tile, lane)
             open_mail(tile, tile.cores[lane], tile.mail[2 * lane + past])
             tile.wake_at[lane] = visit(tile, tile.cores[lane])

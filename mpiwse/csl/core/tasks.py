@@ -23,7 +23,7 @@ from mpiwse.csl.core.state import (
 from mpiwse.csl.core.threads import advance, finish, ready_time
 from mpiwse.csl.core.watching import TASK, Use, note_line, note_start
 from mpiwse.csl.isa import COLOR, CONTROL_TASK, KIND, LAUNCHED, Kind, get
-from mpiwse.native.primitives import i64_at, inline, trailing_zeros, u32_at
+from mpiwse.native.primitives import i64_at, inline, prefetch, trailing_zeros, u32_at
 
 # Tasks are told apart by their ID, by WAVELET + their colour, or by LAUNCHED.
 _WAVELET, _NOTHING = TASK_IDS, -3
@@ -31,6 +31,8 @@ _WAVELET, _NOTHING = TASK_IDS, -3
 SPINS_IN_TASK, SPINS_IN_TASKS = 1, 2
 # A seed delays each task by less than this, which varies the order of what PEs do near the same time.
 _MOST_DELAY_CYCLES = 64
+LINE_BYTES, CORES_IN_CACHE = 64, 2048
+_LINES_AHEAD_PER_STEP = 8
 _MOST_STEPS = 1 << 14
 _DIGEST_FACTOR = 0x100000001B3
 
@@ -168,6 +170,8 @@ def visit(tile: Tile, core: Core) -> float:
     """Gives the time at which the PE can go on without news from its neighbours."""
     # The colours whose next move lies beyond the horizon, and the first such move.
     steps, later, routers, tile.stalled = 0, 0, NEVER, 0
+    ahead = core.memory + core.variant[0].memory_bytes
+    ahead_end = ahead + core.variant[0].memory_bytes * (tile.core_count > CORES_IN_CACHE)
     while not core.dead and has_room(tile, 0):
         while core.routing:
             color = trailing_zeros(core.routing)
@@ -191,7 +195,10 @@ def visit(tile: Tile, core: Core) -> float:
             core.routing = later
             return min(routers, main, soonest)
 
-        steps += 1
+        # A long visit is a sign that the next PE, whose memory follows ours, will use much of it.
+        for line in range(_LINES_AHEAD_PER_STEP * (ahead < ahead_end)):
+            prefetch(ahead + line * LINE_BYTES)
+        steps, ahead = steps + 1, ahead + _LINES_AHEAD_PER_STEP * LINE_BYTES
         thread = thread_of(tile, core, slot)
         if soonest <= main and thread.done == thread.total:
             finish(tile, core, slot)
