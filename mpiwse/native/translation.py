@@ -339,9 +339,9 @@ class _Translator:
                 start = build.inttoptr(first, _ADDRESS)
                 return _Value(None, self.intrinsic("memset.p0.i64", ir.VoidType(), start, _BYTE(0), rest[0], _BIT(0)))
             case "prefetch":
-                for_writing, to_keep, as_data = (ir.IntType(32)(flag) for flag in (1, 3, 1))
+                for_reading, to_keep, as_data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
                 start = build.inttoptr(first, _ADDRESS)
-                return _Value(None, self.intrinsic("prefetch.p0", ir.VoidType(), start, for_writing, to_keep, as_data))
+                return _Value(None, self.intrinsic("prefetch.p0", ir.VoidType(), start, for_reading, to_keep, as_data))
             case "instruction":
                 return _Value(np.int64, getattr(build, detail)(*codes))
             case "count":

@@ -3,8 +3,19 @@
 from mpiwse.csl.architecture import MICROTHREADS, RAMP
 from mpiwse.csl.core.links import list_agenda
 from mpiwse.csl.core.router import open_mail
-from mpiwse.csl.core.state import NEVER, OWN_SETUP, Agenda, Tile, burst_of, extra_of, thread_of
-from mpiwse.csl.core.tasks import CORES_IN_CACHE, LINE_BYTES, visit
+from mpiwse.csl.core.state import (
+    CORES_IN_CACHE,
+    LINE_BYTES,
+    NEVER,
+    OWN_SETUP,
+    Agenda,
+    Tile,
+    burst_of,
+    extra_of,
+    payload_of,
+    thread_of,
+)
+from mpiwse.csl.core.tasks import visit
 from mpiwse.native.primitives import address_of, inline, leading_zeros, prefetch, trailing_zeros
 
 
@@ -17,13 +28,17 @@ def wake(tile: Tile, lane: int, time: float) -> None:
 
 
 @inline
-def _read_ahead(tile: Tile, lane: int) -> None:
-    """A visit touches lines of many arrays, and would wait for each in turn."""
-    if lane + 3 >= tile.core_count:
+def _read_ahead(tile: Tile, first: int, listed: int) -> None:
+    """For the next three of an agenda, each a step deeper. A visit would otherwise wait for line after line."""
+    one = trailing_zeros(listed)
+    listed &= listed - 1
+    two = trailing_zeros(listed) + (one == 64)
+    three = trailing_zeros(listed & listed - 1) + max(two - 63, 0)
+    if first + three >= tile.core_count:
         return
-    near, middle = tile.cores[lane + 1], tile.cores[lane + 2]
+    near, middle = tile.cores[first + one], tile.cores[first + two]
     for line in range(4):
-        prefetch(address_of(tile.cores[lane + 3]) + line * LINE_BYTES)
+        prefetch(address_of(tile.cores[first + three]) + line * LINE_BYTES)
         prefetch(address_of(middle.registers[0]) + line * LINE_BYTES)
     for slot in range(tile.slot_count):
         prefetch(address_of(middle.routes[slot]))
@@ -37,9 +52,11 @@ def _read_ahead(tile: Tile, lane: int) -> None:
     prefetch(middle.memory)
     prefetch(address_of(middle.ready_at[0]))
     prefetch(address_of(burst_of(tile, tile.mail[2 * middle.lane + (~tile.round & 1)].head)))
-    first = burst_of(tile, tile.mail[2 * near.lane + (~tile.round & 1)].head)
-    prefetch(address_of(burst_of(tile, first.next)))
-    prefetch(address_of(burst_of(tile, first.tail)))
+    letter = burst_of(tile, tile.mail[2 * near.lane + (~tile.round & 1)].head)
+    prefetch(address_of(burst_of(tile, letter.next)))
+    prefetch(address_of(burst_of(tile, letter.tail)))
+    prefetch(address_of(payload_of(tile, letter.payload)))
+    prefetch(address_of(payload_of(tile, near.loans)))
 
 
 def _run_agenda(tile: Tile, agenda: Agenda, first: int) -> None:
@@ -52,7 +69,7 @@ def _run_agenda(tile: Tile, agenda: Agenda, first: int) -> None:
         lane = first + bit
         if has_mail >> bit & 1 or tile.wake_at[lane] <= tile.horizon:
             if tile.core_count > CORES_IN_CACHE:
-                _read_ahead(tile, lane)
+                _read_ahead(tile, first, listed)
             open_mail(tile, tile.cores[lane], tile.mail[2 * lane + past])
             tile.wake_at[lane] = visit(tile, tile.cores[lane])
             tile.visits += 1

@@ -5,6 +5,8 @@ from mpiwse.csl.core.bursts import append, consume, detach, discard, duplicate, 
 from mpiwse.csl.core.links import outer_sides, post, post_credit
 from mpiwse.csl.core.pacing import occupy, turn_at
 from mpiwse.csl.core.state import (
+    CORES_IN_CACHE,
+    LINE_BYTES,
     NEVER,
     NOBODY,
     UNLIMITED,
@@ -29,6 +31,8 @@ from mpiwse.csl.core.switches import NOT_FOR_CORE, RX_BITS, admits, advance, cou
 from mpiwse.csl.core.watching import note_link
 from mpiwse.csl.isa import SWAPS_X, SWAPS_Y, TORN_DOWN
 from mpiwse.native.primitives import address_of, inline, prefetch, trailing_zeros, u32_at
+
+_MOST_LINES_AHEAD = 32
 
 
 @inline
@@ -122,6 +126,7 @@ def open_mail(tile: Tile, core: Core, mail: Queue) -> None:
             unanswered[burst.side] -= burst.count
             discard(tile, handle)
         else:
+            prefetch(address_of(payload_of(tile, burst.payload)))
             enter(tile, core, handle)
 
 
@@ -229,7 +234,8 @@ def _forward(
         copy, delay = burst_of(tile, handle), tile.ramp_cycles if target == RAMP else tile.hop_cycles
         copy.first, copy.last, copy.color, copy.advances_switch = time + delay, last + delay, color, 0
         if target == RAMP:
-            prefetch(address_of(payload_of(tile, burst.payload)))
+            for line in range(min(4 * count // LINE_BYTES, _MOST_LINES_AHEAD) * (tile.core_count > CORES_IN_CACHE)):
+                prefetch(words_of(tile, burst) + line * LINE_BYTES)
             append(tile, route.arrived, handle)
             core.arrivals, tile.stalled = core.arrivals | 1 << color, 0
         elif ends >> target & 1:

@@ -15,7 +15,9 @@ from mpiwse.native.records import F32, I16, I32, U8, U16, U32, Array, Record, dt
 NEVER = inf
 NOBODY = 255
 UNLIMITED = 1 << 30
-BLOCK_BYTES = 64
+BLOCK_BYTES = LINE_BYTES = 64
+# A larger tile does not fit this computer's caches, so its state is fetched ahead of its use.
+CORES_IN_CACHE = 2048
 WORDS_IN_PLACE = 8
 # The slot of a core's threads that its running task uses.
 MAIN = 0

@@ -5,6 +5,8 @@ from mpiwse.csl.core.bursts import has_room, words_of
 from mpiwse.csl.core.processor import TURN, execute
 from mpiwse.csl.core.router import route_color, take_arrived
 from mpiwse.csl.core.state import (
+    CORES_IN_CACHE,
+    LINE_BYTES,
     MAIN,
     NEVER,
     NOBODY,
@@ -31,7 +33,6 @@ _WAVELET, _NOTHING = TASK_IDS, -3
 SPINS_IN_TASK, SPINS_IN_TASKS = 1, 2
 # A seed delays each task by less than this, which varies the order of what PEs do near the same time.
 _MOST_DELAY_CYCLES = 64
-LINE_BYTES, CORES_IN_CACHE = 64, 2048
 _LINES_AHEAD_PER_STEP = 8
 _MOST_STEPS = 1 << 14
 _DIGEST_FACTOR = 0x100000001B3

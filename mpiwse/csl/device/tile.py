@@ -1,5 +1,6 @@
 """The arrays of one rank's tile, loaded with a program. Each has a lane for every PE, row by row."""
 
+import math
 import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +14,8 @@ from mpiwse.csl.core.bursts import HEAP_MARGIN_BLOCKS
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.core.state import (
     BLOCK_BYTES,
+    CORES_IN_CACHE,
+    LINE_BYTES,
     NEVER,
     NOBODY,
     OWN_SETUP,
@@ -39,7 +42,6 @@ from mpiwse.native.records import dtype_of
 NO_RECORD = np.iinfo(np.int64).max
 _FIRST_RANDOM_STATE = 0xDEADBEEF
 _WORKING_BYTES_PER_PE = 640
-_MOST_PES_FOR_SMALL_PAGES = 1024
 # The heap is only reserved: its pages cost nothing until wavelets fill them.
 _HEAP_BYTES, _HEAP_BYTES_PER_PE, _MOST_HEAP_BYTES = 1 << 30, 1 << 18, 1 << 36
 
@@ -83,6 +85,13 @@ def _task_places(image: Image) -> NDArray[np.intp]:
     return np.where(is_bound, np.cumsum(is_bound), 0)
 
 
+def _in_lines(shape: tuple[int, ...], record: Any) -> NDArray[Any]:
+    """Zeros that start at a cache line, so that a record of that size fills one and does not span two."""
+    size = math.prod(shape) * dtype_of(record).itemsize
+    raw = np.zeros(size + LINE_BYTES, np.uint8)
+    return raw[-raw.ctypes.data % LINE_BYTES :][:size].view(dtype_of(record)).reshape(shape)
+
+
 def _reserve(size: int) -> mmap.mmap:
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0)
     while size > 4 * HEAP_MARGIN_BLOCKS * BLOCK_BYTES:
@@ -100,10 +109,10 @@ class LoadedTile:
         self.state: Any = self._header[0]
         self.address: int = self._header.ctypes.data
         self.cores = np.zeros(self.count, dtype_of(Core))
-        self.routes = np.zeros((self.count, len(program.colors)), dtype_of(Route))
+        self.routes = _in_lines((self.count, len(program.colors)), Route)
         self.extras = np.zeros(self.routes.shape, dtype_of(RouteExtra))
         # By slot, and then by lane.
-        self.threads = np.zeros((MICROTHREADS + 1, self.count), dtype_of(Thread))
+        self.threads = _in_lines((MICROTHREADS + 1, self.count), Thread)
         self.output_room_at = np.zeros((self.count, QUEUES))
         self.agendas = np.zeros(-(-self.count // 64), dtype_of(Agenda))
         self.wake_at = np.full(self.count, NEVER)
@@ -161,7 +170,7 @@ class LoadedTile:
         state["live"] = self._keep(np.zeros(-(-len(self.agendas) // 64), np.int64))
         size = min(_HEAP_BYTES + _HEAP_BYTES_PER_PE * self.count, available_memory() // 2, _MOST_HEAP_BYTES)
         heap = _reserve(size)
-        if self.count > _MOST_PES_FOR_SMALL_PAGES:
+        if self.count > CORES_IN_CACHE:
             with suppress(AttributeError, OSError):
                 heap.madvise(mmap.MADV_HUGEPAGE)
         self.bursts = np.frombuffer(heap, dtype_of(Burst), len(heap) // BLOCK_BYTES)
