@@ -15,6 +15,8 @@ from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, inline
 
 # Cores stop when the heap is this near its end, which leaves room for the step that they are in.
 HEAP_MARGIN_BLOCKS = 1 << 15
+# Each send and write goes through a PE's loans, so any more are copied.
+_MOST_LOANS = 64
 
 
 @inline
@@ -94,17 +96,18 @@ def lend(tile: Tile, core: Core, burst: Burst, address: int) -> None:
 
 
 def recall(tile: Tile, core: Core, start: int, stop: int) -> None:
-    """Ends the loans that nobody needs now, and copies those that overlap these bytes."""
-    handle, core.loans, core.lent_from, core.lent_to = core.loans, 0, 1 << 30, 0
+    """Ends the loans that nobody needs now, and copies those that overlap these bytes or are too many."""
+    handle, core.loans, core.lent_from, core.lent_to, kept = core.loans, 0, 1 << 30, 0, 0
     while handle:
         payload = payload_of(tile, handle)
         following, low = payload.next_loan, payload.address - core.memory
         high = low + 4 * payload.count
-        if payload.references > 1 and (high <= start or stop <= low):
-            payload.next_loan, core.loans = core.loans, handle
+        if payload.references > 1 and (high <= start or stop <= low) and kept < _MOST_LOANS:
+            payload.next_loan, core.loans, kept = core.loans, handle, kept + 1
             core.lent_from, core.lent_to = min(core.lent_from, low), max(core.lent_to, high)
         else:
-            if payload.references > 1:
+            # With no room, the run is ending with HEAP_FULL.
+            if payload.references > 1 and has_room(tile, 0):
                 _give_storage(tile, handle)
                 copy_bytes(payload.address, core.memory + low, high - low)
             _release(tile, handle)
@@ -178,5 +181,5 @@ def consume(tile: Tile, queue: Queue, count: int) -> None:
     else:
         burst.first = time_of(burst, count)
         burst.count -= count
-        burst.offset += count
+        burst.offset, burst.half_read = burst.offset + count, 0
         queue.count -= count

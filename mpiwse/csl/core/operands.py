@@ -28,6 +28,7 @@ from mpiwse.csl.isa import (
     ASYNC,
     COLOR,
     CONTROL,
+    EXTENT,
     HELD,
     INDEX,
     INDEXED,
@@ -140,15 +141,14 @@ def _in_pairs(burst: Burst, word: int, size: int) -> bool:
     return size == 2 and (burst.cargo == Cargo.PAIRS or (burst.cargo == Cargo.WORDS and get(word, PACKED) != 0))
 
 
-def input_run(tile: Tile, core: Core, thread: Thread, place: int, size: int) -> int:
-    word = thread.operands[place]
-    burst = burst_of(tile, route_of(tile, core, get(word, COLOR)).arrived.head)
-    if burst.cargo == Cargo.CONTROL and get(thread.settings, ON_CONTROL):
-        # The wavelet stays in the queue: mmore500/wse-evo-epi, written against the vendor's simulator, reads it next.
-        thread.phase, thread.clock = Phase.CUT_BY_CONTROL, max(thread.clock, burst.first)
-        return 0
-    if burst.cargo == Cargo.CONTROL and get(word, TRANSFORMS):
-        burst.word = (burst.word | _CONTROL_MARK) ^ core.control_mask << 16
+@inline
+def first_arrived(tile: Tile, core: Core, word: int) -> Burst:
+    return burst_of(tile, route_of(tile, core, get(word, COLOR)).arrived.head)
+
+
+@inline
+def locate_input(tile: Tile, burst: Burst, word: int, place: int, size: int) -> int:
+    """Sets the run, and gives its greatest length."""
     if _in_pairs(burst, word, size):
         tile.run_address[place], tile.run_stride[place] = words_of(tile, burst) + 2 * burst.half_read, 2
         return 2 * burst.count - burst.half_read
@@ -156,24 +156,33 @@ def input_run(tile: Tile, core: Core, thread: Thread, place: int, size: int) -> 
     return burst.count
 
 
+def input_run(tile: Tile, core: Core, thread: Thread, place: int, size: int) -> int:
+    word = thread.operands[place]
+    burst = first_arrived(tile, core, word)
+    if burst.cargo == Cargo.CONTROL and get(thread.settings, ON_CONTROL):
+        # The wavelet stays in the queue: mmore500/wse-evo-epi, written against the vendor's simulator, reads it next.
+        thread.phase, thread.clock = Phase.CUT_BY_CONTROL, max(thread.clock, burst.first)
+        return 0
+    if burst.cargo == Cargo.CONTROL and get(word, TRANSFORMS):
+        burst.word = (burst.word | _CONTROL_MARK) ^ core.control_mask << 16
+    return locate_input(tile, burst, word, place, size)
+
+
 def take_input(tile: Tile, core: Core, thread: Thread, place: int, size: int, count: int, time: float) -> float:
     """Gives the time at which the last of these elements came."""
     word = thread.operands[place]
-    queue = route_of(tile, core, get(word, COLOR)).arrived
-    if not queue.head:
-        # Both sources name one colour.
-        stop(tile, core, Trouble.BAD_OPERAND, thread.site, place, 0)
-        return time
-    burst = burst_of(tile, queue.head)
-    whole = count
+    burst, whole, halves = first_arrived(tile, core, word), count, 0
     if _in_pairs(burst, word, size):
         halves = burst.half_read + count
-        if burst.cargo == Cargo.WORDS and thread.done + count == thread.total:
+        total = get(word, EXTENT) if get(thread.settings, ONE_ELEMENT) else thread.total
+        if burst.cargo == Cargo.WORDS and thread.done + count == total:
             halves += halves & 1
-        count, whole, burst.half_read = halves + 1 >> 1, halves >> 1, halves & 1
+        count, whole = halves + 1 >> 1, halves >> 1
     last = time_of(burst, count - 1)
     if whole:
-        take_arrived(tile, core, get(word, COLOR), min(whole, burst.count), time)
+        take_arrived(tile, core, get(word, COLOR), whole, time)
+    if halves & 1:
+        burst.half_read = 1
     return last
 
 

@@ -163,9 +163,9 @@ def execute(tile: Tile, core: Core, others: float) -> None:
         elif op <= Op.INT_OF_FLOAT:
             frame[now.a] = float_result(now, b, c)
         elif op <= Op.CLEAR:
-            if b < 0 or b + now.d > size or (op == Op.COPY and (c < 0 or c + now.d > size)):
+            if b < 0 or b > size - now.d or (op == Op.COPY and (c < 0 or c > size - now.d)):
                 core.clock = clock
-                word = _outside_memory(tile, core, now, b if b < 0 or b + now.d > size else c, c)
+                word = _outside_memory(tile, core, now, b if b < 0 or b > size - now.d else c, c)
                 if op == Op.LOAD:
                     frame[now.a] = wrapped(word, 16, now.e != 0)
                 break
@@ -191,7 +191,8 @@ def execute(tile: Tile, core: Core, others: float) -> None:
                 overrun = number_of(tile, core) << 32 | b & 0xFFFFFFFF
                 tile.overruns[now.site] = min(tile.overruns[now.site], overrun)
         elif op == Op.CALL:
-            if not 0 < b < variant.function_count:
+            # A pointer that was overwritten may name one of the core's ways in, which do not check their room.
+            if not 0 < b < variant.function_count or (now.b >= 0 and code[variant.functions[b]].op != Op.ENTER):
                 stop(tile, core, Trouble.BAD_FUNCTION, now.site, b, 0)
                 break
             core.frame += now.a

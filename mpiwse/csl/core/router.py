@@ -114,7 +114,7 @@ def enter(tile: Tile, core: Core, handle: int) -> None:
 
 
 def open_mail(tile: Tile, core: Core, mail: Queue) -> None:
-    while mail.head:
+    while mail.head and has_room(tile, 0):
         handle = detach(tile, mail)
         burst = burst_of(tile, handle)
         if burst.cargo == Cargo.CREDIT:

@@ -37,23 +37,33 @@ from mpiwse.csl.isa import (
     SAVES_ADDRESS,
     STEP,
     VALUE,
+    Fifo,
     Kind,
+    VectorOp,
     bits,
     get,
     put,
 )
 from mpiwse.native.primitives import address_of, copy_bytes, inline, trailing_zeros
+from mpiwse.native.records import dtype_of
 
 _DONE, _CONTROL = bits(ON_DONE >> 8, 8), bits(ON_CONTROL >> 8, 8)
 # A word that stands for a DSD whose fields are not valid.
 _INVALID = -1
 # The vendor's examples use this extent for a stream with no end.
 _ENDLESS_EXTENT = 0x7FFF
+_DSR_REGISTERS, _FIFO_REGISTERS = 2, dtype_of(Fifo).itemsize // 8
+
+
+@inline
+def _names_statics(core: Core, word: int, kind: int, count: int) -> bool:
+    """Whether a word is a DSR or a FIFO, with no other bit set as there would be in stray data."""
+    return 0 <= word - put(0, KIND, kind) <= core.variant[0].statics - count
 
 
 def length_of(core: Core, word: int) -> int:
     """The elements in an operand, or UNLIMITED if the others decide."""
-    if get(word, KIND) == Kind.DSR:
+    if _names_statics(core, word, Kind.DSR, _DSR_REGISTERS):
         word = core.registers[get(word, VALUE)]
     kind = get(word, KIND)
     if kind == Kind.MEMORY_4D:
@@ -96,12 +106,25 @@ def _is_valid(core: Core, word: int, place: int) -> bool:
     """A DSD variable or a DSR may never have been set, or may have been overwritten."""
     kind = get(word, KIND)
     if kind == Kind.FIFO:
-        return get(word, VALUE) < core.variant[0].statics
+        return _names_statics(core, word, Kind.FIFO, _FIFO_REGISTERS)
     if kind in (Kind.MEMORY_4D, Kind.CIRCULAR):
-        return get(word, STEP) < core.variant[0].shape_count
+        variant, shape = core.variant[0], get(word, STEP)
+        return shape < variant.shape_count and (kind == Kind.MEMORY_4D or variant.shapes[shape].extents[0] > 0)
     if kind in (Kind.NONE, Kind.DSR) or kind > Kind.CIRCULAR:
         return False
     return kind == Kind.FABRIC_OUT or kind >= Kind.POINTER if place == 0 else kind != Kind.FABRIC_OUT
+
+
+@inline
+def _check_sources(tile: Tile, core: Core, thread: Thread) -> None:
+    first, second = thread.operands[1], thread.operands[2]
+    kind = get(first, KIND)
+    if get(thread.settings, OPERATION) == VectorOp.DFILT and kind != Kind.FABRIC_IN:
+        stop(tile, core, Trouble.BAD_OPERAND, thread.site, 1, 0)
+    elif kind == get(second, KIND) and (
+        (kind == Kind.FIFO and first == second) or (kind == Kind.FABRIC_IN and get(first, COLOR) == get(second, COLOR))
+    ):
+        stop(tile, core, Trouble.SOURCES_CLASH, thread.site, 0, 0)
 
 
 def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
@@ -113,7 +136,7 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
         thread.saves[place] = 0
         if not tile.element_bytes[3 * get(settings, OPERATION) + place]:
             continue
-        if get(word, KIND) == Kind.DSR:
+        if _names_statics(core, word, Kind.DSR, _DSR_REGISTERS):
             register = get(word, VALUE)
             word, own = core.registers[register], core.registers[register + 1]
             thread.saves[place] = (register + 1) * get(own, SAVES_ADDRESS)
@@ -140,6 +163,7 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
         if length != UNLIMITED and not source_decides and (length or total == UNLIMITED):
             total, source_decides = length, place > 0 and length > 0
 
+    _check_sources(tile, core, thread)
     if get(from_dsr, _DONE):
         settings = put(settings, _DONE, get(from_dsr, _DONE))
     if get(from_dsr, _CONTROL):

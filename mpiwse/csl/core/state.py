@@ -292,6 +292,7 @@ class Trouble(IntEnum):
     QUEUE_NOT_EMPTY = auto()
     FIFO_FAULT = auto()
     HEAP_FULL = auto()
+    SOURCES_CLASH = auto()
 
 
 class Mishap(Record):

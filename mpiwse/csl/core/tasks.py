@@ -117,7 +117,7 @@ def _take_wavelet(tile: Tile, core: Core, color: int) -> None:
         core.rotations[queue] += 1
         if core.rotations[queue] == bindings.rotation_limit[queue]:
             # The other task starts in this one's place, and leaves it the wavelet.
-            core.rotations[queue], control = 0, bindings.control_base[queue]
+            core.rotations[queue], control = 0, bindings.control_base[queue] % CONTROL_TASK_IDS
             begin_task(core, CONTROL_TASK + control, bindings.control_tasks[control], word)
             return
     if control < 0:

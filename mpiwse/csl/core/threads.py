@@ -8,8 +8,10 @@ from mpiwse.csl.core.operands import (
     element_bytes,
     fifo_bytes,
     fifo_run,
+    first_arrived,
     holds_half,
     input_run,
+    locate_input,
     memory_run,
     open_burst,
     output_queue,
@@ -163,10 +165,15 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
         return
     placement = placement_of(tile, thread)
     cycles = element_cycles(tile, thread, placement)
+    has_lent = core.loans
     for place in range(3):
-        kind = get(thread.operands[place], KIND)
+        word, size = thread.operands[place], element_bytes(tile, thread, place)
+        kind = get(word, KIND)
         if kind >= Kind.POINTER or kind == Kind.FIFO:
-            reach_memory(tile, core, place, element_bytes(tile, thread, place), count, thread.site)
+            reach_memory(tile, core, place, size, count, thread.site)
+        elif kind == Kind.FABRIC_IN and has_lent:
+            # The wavelets may be this PE's own, and have just been moved out of the destination's way.
+            locate_input(tile, first_arrived(tile, core, word), word, place, size)
     if core.dead:
         return
 

@@ -48,6 +48,8 @@ def _cause(program: Program, trouble: Trouble, pe: int, site: int, first: int, s
             return f"there is no colour {first} in this program"
         case Trouble.BAD_OPERAND:
             return f"{_OPERANDS[first]} is not a DSD that can stand there. Was its variable set, or its DSR loaded?"
+        case Trouble.SOURCES_CLASH:
+            return "both sources read one colour or FIFO. Move one of them to memory first"
         case Trouble.UNBOUND_QUEUE:
             return f"{'input' if second else 'output'} queue {first} has no colour. Give it one with @initialize_queue"
         case Trouble.UNBOUND_TASK:

@@ -189,6 +189,24 @@ def test_a_receiver_takes_low_halves_or_with_simd_mode_both(arch, queues):
     assert finished.read("got", np.uint16, 1).tolist() == [1, 3, 4, 5, 6, *range(1, 22)]
 
 
+@with_both_queues
+def test_map_takes_both_halves_of_a_wavelet_as_an_operation_does(queues):
+    sender = main("send(2, 0x00020001); send(2, 0x00040003); send(2, 0x00060005);")
+    receiver = "var got = @zeros([3]u16); fn same(half: u16) u16 { return half; }"
+    receiver += main(f"@map(same, input_with(2, 3, {PACKED}), over(&got)); note(receive(2));")
+    finished = run(sender, receiver, layout=eastward(2), queues=queues)
+    assert (finished.read("got", np.uint16, 1).tolist(), notes(finished, 1)) == ([1, 2, 3], [0x00060005])
+
+
+@with_both_queues
+def test_a_pair_that_was_half_read_leaves_the_next_pair_whole(queues):
+    sender = counting("halves", 6, "u16") + main(f"@mov16(output_with(2, 6, {PACKED}), over(&halves));")
+    receiver = "var got = @zeros([5]u16);" + main(f"""dawdle(); @mov16(part(&got, 0, 1), input_with(2, 1, {PACKED}));
+        note(receive(2)); @mov16(part(&got, 1, 4), input_with(2, 4, {PACKED}));""")
+    finished = run(sender, receiver, layout=eastward(2), queues=queues)
+    assert finished.read("got", np.uint16, 1).tolist() == [1, 3, 4, 5, 6]
+
+
 def fifo(settings="", size=4):
     return f"var buffer = @zeros([{size}]u32); const fifo = @allocate_fifo(buffer, .{{ {settings} }});"
 

@@ -11,6 +11,7 @@ from tests.csl.machine.bench import (
     eastward,
     listening,
     local_tasks,
+    loopback,
     main,
     notes,
     on_both_machines,
@@ -160,3 +161,20 @@ def test_a_long_send_keeps_its_values_however_its_source_is_then_overwritten():
     layout = "".join(eastward(color, x, x + 1) for color in (2, 3) for x in range(0, len(codes), 2))
     finished = run(*codes, layout=layout, queues="elastic")
     assert [notes(finished, x) for x in range(1, len(codes), 2)] == [list(range(1, 41))] * len(bodies)
+
+
+@pytest.mark.parametrize("first", [0, 1, 2])
+def test_a_pe_can_receive_its_own_send_into_the_array_that_it_came_from(first):
+    body = f"""@mov32(over(&notes), over(&words)); note_count = 42;
+        @mov32(output(2, 40), part(&notes, 1, 40)); @mov32(part(&notes, {first}, 40), input(2, 40));"""
+    expected = list(range(1, 43))
+    expected[first : first + 40] = expected[1:41]
+    assert notes(run(counting("words", 64) + main(body), layout=loopback(2), queues="elastic")) == expected
+
+
+def test_many_sends_that_wait_keep_their_values():
+    sender = counting("words", 140)
+    sender += main("for (@range(i16, 100)) |i| { @mov32(output(2, 40), part(&words, i, 40)); } send(3, 0);")
+    receiver = "export var heard = @zeros([4000]u32);" + main("note(receive(3)); @mov32(over(&heard), input(2, 4000));")
+    finished = run(sender, receiver, layout=eastward(2) + eastward(3), queues="elastic")
+    assert finished.read("heard", np.uint32, 1).tolist() == [1 + i + j for i in range(100) for j in range(40)]

@@ -106,6 +106,19 @@ def test_rotating_tasks_alternate_at_their_limit():
     assert notes(run(sender, receiver, layout=eastward(2)), 1) == [1, 2, 3, 0, 4, 5, 6, 0, 7, 8]
 
 
+def test_a_rotation_finds_its_task_in_a_table_that_starts_past_the_last_id():
+    receiver = """task usual(word: u32) void { note(word); } task other() void { note(0); }
+        const queue = @get_input_queue(6);
+        comptime {
+          @initialize_queue(queue, .{ .color = @get_color(6), .ctrl_table_id = 20 });
+          @bind_rotating_tasks(usual, other, @get_data_task_id(queue), .{ .limit = 2 });
+          @set_control_task_table(.{ .stride = 7 });
+        }"""
+    sender = "comptime { @initialize_queue(@get_output_queue(6), .{ .color = @get_color(6) }); }"
+    sender += main("for (@range(u32, 1, 4, 1)) |i| { send(6, i); }")
+    assert notes(run(sender, receiver, layout=eastward(6)), 1) == [1, 2, 0, 3]
+
+
 @on_both_machines
 @with_both_queues
 def test_microthreads_run_beside_the_task_and_join_by_activate_and_unblock(arch, queues):
