@@ -1,13 +1,11 @@
 """The report, as one HTML page that needs no other file and runs no script."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
-
 from mpiwse.common.units import counted
 from mpiwse.common.version import __version__
+from mpiwse.store.pages import page_template
 from mpiwse.study import sections
 from mpiwse.study.comparison import MODEL_CAVEAT
 from mpiwse.study.csl.figures import CYCLES_CAVEAT
@@ -39,10 +37,7 @@ def render_page(
     parts += [sections.unfinished(failed, waiting)] if failed or waiting else []
     parts += [sections.origins(runs), sections.sources(parts)]
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["percent"] = percent
-    environment.filters["data_url"] = lambda svg: f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    template = page_template(Path(__file__).with_name("page.html"), percent=percent)
     return template.render(
         title=title,
         summary=f"{counted(len(runs), 'result')}, reported by mpiwse {__version__}.",

@@ -1,10 +1,7 @@
 """Writes all the files of one program's profile, and the page that ties them together."""
 
-from base64 import b64encode
 from pathlib import Path
 from typing import Any
-
-import jinja2
 
 from mpiwse.common.version import __version__
 from mpiwse.csl.device.recording import Recording
@@ -17,6 +14,7 @@ from mpiwse.csl.profile.routes import routes_of
 from mpiwse.csl.profile.scope import Scope
 from mpiwse.csl.profile.trace import write_trace
 from mpiwse.csl.program import Program
+from mpiwse.store.pages import page_template
 
 
 def write_profile(
@@ -33,10 +31,7 @@ def write_profile(
     for picture in pes + links + routes:
         (home / picture.file).write_bytes(picture.png)
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["data_url"] = lambda png: f"data:image/png;base64,{b64encode(png).decode()}"
-    environment.filters["cycles"] = lambda cycles: f"{cycles:,.0f}" if cycles >= 10 else f"{cycles:g}" if cycles else ""
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    template = page_template(Path(__file__).with_name("page.html"), cycles=_cycles)
     page = template.render(
         title=f"Profile of {printable(Path(report['program']).name)}",
         report=report,
@@ -53,3 +48,7 @@ def write_profile(
         routes=routes,
     )
     (home / PAGE).write_text(page, encoding="utf-8", errors="replace")
+
+
+def _cycles(cycles: float) -> str:
+    return f"{cycles:,.0f}" if cycles >= 10 else f"{cycles:g}" if cycles else ""

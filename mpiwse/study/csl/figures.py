@@ -10,8 +10,8 @@ from mpiwse.study.scaling import Series, rate_of, rungs_of
 from mpiwse.study.tables import Column, Table, figure
 
 CYCLES_CAVEAT = (
-    "A CSL program's cycles are counted by the emulator from a table of published costs, and not on a real wafer. "
-    "Elastic queues leave out back-pressure."
+    "A CSL program's cycles are counted by the emulator from a table of published and fitted costs, and not on a real "
+    "wafer. Elastic queues leave out back-pressure."
 )
 NO_POINTS = (
     "There are no GPts/s to set beside the published ones, because a report does not say how many points a program "
