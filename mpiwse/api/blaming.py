@@ -1,6 +1,5 @@
 """Reports the exception that ended a host script, in the script's terms."""
 
-import linecache
 import os
 import sys
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from types import TracebackType
 
 from mpiwse.common.errors import Error
+from mpiwse.csl.sdk.messages import called_at
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _INTERRUPTED = 130
@@ -24,7 +24,8 @@ def report_failure(error: BaseException) -> int:
         return 1
     if isinstance(error, Error):
         calls = _script_part(error)
-        _say(f"mpiwse: error: {error}" + (f"\n{_describe_call(calls[-1])}" if calls else ""))
+        place = called_at(calls[-1].tb_frame.f_code.co_filename, calls[-1].tb_lineno) if calls else ""
+        _say(f"mpiwse: error: {error}{place}")
         return error.status
     _trim_tracebacks(error)
     _say("", end="")
@@ -59,14 +60,6 @@ def _script_part(error: BaseException) -> list[TracebackType]:
     """From the script's first frame, to the one that called mpiwse."""
     entries = takewhile(lambda entry: not _is_ours(entry), dropwhile(_is_ours, _entries(error)))
     return [entry for entry in entries if not entry.tb_frame.f_code.co_filename.startswith("<frozen importlib")]
-
-
-def _describe_call(entry: TracebackType) -> str:
-    path, line = entry.tb_frame.f_code.co_filename, entry.tb_lineno
-    text = linecache.getline(path, line).strip()
-    with suppress(OSError):
-        path = path.removeprefix(os.getcwd() + os.sep)
-    return f"  called at {path}:{line}" + f": {text}" * bool(text)
 
 
 def _trim_tracebacks(error: BaseException | None) -> None:

@@ -4,8 +4,8 @@ import ast
 from pathlib import Path
 from typing import Any
 
+from mpiwse.api.csl_programs import built_in_programs
 from mpiwse.api.workloads import Problem, built_ins, load_program
-from mpiwse.common.resources import shipped
 from mpiwse.common.text import read_text
 from mpiwse.machine import load_machine, machine_names
 
@@ -39,7 +39,7 @@ def catalogue() -> dict[str, list[dict[str, Any]]]:
         for m in map(load_machine, machine_names())
     ]
     csl_programs = [
-        {"name": path.parent.name, "description": _summary(path), "folder": str(path.parent)}
-        for path in sorted(shipped("workloads").glob("csl/*/__init__.py"))
+        {"name": name, "description": _summary(folder / "__init__.py"), "folder": str(folder)}
+        for name, folder in built_in_programs().items()
     ]
     return {"workloads": workloads, "csl_programs": csl_programs, "machines": machines}

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal, NamedTuple
 
+from mpiwse.api.csl_programs import refuse_if_for_sdk
 from mpiwse.api.shifts import compile_with_wide_shifts
 from mpiwse.common.errors import InputError
 
@@ -37,6 +38,8 @@ class Script(NamedTuple):
 
     def check(self) -> None:
         if self.kind == "file":
+            if not self.text.endswith(".py"):
+                refuse_if_for_sdk(self.text, "a Python script")
             try:
                 os.stat(self.text)
             except OSError as error:

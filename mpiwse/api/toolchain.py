@@ -1,6 +1,7 @@
 """`mpiwse sdk`: runs a command that finds the vendor's tools and modules, which are ours."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
+from mpiwse.api.csl_programs import command_for
 from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
 from mpiwse.csl.profile.folder import begin
@@ -88,6 +90,15 @@ def _starting(command: Sequence[str]) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or "it has no name"
-        runner = "cs_python" if command[0].endswith(".py") else "bash"
-        advice = f" Try `mpiwse sdk -- {runner} {command[0]}`." if os.path.isfile(command[0]) else ""
+        advice = f" Try `mpiwse sdk -- {meant}`." if (meant := _likely_meant(command)) else ""
         raise InputError(f"{command[0]!r} cannot be run: {reason}.{advice}") from None
+
+
+def _likely_meant(command: Sequence[str]) -> str | None:
+    if meant := command_for(command[0]):
+        return shlex.join([*meant, *command[1:]])
+    if os.path.isfile(command[0]):
+        return shlex.join(["bash", *command])
+    if re.fullmatch(r"\w+=\S*", command[0]):
+        return shlex.join(["env", *command])
+    return shlex.join(["bash", "-c", *command]) if len(command) == 1 and " " in command[0] else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
+from mpiwse.api.csl_programs import refuse_if_for_sdk
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.options import Scalar, parse_shape, whole_number
 from mpiwse.common.resources import shipped
@@ -62,10 +63,19 @@ def load_program(problem: Problem, notify: Notify) -> Program:
                 f"{format_shape(program.grid)}. Change them in the file."
             )
     else:
-        stencil = load_python(source, problem.entry) if isinstance(source, Path) else source
+        stencil = _load_stencil(source, problem.entry) if isinstance(source, Path) else source
         program = trace(stencil, _grid_for(stencil, problem, grid), steps, problem.parameters)
     rank = 1 + max((axis for field in program.fields.values() for axis in field.axes), default=0)
     return program if problem.axes is None else program.on_axes(_axis_order(problem.axes, rank))
+
+
+def _load_stencil(path: Path, entry: str | None) -> Stencil:
+    try:
+        return load_python(path, entry)
+    except InputError as error:
+        if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == "cerebras":
+            refuse_if_for_sdk(str(path), "a stencil")
+        raise
 
 
 def _find(workload: Workload) -> Stencil | Path:
@@ -87,6 +97,7 @@ def _find(workload: Workload) -> Stencil | Path:
         if missing and neighbours:
             raise unknown("file", path.name, sorted(neighbours), str(path))
         return path
+    refuse_if_for_sdk(str(workload), "a stencil")
     if path.suffix:
         raise InputError(f"{path}: a workload is a built-in's name, or a .py or .mlir file.")
     raise unknown("workload", str(workload), built_ins())

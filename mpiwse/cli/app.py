@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated
@@ -12,6 +13,7 @@ from mpiwse.cli import files, host, info, run, study
 from mpiwse.cli.failing import report, report_without_mpi
 from mpiwse.common.errors import Error, InputError
 from mpiwse.common.version import __version__
+from mpiwse.csl.sdk.environment import TOOLS
 from mpiwse.fabric.world import current_world
 
 
@@ -79,12 +81,14 @@ def _dispatch() -> int:
     except typer.Exit as stop:
         return stop.exit_code
     except typer.TyperException as usage:
-        error = InputError(f"{usage.format_message().rstrip('.')}. See `mpiwse {_command_name()}--help`.")
+        is_sdk_tool = bool(sys.argv[1:]) and sys.argv[1] in os.listdir(TOOLS)
+        advice = f"Try `mpiwse sdk -- {shlex.join(sys.argv[1:])}`" if is_sdk_tool else f"See `{_help_command()}`"
+        error = InputError(f"{usage.format_message().rstrip('.')}. {advice}.")
         error.on_all_ranks = True
         raise error from None
     return 0
 
 
-def _command_name() -> str:
+def _help_command() -> str:
     names = {command.name for command in app.registered_commands}
-    return "".join(f"{word} " for word in sys.argv[1:2] if word in names)
+    return " ".join(["mpiwse", *(word for word in sys.argv[1:2] if word in names), "--help"])

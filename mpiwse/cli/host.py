@@ -42,13 +42,13 @@ _PYTHON = [
 SDK = Command(
     "mpiwse sdk",
     "[OPTIONS] -- COMMAND...",
-    "Run a command that uses cslc, cs_python and cerebras.*.",
+    "Run a CSL program's commands, with cslc and cs_python.",
     _SETTINGS,
 )
 EXEC = Command(
     "mpiwse exec",
     "[OPTIONS] SCRIPT [ARG...]",
-    "Run a host script once, on rank 0, while the other ranks serve.",
+    "Run a CSL host script on rank 0, while the other ranks serve.",
     [*_SETTINGS, *_PYTHON],
 )
 _CS_PYTHON = replace(EXEC, name="cs_python", flags=[*EXEC.flags, Flag("--version", "", "Print Python's version.")])

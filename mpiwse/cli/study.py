@@ -19,7 +19,7 @@ def study(
     file: Annotated[str, typer.Argument(metavar="STUDY.toml", help="Stencils or a CSL program, and what to vary.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="Where the runs, results.csv and report.html go.")],
 ) -> None:
-    """Run a scaling study, or what is missing of it, and write its report."""
+    """Run or continue a scaling study, and write its report."""
     from mpiwse.study.conduct import conduct
     from mpiwse.study.folder import REPORT, RESULTS
     from mpiwse.study.tables import printable

@@ -13,7 +13,7 @@ from mpiwse.csl.device.keeping import Saved, Schedule
 from mpiwse.csl.device.replay import Replayer
 from mpiwse.csl.sdk import ending
 from mpiwse.csl.sdk.environment import Settings
-from mpiwse.csl.sdk.messages import notice
+from mpiwse.csl.sdk.messages import called_at, notice
 from mpiwse.fabric.hostlink import current_link
 from mpiwse.store.command import CommandNotes
 
@@ -61,7 +61,4 @@ def _end(error: Error, notes: CommandNotes | None) -> NoReturn:
 def _place_in_script() -> str:
     ours = f"{Path(__file__).parents[2]}{os.sep}", "<frozen", contextlib.__file__
     frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(ours)]
-    if not frames:
-        return ""
-    path, line, _, text = frames[-1]
-    return f"\n  called at {path.removeprefix(os.getcwd() + os.sep)}:{line}" + f": {text}" * bool(text)
+    return called_at(frames[-1].filename, frames[-1].lineno or 0) if frames else ""

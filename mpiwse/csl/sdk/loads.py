@@ -43,6 +43,8 @@ class Load:
         self._machine = _machine_for(program, settings.machine)
         self._log, self._seed = SimLog(), settings.seed
         self._final_figures: dict[str, Any] = {}
+        # A run that has checkpoints cannot change its queues.
+        self._suggests_elastic = settings.queues == "auto" and not settings.checkpoint
         self._profiler, self._failure = Profiler(program, settings) if settings.profile else None, ""
         streams, presets = layout or ([], [])
         inputs, outputs = ([each.port for each in streams if each.is_input == way] for way in (True, False))
@@ -57,7 +59,7 @@ class Load:
             settings.max_cycles,
             settings.seed,
             self._profiler.interest if self._profiler else None,
-            say=notice,
+            say=self._say_progress,
             replayer=replayer_for(settings),
         )
         self.streams, self._is_layout = Streams(self.device, streams), layout is not None
@@ -74,6 +76,12 @@ class Load:
             notice(f"--seed {settings.seed} varies undefined orders and delays tasks, so do not quote its cycles.")
         if ranks == 1 and settings.ranks > 1:
             warn(f"--ranks {settings.ranks} reaches only scripts that cs_python runs, and python runs this one.")
+
+    def _say_progress(self, line: str) -> None:
+        notice(line)
+        if self._suggests_elastic and self.device.queues == "real":
+            self._suggests_elastic = False
+            notice("--queues elastic is much faster for a program that sends a lot, but leaves out back-pressure.")
 
     @contextmanager
     def advancing(self) -> Iterator[Device]:

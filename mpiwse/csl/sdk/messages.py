@@ -1,7 +1,10 @@
 """How the host side speaks to a script's user."""
 
+import linecache
+import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from mpiwse.common.errors import InputError, unknown
@@ -27,6 +30,14 @@ def expect_list(call: str, what: str, values: Any, kind: type[T]) -> list[T]:
     if not isinstance(values, (list, tuple)) or not all(isinstance(value, kind) for value in values):
         raise CallError(f"{call}: {what} must be a list of {kind.__name__}, not {values!r:.60}.")
     return list(values)
+
+
+def called_at(path: str, line: int) -> str:
+    """The line that follows an error's message."""
+    text = linecache.getline(path, line).strip()
+    with suppress(OSError):
+        path = path.removeprefix(os.getcwd() + os.sep)
+    return f"\n  called at {path}:{line}" + f": {text}" * bool(text)
 
 
 def notice(text: str) -> None:

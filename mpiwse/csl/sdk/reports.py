@@ -11,10 +11,21 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.version import __version__
 from mpiwse.csl.sdk.messages import notice
 
+_REPORT_START = b'{\n  "script"'
+
 
 def check_report(path: Path) -> None:
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"--report {path}: cannot be written. It must be a file in a folder that exists.")
+    # As in `exec --report run.py out`, where the flag's own value was forgotten.
+    if path.is_file() and path.suffix != ".json" and not _is_empty_or_report(path):
+        raise InputError(f"--report {path} would replace a file that is not a report. Name a .json file.")
+
+
+def _is_empty_or_report(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(_REPORT_START)) in (b"", _REPORT_START)
+    return False
 
 
 def write_report(path: Path, script: str, status: int, ranks: int, loads: list[dict[str, Any]]) -> None:

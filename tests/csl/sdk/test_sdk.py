@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.commands import assert_refused, mpiwse
+from tests.commands import ROOT, assert_refused, mpiwse
 from tests.csl.sdk.sample import FLAGS, PRINTED, PROGRAM
 
 OPTIONS = " ".join(FLAGS)
@@ -162,8 +162,41 @@ def test_the_command_gets_default_signals():
 
 def test_bad_usage_is_refused():
     assert_refused(mpiwse("sdk", "--ranks", "2"), "The command is missing")
-    assert_refused(mpiwse("sdk", "--", "./run.py"), "Try `mpiwse sdk -- cs_python ./run.py`")
+    assert_refused(mpiwse("sdk", "--", "./run.py"), "Try `mpiwse sdk -- cs_python run.py`")
     assert_refused(mpiwse("sdk", "--", "true", env={"PMI_RANK": "0", "PMI_SIZE": "2"}), "mpiwse exec run.py")
+
+
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [
+        (["run", "gemv"], f"bash {ROOT}/workloads/csl/gemv/commands.sh"),
+        (["run", "run.py"], "cs_python run.py"),
+        (["exec", "layout.csl"], "cslc layout.csl"),
+        (["cslc", "layout.csl", "-o", "new"], "cslc layout.csl -o new"),
+        (["sdk", "N=3", "true"], "env N=3 true"),
+        (["sdk", "cs_python run.py"], "bash -c 'cs_python run.py'"),
+    ],
+)
+def test_a_program_that_is_started_the_wrong_way_is_told_the_right_one(words, meant):
+    assert_refused(mpiwse(*words), f"ry `mpiwse sdk -- {meant}`")
+
+
+def test_a_report_replaces_only_a_report(folder):
+    script = (folder / "run.py").read_text()
+    assert_refused(mpiwse("exec", "--report", "run.py", "out"), "would replace a file that is not a report")
+    assert (folder / "run.py").read_text() == script
+    for command in ("true", "false"):
+        mpiwse("sdk", "--report", "figures", command)
+        assert json.loads((folder / "figures").read_text())["script"] == command
+
+
+def test_a_long_launch_with_real_queues_suggests_elastic_ones_once(runner, monkeypatch, capsys):
+    monkeypatch.setattr("mpiwse.csl.device.progress._FIRST_LINE_SECONDS", 0)
+    runner.launch("count_to", 10**6)
+    runner.stop()
+    said = capsys.readouterr().err
+    assert said.count("PEs active") > 1
+    assert said.count("--queues elastic") == 1
 
 
 def test_appliance_compiler_and_launcher_work_without_any_package(folder, other_python):
