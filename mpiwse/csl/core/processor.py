@@ -10,10 +10,12 @@ from mpiwse.csl.core.starting import hand_to_microthread, length_of, note_overla
 from mpiwse.csl.core.state import (
     MAIN,
     NOBODY,
+    SPINS_IN_TASK,
     Core,
     Tile,
     Trouble,
     burst_of,
+    mixed,
     number_of,
     route_of,
     stir,
@@ -31,6 +33,7 @@ from mpiwse.native.records import Array
 TURN = 1 << 12
 # How far past the horizon a loop may run while the PE's microthreads wait.
 _RUN_AHEAD_CYCLES = 256.0
+_MOST_POLLING_REGISTERS = 64
 
 
 @inline
@@ -135,12 +138,24 @@ def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int,
         unblock(tile, core, b, core.clock)
 
 
+def _locals_digest(core: Core, pc: int) -> int:
+    """0 if there are too many to be worth it."""
+    end, digest = core.variant[0].registers, pc
+    if end - core.frame > _MOST_POLLING_REGISTERS:
+        return 0
+    for register in range(core.frame, end):
+        digest = mixed(digest, core.registers[register])
+    return digest
+
+
 def execute(tile: Tile, core: Core, others: float) -> None:
     """`others` is the time of the PE's next other event."""
     variant = core.variant[0]
     code, constants, size, memory = variant.code, variant.constants, variant.memory_bytes, core.memory
     pc, clock, frame = core.pc, core.clock, i64_at(address_of(core.registers[core.frame]))
     limit, cycles, is_watched = min(others, tile.horizon), variant.cycles, tile.watch.is_on
+    # Of the locals at the last turn of a loop, and whether anything else has changed since.
+    last_turn, has_written = 0, False
     while True:
         now = code[pc]
         op, b, c = now.op, _operand(constants, frame, now.b), _operand(constants, frame, now.c)
@@ -173,6 +188,7 @@ def execute(tile: Tile, core: Core, others: float) -> None:
                 frame[now.a] = wrapped(_load(memory + b, now.d), 8 * now.d, now.e != 0)
                 continue
             before_writing(tile, core, b, b + now.d)
+            has_written = True
             if op == Op.STORE:
                 _store(memory + b, now.d, c)
             elif op == Op.COPY:
@@ -183,6 +199,13 @@ def execute(tile: Tile, core: Core, others: float) -> None:
             pc = pc if b else now.d
         elif op == Op.JUMP:
             core.effort += now.d < pc
+            if core.busy and now.d < pc:
+                # A task that polls what a microthread writes must not run ahead of the data.
+                turn = 0 if has_written else _locals_digest(core, pc)
+                if turn and turn == last_turn:
+                    core.spinning, pc = SPINS_IN_TASK, now.d
+                    break
+                last_turn, has_written = turn, False
             pc = now.d
             if core.effort >= TURN or (core.busy and clock > min(others, tile.horizon + _RUN_AHEAD_CYCLES)):
                 break
@@ -216,25 +239,26 @@ def execute(tile: Tile, core: Core, others: float) -> None:
         elif op == Op.GET_STATIC:
             frame[now.a] = core.registers[now.d]
         elif op == Op.SET_STATIC:
-            core.registers[now.d] = b
+            core.registers[now.d], has_written = b, True
         elif op == Op.ASSERT:
             if not b:
                 stop(tile, core, Trouble.ASSERTION, now.site, 0, 0)
                 break
         elif op == Op.RANDOM:
             frame[now.a] = next_random(core)
-            core.checks = 0
+            core.checks, has_written = 0, True
         elif op == Op.LENGTH:
             frame[now.a] = length_of(core, b)
         elif op == Op.PRINT:
             core.clock = clock
             _print(tile, core, now, b)
+            has_written = True
             if not has_room(tile, 0):
                 break
         else:
             core.pc, core.clock = pc, clock
             _shared(tile, core, now, frame, b, c)
-            pc, clock = core.pc, core.clock
+            pc, clock, has_written = core.pc, core.clock, True
             if core.dead or core.busy or core.waits_for or (op >= Op.SET_CONFIG and core.routing):
                 break
     core.pc, core.clock = pc, clock

@@ -24,6 +24,9 @@ MAIN = 0
 GENERATORS = 4
 OWN_SETUP = -1
 DATAPATH = 5
+# `Core.spinning`: the loop is inside one task, or goes from task to task.
+SPINS_IN_TASK, SPINS_IN_TASKS = 1, 2
+_DIGEST_FACTOR = 0x100000001B3
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
@@ -463,6 +466,11 @@ def has_color(tile: Tile, color: int) -> bool:
 def number_of(tile: Tile, core: Core) -> int:
     """The PE's place in the whole rectangle, row by row."""
     return core.y * tile.whole_width + core.x
+
+
+@inline
+def mixed(digest: int, word: int) -> int:
+    return (digest ^ digest >> 29 ^ word) * _DIGEST_FACTOR
 
 
 def draw(tile: Tile, core: Core, count: int) -> int:

@@ -10,12 +10,15 @@ from mpiwse.csl.core.state import (
     MAIN,
     NEVER,
     NOBODY,
+    SPINS_IN_TASK,
+    SPINS_IN_TASKS,
     Cargo,
     Core,
     Tile,
     Trouble,
     burst_of,
     draw,
+    mixed,
     ready_place,
     route_of,
     stir,
@@ -29,13 +32,10 @@ from mpiwse.native.primitives import i64_at, inline, prefetch, trailing_zeros, u
 
 # Tasks are told apart by their ID, by WAVELET + their colour, or by LAUNCHED.
 _WAVELET, _NOTHING = TASK_IDS, -3
-# `Core.spinning`: the loop is inside one task, or goes from task to task.
-SPINS_IN_TASK, SPINS_IN_TASKS = 1, 2
 # A seed delays each task by less than this, which varies the order of what PEs do near the same time.
 _MOST_DELAY_CYCLES = 64
 _LINES_AHEAD_PER_STEP = 8
 _MOST_STEPS = 1 << 14
-_DIGEST_FACTOR = 0x100000001B3
 
 
 @inline
@@ -157,9 +157,9 @@ def _look_for_spinning(core: Core) -> None:
     """Parks a PE whose state has come round again with nothing from outside, by Brent's way of finding a cycle."""
     variant, digest = core.variant[0], core.pc ^ core.active << 32 ^ core.blocked << 20
     for i in range(variant.memory_bytes >> 3):
-        digest = (digest ^ digest >> 29 ^ i64_at(core.memory)[i]) * _DIGEST_FACTOR
+        digest = mixed(digest, i64_at(core.memory)[i])
     for i in range(variant.registers):
-        digest = (digest ^ digest >> 29 ^ core.registers[i]) * _DIGEST_FACTOR
+        digest = mixed(digest, core.registers[i])
     if core.checks and digest == core.digest:
         core.spinning = SPINS_IN_TASKS if core.switched_task else SPINS_IN_TASK
     elif not core.checks & core.checks - 1:

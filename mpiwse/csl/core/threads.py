@@ -197,6 +197,7 @@ def advance(tile: Tile, core: Core, thread: Thread, time: float) -> None:
         elif get(word, KIND) == Kind.FIFO:
             pass_through_fifo(core, fifo_of(core, get(word, VALUE)), place, size, count, time)
             tile.stalled = 0
+            stir(core, last)
     if tile.watch.is_on:
         conflict = cycles - element_cycles(tile, thread, Placement.OPPOSITE)
         note_run(tile, core, thread, time, last + pace, count * cycles, count * conflict)

@@ -65,7 +65,8 @@ class Part:
         demands = world.gather_all(Demand.here(bytes_needed(program, bounds) + recorded))
         with world.together():
             require_memory(demands, f"A program of {program.width}x{program.height} PEs")
-            self._tile = LoadedTile(program, bounds, settings.machine, settings.is_elastic)
+            ranks_here = sum(demand.host == demands[world.rank].host for demand in demands)
+            self._tile = LoadedTile(program, bounds, settings.machine, settings.is_elastic, ranks_here)
         self._tile.state["seed"] = 0 if settings.seed is None else settings.seed % (1 << 62) + 1
         self._tile.open_ports(settings.inputs, "from_host")
         self._tile.open_ports(settings.outputs, "to_host")

@@ -102,7 +102,7 @@ def _reserve(size: int) -> mmap.mmap:
 
 
 class LoadedTile:
-    def __init__(self, program: Program, bounds: Bounds, machine: Machine, is_elastic: bool) -> None:
+    def __init__(self, program: Program, bounds: Bounds, machine: Machine, is_elastic: bool, ranks_here: int) -> None:
         self.program, self.bounds, self.count = program, bounds, bounds.width * bounds.height
         self._kept: list[Any] = []
         self._header = np.zeros(1, dtype_of(Tile))
@@ -128,7 +128,7 @@ class LoadedTile:
         self.overruns, self.overlaps = np.full((2, len(program.sites) + 1), NO_RECORD)
 
         costs.configure(self.state, ARCHITECTURES[program.options.arch], machine, is_elastic)
-        self._lay_out_tile()
+        self._lay_out_tile(ranks_here)
         self._lay_out_cores()
         for number, lanes in self.by_image(np.arange(self.count)):
             self._load_image(number, lanes, machine)
@@ -146,7 +146,7 @@ class LoadedTile:
         numbers, starts = np.unique(images[order], return_index=True)
         yield from zip(numbers.tolist(), np.split(order, starts[1:]), strict=False)
 
-    def _lay_out_tile(self) -> None:
+    def _lay_out_tile(self, ranks_here: int) -> None:
         state, program = self.state, self.program
         state["x"], state["y"], state["width"], state["height"] = self.bounds
         state["whole_width"], state["whole_height"] = program.width, program.height
@@ -168,7 +168,9 @@ class LoadedTile:
             state[name] = getattr(self, name).ctypes.data
         state["core_count"], state["earliest"], state["setups"] = self.count, NEVER, self._keep(program.setups)
         state["live"] = self._keep(np.zeros(-(-len(self.agendas) // 64), np.int64))
-        size = min(_HEAP_BYTES + _HEAP_BYTES_PER_PE * self.count, available_memory() // 2, _MOST_HEAP_BYTES)
+        size = min(
+            _HEAP_BYTES + _HEAP_BYTES_PER_PE * self.count, available_memory() // (ranks_here + 1), _MOST_HEAP_BYTES
+        )
         heap = _reserve(size)
         if self.count > CORES_IN_CACHE:
             with suppress(AttributeError, OSError):

@@ -236,3 +236,15 @@ def test_a_window_that_spans_host_calls_is_warned_of(bodies, warns):
     for _ in range(2):
         device.launch("main", [])
     assert any("spans host calls" in warning for warning in device.stop()) == warns
+
+
+@on_both_machines
+@with_both_queues
+def test_a_task_that_polls_a_microthreads_data_ends_when_it_comes(arch, queues):
+    sender = TIMER + main(START + timed("for (@range(u16, 100)) |i| { } send(2, 5);"))
+    poll = "@mov32(over(&flag), input(2, 1), .{ .async = true }); while (flag[0] == 0) { }"
+    receiver = TIMER + "var flag: [1]u32;" + main(START + timed(poll) + "note(flag[0]);")
+    finished = run(sender, main(""), receiver, layout=eastward(2, 0, 2), arch=arch, queues=queues)
+    (sent,), (received, flag) = notes(finished), notes(finished, 2)
+    assert flag == 5
+    assert 0 < received - sent < 40
