@@ -78,6 +78,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.steps < 0:
         parser.error("--steps cannot be negative")
+    if options.input and not Path(options.input).is_file():
+        parser.error(f"--input {options.input}: there is no such file")
     params = json.loads(Path(options.name, "out.json").read_text())["params"]
     width, height, z = (int(params[name]) for name in ("width", "height", "z"))
 
