@@ -1,17 +1,13 @@
-"""The on-disk cache of compiled code. It is only ever an aid: any of it may be missing, damaged or shared."""
+"""The on-disk cache of compiled code."""
 
 import hashlib
-import secrets
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from mpiwse.common.cache import cache_root
-
-_CHECKSUM_BYTES = 32
+from mpiwse.common.cache import cache_root, read_cached, write_cached
 
 
 @cache
@@ -35,23 +31,8 @@ def _path_of(key: str) -> Path:
 
 
 def load(key: str) -> bytes | None:
-    """The code that was stored under `key`, if the cache has it whole."""
-    try:
-        stored = _path_of(key).read_bytes()
-    except OSError:
-        return None
-    code = stored[_CHECKSUM_BYTES:]
-    return code if hashlib.sha256(code).digest() == stored[:_CHECKSUM_BYTES] else None
+    return read_cached(_path_of(key))
 
 
 def store(key: str, code: bytes) -> None:
-    """Ranks that compile at once each rename a whole file into place, so none needs a lock."""
-    path = _path_of(key)
-    partial = path.with_suffix(f".{secrets.token_hex(8)}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(hashlib.sha256(code).digest() + code)
-        partial.replace(path)
-    except OSError:
-        with suppress(OSError):
-            partial.unlink()
+    write_cached(_path_of(key), code)
