@@ -83,6 +83,13 @@ def test_an_operation_starts_up_and_then_runs_at_its_rate(arch, row):
 
 
 @on_both_machines
+def test_the_rate_of_an_operation_on_both_widths(arch):
+    body = timed(*(f"@faddhs(part(&x, 0, {n}), part(&x, 0, {n}), part(&y, 0, {n}));" for n in (SHORT, LONG)))
+    short, long = notes(run(TIMER + "var x: [1024]f32; var y: [1024]f16;" + main(START + body), arch=arch))
+    assert (LONG - SHORT) / (long - short) == published({"wse2": 2, "wse3": 4}[arch])
+
+
+@on_both_machines
 def test_1024_multiply_adds_take_1040_cycles_or_2064_from_one_bank(arch):
     assert operation_times(arch)[[0, 2], 1].tolist() == published([1040, 2064])
 
