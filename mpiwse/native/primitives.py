@@ -23,7 +23,19 @@ class Primitive(Generic[Result]):
 
 def inline(function: Function) -> Function:
     """Has each call compiled in place, so that its constant arguments specialise it."""
-    vars(function)["inline"] = True
+    vars(function)["attributes"] = ("alwaysinline",)
+    return function
+
+
+def apart(function: Function) -> Function:
+    """Keeps it out of its callers, whose loops then have the processor's registers to themselves."""
+    vars(function)["attributes"] = ("noinline",)
+    return function
+
+
+def rare(function: Function) -> Function:
+    """Has its callers compiled for the paths that do not call it."""
+    vars(function)["attributes"] = ("noinline", "cold")
     return function
 
 
@@ -44,6 +56,8 @@ copy_bytes: Primitive[None] = Primitive("copy")
 clear_bytes: Primitive[None] = Primitive("clear")
 # Starts to bring an address, which need not be valid, into the cache.
 prefetch: Primitive[None] = Primitive("prefetch")
+# (test, if it holds, if not), with no branch: for a test that the processor could not predict.
+either: Primitive[int] = Primitive("either")
 
 # Division that rounds towards zero, and operations that take their operands as unsigned.
 truncated_quotient: Primitive[int] = Primitive("instruction", "sdiv")

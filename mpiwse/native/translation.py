@@ -1,8 +1,9 @@
 """Translates annotated Python functions over integers, floats and records into LLVM IR.
 
 Numba has no records that point to records, which an event-driven engine is made of. The subset here is `if`, `while`,
-`for` over `range`, assignment, arithmetic and calls. It means what it means in Python, except that integers wrap at 64
-bits, `and` and `or` give a bool, and `//` and `%` are for operands that are not negative.
+`for` over `range` or over a constant tuple (which is unrolled), `match` on integers, assignment, arithmetic and calls.
+It means what it means in Python, except that integers wrap at 64 bits, `and` and `or` give a bool, and `//` and `%` are
+for operands that are not negative.
 """
 
 import ast
@@ -83,8 +84,8 @@ class _Unit:
             declared = self._declared[function] = ir.Function(self.module, ir.FunctionType(result, parameters), name)
             declared.linkage = "internal"
             declared.attributes.add("nounwind")
-            if hasattr(function, "inline"):
-                declared.attributes.add("alwaysinline")
+            for attribute in getattr(function, "attributes", ()):
+                declared.attributes.add(attribute)
             self.pending.append(function)
         return self._declared[function]
 
@@ -158,6 +159,10 @@ class _Translator:
                 take = ast.Assign([target], counter, lineno=node.lineno)
                 step = ast.AugAssign(counter, ast.Add(), ast.Constant(1), lineno=node.lineno)
                 self.loop(ast.Compare(counter, [ast.Lt()], [stop]), [take, *body], [step])
+            case ast.For(target, items, body, []) if isinstance(self.outside(items), tuple):
+                self.unrolled(target, self.outside(items), body)
+            case ast.Match(subject, cases):
+                self.switch(self.converted(self.value(subject), np.int64), cases)
             case ast.Continue() | ast.Break():
                 self.go(self.loops[-1][isinstance(node, ast.Break)])
             case _:
@@ -173,6 +178,35 @@ class _Translator:
         self.go(again, again)
         self.statements(step)
         self.go(top, end)
+
+    def unrolled(self, target: ast.expr, items: tuple[int, ...], body: list[ast.stmt]) -> None:
+        end = self.block()
+        for item in items:
+            again = self.block()
+            self.assign(target, self.value(ast.Constant(item)))
+            self.loops.append((again, end))
+            self.statements(body)
+            self.loops.pop()
+            self.go(again, again)
+        self.go(end, end)
+
+    def switch(self, subject: Any, cases: list[ast.match_case]) -> None:
+        end = self.block()
+        table = self.build.switch(subject, end)
+        for case in cases:
+            self.build.position_at_end(self.block())
+            for pattern in case.pattern.patterns if isinstance(case.pattern, ast.MatchOr) else [case.pattern]:
+                match pattern:
+                    case ast.MatchValue(value) if not case.guard:
+                        number = self.outside(value) if isinstance(value, ast.Attribute) else ast.literal_eval(value)
+                        table.add_case(_INT(int(number)), self.build.block)
+                    case ast.MatchAs(None, None) if not case.guard:
+                        table.default = self.build.block
+                    case _:
+                        raise NotImplementedError(ast.unparse(case))
+            self.statements(case.body)
+            self.build.branch(end)
+        self.build.position_at_end(end)
 
     def branch(self, test: ast.expr, yes: Any, no: Any) -> None:
         """Carries on in `yes`."""
@@ -342,6 +376,10 @@ class _Translator:
                 for_reading, to_keep, as_data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
                 start = build.inttoptr(first, _ADDRESS)
                 return _Value(None, self.intrinsic("prefetch.p0", ir.VoidType(), start, for_reading, to_keep, as_data))
+            case "either":
+                chosen = build.select(build.icmp_signed("!=", first, _INT(0)), *rest)
+                chosen.set_metadata("unpredictable", self.unit.module.add_metadata([]))
+                return _Value(np.int64, chosen)
             case "instruction":
                 return _Value(np.int64, getattr(build, detail)(*codes))
             case "count":

@@ -4,10 +4,11 @@ from enum import IntEnum
 from typing import Annotated
 
 from mpiwse.native import primitives
-from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, inline, u8_at, viewer
+from mpiwse.native.primitives import address_of, apart, clear_bytes, copy_bytes, inline, rare, u8_at, viewer
 from mpiwse.native.records import F32, I16, U8, U32, Array, Record
 
 SCALE = 2.5
+SHIFTS = (2, 0, 5)
 
 
 class Mode(IntEnum):
@@ -18,6 +19,16 @@ class Mode(IntEnum):
 @inline
 def _halved(a: int) -> int:
     return a >> 1
+
+
+@apart
+def _doubled(a: int) -> int:
+    return 2 * a
+
+
+@rare
+def _negated(a: int) -> int:
+    return -a
 
 
 def arithmetic(a: int, b: int) -> int:
@@ -54,6 +65,37 @@ def loops(a: int, b: int) -> int:
         if total % 7 == 0:
             break
     return total
+
+
+def unrolled(a: int, b: int) -> int:
+    total = 0
+    for shift in SHIFTS:
+        if a >> shift & 1:
+            continue
+        if b >> shift & 3 == 3:
+            break
+        total = 3 * total + shift
+    return total + shift
+
+
+def cases(a: int, b: int) -> int:
+    for turn in range(4):
+        match a + turn:
+            case 0:
+                continue
+            case Mode.FIRST | -3:
+                b += 5
+            case Mode.SECOND:
+                break
+            case 5:
+                return _doubled(b)
+            case _:
+                b = _negated(b)
+        match b:
+            case 1:
+                b = 9
+        b += turn
+    return b
 
 
 def recursion(a: int, b: int) -> int:
@@ -120,7 +162,7 @@ def on_words(which: int, a: int, b: int) -> int:
         return primitives.unsigned_shift(a, b & 63)
     if which == 5:
         return 100 * primitives.leading_zeros(a) + primitives.trailing_zeros(a)
-    return a * b
+    return primitives.either(a < b, a, 3) if which == 6 else a * b
 
 
 def single_bits(x: float) -> int:
@@ -142,6 +184,13 @@ def transcendental(x: float) -> float:
 
 def with_a_list(a: int) -> int:
     return [a][0]
+
+
+def with_a_guard(a: int) -> int:
+    match a:
+        case 1 if a > 0:
+            return 2
+    return a
 
 
 def with_a_changing_type(a: int) -> int:

@@ -11,7 +11,14 @@ from mpiwse.native.loading import compile_functions
 from mpiwse.native.records import dtype_of
 from tests.native import samples
 
-ON_INTEGERS = (samples.arithmetic, samples.conditions, samples.loops, samples.recursion)
+ON_INTEGERS = (
+    samples.arithmetic,
+    samples.conditions,
+    samples.loops,
+    samples.unrolled,
+    samples.cases,
+    samples.recursion,
+)
 ON_FLOATS = (samples.floats, samples.truncation)
 OTHERS = ("stocktake", "on_words", "single_bits", "fused", "rounded", "transcendental")
 SOURCES = [Path(samples.__file__)]
@@ -56,8 +63,8 @@ def test_the_primitives_on_words(native):
     for a, b in product([0, *numbers], numbers):
         quotient, (x, y) = abs(a) // abs(b) * (-1 if a * b < 0 else 1), (a % 2**64, b % 2**64)
         zeros = 100 * (64 - x.bit_length()) + ((x & -x).bit_length() - 1 if x else 64)
-        expected = [quotient, a - b * quotient, x // y, x % y, x >> b % 64, zeros, a * b]
-        assert [native["on_words"](which, a, b) % 2**64 for which in range(7)] == [n % 2**64 for n in expected]
+        expected = [quotient, a - b * quotient, x // y, x % y, x >> b % 64, zeros, a if a < b else 3, a * b]
+        assert [native["on_words"](which, a, b) % 2**64 for which in range(8)] == [n % 2**64 for n in expected]
 
 
 def test_the_primitives_on_floats(native):
@@ -71,7 +78,12 @@ def test_the_primitives_on_floats(native):
 
 
 @pytest.mark.parametrize(
-    ("function", "error"), [(samples.with_a_list, NotImplementedError), (samples.with_a_changing_type, TypeError)]
+    ("function", "error"),
+    [
+        (samples.with_a_list, NotImplementedError),
+        (samples.with_a_guard, NotImplementedError),
+        (samples.with_a_changing_type, TypeError),
+    ],
 )
 def test_what_is_outside_the_subset_is_refused_with_its_line(function, error):
     with pytest.raises(error) as caught:

@@ -5,6 +5,7 @@ from mpiwse.csl.core.state import Core, Tile
 from mpiwse.csl.core.traps import is_trapped, of_element
 from mpiwse.csl.isa import Format, VectorOp
 from mpiwse.native.primitives import (
+    apart,
     bits_of_double,
     bits_of_single,
     copy_bytes,
@@ -129,6 +130,7 @@ def _loops(op: int, count: int, out: int, a: int, b: int, b_stride: int, factor:
         _loop(op, count, to, f32_at(a), f32_at(b), 1, factor)
 
 
+@apart
 def _vectorised(tile: Tile, op: int, count: int, multiplier: int) -> bool:
     """Does the common float32 runs with vector instructions. False if this is not one."""
     out, a, b = tile.run_address[0], tile.run_address[1], tile.run_address[2]
@@ -163,11 +165,16 @@ def _read(address: int, size: int) -> int:
     return u32_at(address)[0] if size == 4 else u16_at(address)[0]
 
 
+@inline
 def compute(tile: Tile, core: Core, op: int, count: int, multiplier: int, site: int) -> None:
     """Over the runs that `tile.run_address` and `tile.run_stride` describe."""
     is_long = count >= _SHORTEST_VECTOR and op <= VectorOp.FMACS and tile.run_stride[0] == 4
-    if is_long and not core.traps and _vectorised(tile, op, count, multiplier):
-        return
+    if not (is_long and not core.traps and _vectorised(tile, op, count, multiplier)):
+        _one_by_one(tile, core, op, count, multiplier, site)
+
+
+@apart
+def _one_by_one(tile: Tile, core: Core, op: int, count: int, multiplier: int, site: int) -> None:
     out, a, b = tile.run_address[0], tile.run_address[1], tile.run_address[2]
     out_stride, a_stride, b_stride = tile.run_stride[0], tile.run_stride[1], tile.run_stride[2]
     out_size, a_size, b_size = (

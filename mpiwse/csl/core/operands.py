@@ -50,25 +50,30 @@ def element_bytes(tile: Tile, thread: Thread, place: int) -> int:
     return tile.element_bytes[3 * get(thread.settings, OPERATION) + place]
 
 
-def memory_run(tile: Tile, core: Core, word: int, place: int, size: int, element: int) -> int:
-    """Sets the run that starts at this element, by its address in the PE. Gives its greatest length."""
-    kind, address, offset, step, count = get(word, KIND), get_signed(word, ADDRESS), 0, 0, LONGEST_RUN
-    if kind == Kind.MEMORY:
-        step = get_signed(word, STEP)
-        offset = element * step
-    elif kind == Kind.CIRCULAR:
-        shape = core.variant[0].shapes[get(word, STEP)]
-        offset = (max(address - shape.steps[0], 0) // size + element) % shape.extents[0]
-        address, step, count = shape.steps[0], 1, shape.extents[0] - offset
-    elif kind == Kind.MEMORY_4D:
-        shape = core.variant[0].shapes[get(word, STEP)]
-        step, count = shape.steps[0], shape.extents[0] - element % max(shape.extents[0], 1)
+def _shaped_run(tile: Tile, core: Core, word: int, place: int, size: int, element: int) -> int:
+    shape, address, offset = core.variant[0].shapes[get(word, STEP)], get_signed(word, ADDRESS), 0
+    step, count = shape.steps[0], shape.extents[0]
+    if get(word, KIND) == Kind.CIRCULAR:
+        offset = (max(address - shape.steps[0], 0) // size + element) % count
+        address, step, count = shape.steps[0], 1, count - offset
+    elif element:
+        count -= element % max(count, 1)
         for dimension in range(3):
             offset += element % max(shape.extents[dimension], 1) * shape.steps[dimension]
             element //= max(shape.extents[dimension], 1)
         offset += element * shape.steps[3]
     tile.run_address[place], tile.run_stride[place] = address + offset * size, step * size
     return count
+
+
+@inline
+def memory_run(tile: Tile, core: Core, word: int, place: int, size: int, element: int) -> int:
+    """Sets the run that starts at this element, by its address in the PE. Gives its greatest length."""
+    if get(word, KIND) > Kind.MEMORY:
+        return _shaped_run(tile, core, word, place, size, element)
+    stride = get_signed(word, STEP) * size if get(word, KIND) == Kind.MEMORY else 0
+    tile.run_address[place], tile.run_stride[place] = get_signed(word, ADDRESS) + element * stride, stride
+    return LONGEST_RUN
 
 
 def reach_memory(tile: Tile, core: Core, place: int, size: int, count: int, site: int) -> None:

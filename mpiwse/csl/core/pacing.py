@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from mpiwse.csl.architecture import BANK_CYCLE_BYTES
 from mpiwse.csl.core.access import thread_of
-from mpiwse.csl.core.state import DATAPATH, MAIN, Core, Thread, Tile
+from mpiwse.csl.core.state import DATAPATH, MAIN, PLACES, Core, Thread, Tile
 from mpiwse.csl.isa import KIND, OPERATION, PACKED, RANK, Kind, get
 from mpiwse.native.primitives import inline
 
@@ -28,11 +28,12 @@ def placement_of(tile: Tile, thread: Thread) -> int:
     return Placement.SAME if not apart else Placement.OPPOSITE if 2 * apart == BANK_CYCLE_BYTES else Placement.NEAR
 
 
+@inline
 def element_cycles(tile: Tile, thread: Thread, placement: int) -> float:
     """Strides limit the SIMD width as the SDK's language appendix says, and the fabric gives a wavelet at a time."""
     op = get(thread.settings, OPERATION)
     cycles = tile.element_cycles[3 * op + placement]
-    for place in range(3):
+    for place in PLACES:
         word, words = thread.operands[place], max(tile.run_stride[place], -tile.run_stride[place]) >> 1
         if Kind.FABRIC_IN <= get(word, KIND) <= Kind.FABRIC_OUT:
             cycles = max(cycles, 0.5 if get(word, PACKED) and tile.element_bytes[3 * op + place] == 2 else 1.0)

@@ -10,12 +10,24 @@ from mpiwse.csl.core.scalar import float_result, integer_result, wrapped
 from mpiwse.csl.core.signals import stir, stop, unblock
 from mpiwse.csl.core.spinning import locals_digest
 from mpiwse.csl.core.starting import hand_to_microthread, length_of, note_overlaps, prepare
-from mpiwse.csl.core.state import MAIN, NOBODY, SPINS_IN_TASK, Core, Tile, Trouble
+from mpiwse.csl.core.state import MAIN, NOBODY, PLACES, SPINS_IN_TASK, Core, Tile, Trouble
 from mpiwse.csl.core.threads import act_on_task, advance, finish
 from mpiwse.csl.core.traps import is_trapped, of_instruction
 from mpiwse.csl.core.watching import Use, note_line, note_task
 from mpiwse.csl.isa import FIRST_MICROTHREAD, KIND, Action, Instruction, Kind, Op, get
-from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, i64_at, inline, u8_at, u16_at, u32_at
+from mpiwse.native.primitives import (
+    address_of,
+    apart,
+    clear_bytes,
+    copy_bytes,
+    either,
+    i64_at,
+    inline,
+    rare,
+    u8_at,
+    u16_at,
+    u32_at,
+)
 from mpiwse.native.records import Array
 
 # Turns of a loop, calls and tasks, after which a PE lets the others go on.
@@ -26,10 +38,7 @@ _RUN_AHEAD_CYCLES = 256.0
 
 @inline
 def _operand(constants: Array[int], frame: Array[int], operand: int) -> int:
-    """With no branch, which could not be predicted."""
-    is_constant = operand >> 63
-    start = address_of(constants[0]) & is_constant | address_of(frame[0]) & ~is_constant
-    return i64_at(start)[operand ^ is_constant]
+    return i64_at(either(operand < 0, address_of(constants[0]), address_of(frame[0])))[operand]
 
 
 @inline
@@ -53,6 +62,7 @@ def _store(address: int, size: int, value: int) -> None:
         i64_at(address)[0] = value
 
 
+@rare
 def _outside_memory(tile: Tile, core: Core, now: Instruction, address: int, value: int) -> int:
     """A word there may be a configuration register."""
     if now.op <= Op.STORE and now.d == 2 and 2 * registers.FIRST <= address <= 0xFFFF:
@@ -64,6 +74,7 @@ def _outside_memory(tile: Tile, core: Core, now: Instruction, address: int, valu
     return 0
 
 
+@rare
 def _print(tile: Tile, core: Core, now: Instruction, value: int) -> None:
     handle = new_block(tile)
     note = burst_of(tile, handle)
@@ -72,6 +83,7 @@ def _print(tile: Tile, core: Core, now: Instruction, value: int) -> None:
     stir(core, core.clock)
 
 
+@rare
 def _flush(tile: Tile, core: Core, bit: int) -> None:
     core.flush_wanted |= 1 << bit
     count = core.output_count[bit & QUEUES - 1]
@@ -96,7 +108,7 @@ def _start_vector(tile: Tile, core: Core, now: Instruction, frame: Array[int]) -
             core.clock -= core.variant[0].cycles[core.pc]
         return
     core.busy |= 1 << MAIN
-    for place in range(3):
+    for place in PLACES:
         if Kind.FIFO <= get(thread.operands[place], KIND) <= Kind.FABRIC_OUT:
             note_overlaps(tile, core)
             return
@@ -106,6 +118,7 @@ def _start_vector(tile: Tile, core: Core, now: Instruction, frame: Array[int]) -
         finish(tile, core, MAIN)
 
 
+@apart
 def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int, c: int) -> None:
     op = now.op
     if op == Op.VECTOR:
@@ -126,6 +139,13 @@ def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int,
         unblock(tile, core, b, core.clock)
 
 
+@inline
+def _is_seen_by_others(core: Core, op: int, is_outside_memory: bool) -> bool:
+    return op >= Op.GET_CONFIG or (
+        core.busy != 0 if op >= Op.ACTIVATE else Op.LOAD <= op <= Op.STORE and is_outside_memory
+    )
+
+
 def execute(tile: Tile, core: Core, others: float) -> None:
     """`others` is the time of the PE's next other event."""
     variant = core.variant[0]
@@ -136,111 +156,115 @@ def execute(tile: Tile, core: Core, others: float) -> None:
     last_turn, has_written = 0, False
     while True:
         now = code[pc]
-        op, b, c = now.op, _operand(constants, frame, now.b), _operand(constants, frame, now.c)
-        touches_registers = Op.LOAD <= op <= Op.STORE and b >= size
-        if (op >= Op.GET_CONFIG or touches_registers or (op >= Op.ACTIVATE and core.busy)) and clock > limit:
+        op, b = now.op, _operand(constants, frame, now.b)
+        if clock > limit and _is_seen_by_others(core, op, b >= size):
             break
         if is_watched:
             note_line(tile, core, now.site, Use.RUNNING, clock, cycles[pc])
         clock, pc = clock + cycles[pc], pc + 1
-        if op == Op.MOVE:
-            frame[now.a] = b
-        elif op == Op.HALT:
-            pc = 0
-            break
-        elif op <= Op.INSERT:
-            if c == 0 and op in (Op.DIVIDE, Op.REMAINDER):
-                stop(tile, core, Trouble.DIVISION_BY_ZERO, now.site, 0, 0)
+        match op:
+            case Op.MOVE:
+                frame[now.a] = b
+            case Op.HALT:
+                pc = 0
                 break
-            frame[now.a] = integer_result(op, b, c, now.d, now.e != 0)
-        elif op <= Op.INT_OF_FLOAT:
-            frame[now.a] = float_result(now, b, c)
-            if core.traps and is_trapped(tile, core, of_instruction(now, b, c, frame[now.a]), now.site):
-                break
-        elif op <= Op.CLEAR:
-            if b < 0 or b > size - now.d or (op == Op.COPY and (c < 0 or c > size - now.d)):
-                core.clock = clock
-                word = _outside_memory(tile, core, now, b if b < 0 or b > size - now.d else c, c)
-                if op == Op.LOAD:
-                    frame[now.a] = wrapped(word, 16, now.e != 0)
-                break
-            if op == Op.LOAD:
-                frame[now.a] = wrapped(_load(memory + b, now.d), 8 * now.d, now.e != 0)
-                continue
-            before_writing(tile, core, b, b + now.d)
-            has_written = True
-            if op == Op.STORE:
-                _store(memory + b, now.d, c)
-            elif op == Op.COPY:
-                copy_bytes(memory + b, memory + c, now.d)
-            else:
-                clear_bytes(memory + b, now.d)
-        elif op == Op.JUMP_UNLESS:
-            pc = pc if b else now.d
-        elif op == Op.JUMP:
-            core.effort += now.d < pc
-            if core.busy and now.d < pc:
-                # A task that polls what a microthread writes must not run ahead of the data.
-                turn = 0 if has_written else locals_digest(core, pc)
-                if turn and turn == last_turn:
-                    core.spinning, pc = SPINS_IN_TASK, now.d
+            case Op.LOAD | Op.STORE | Op.COPY | Op.CLEAR:
+                c = _operand(constants, frame, now.c)
+                if b < 0 or b > size - now.d or (op == Op.COPY and (c < 0 or c > size - now.d)):
+                    core.clock = clock
+                    word = _outside_memory(tile, core, now, b if b < 0 or b > size - now.d else c, c)
+                    if op == Op.LOAD:
+                        frame[now.a] = wrapped(word, 16, now.e != 0)
                     break
-                last_turn, has_written = turn, False
-            pc = now.d
-            if core.effort >= TURN or (core.busy and clock > min(others, tile.horizon + _RUN_AHEAD_CYCLES)):
-                break
-        elif op == Op.CHECK_INDEX:
-            if not 0 <= b < now.d:
-                overrun = number_of(tile, core) << 32 | b & 0xFFFFFFFF
-                tile.overruns[now.site] = min(tile.overruns[now.site], overrun)
-        elif op == Op.CALL:
-            # A pointer that was overwritten may name one of the core's ways in, which do not check their room.
-            if not 0 < b < variant.function_count or (now.b >= 0 and code[variant.functions[b]].op != Op.ENTER):
-                stop(tile, core, Trouble.BAD_FUNCTION, now.site, b, 0)
-                break
-            core.frame += now.a
-            core.stack += now.d
-            frame = i64_at(address_of(core.registers[core.frame]))
-            frame[0], pc = pc, variant.functions[b]
-        elif op == Op.ENTER:
-            core.effort += 1
-            if core.frame + now.d > variant.registers or core.stack + now.e > size:
-                stop(tile, core, Trouble.STACK_OVERFLOW, now.site, 0, 0)
-                break
-            if core.effort >= TURN:
-                break
-        elif op == Op.RETURN:
-            pc, frame[0] = frame[0], b
-            core.frame -= code[pc - 1].a
-            core.stack -= code[pc - 1].d
-            frame = i64_at(address_of(core.registers[core.frame]))
-        elif op == Op.FRAME:
-            frame[now.a] = core.stack + now.d
-        elif op == Op.GET_STATIC:
-            frame[now.a] = core.registers[now.d]
-        elif op == Op.SET_STATIC:
-            core.registers[now.d], has_written = b, True
-        elif op == Op.ASSERT:
-            if not b:
-                stop(tile, core, Trouble.ASSERTION, now.site, 0, 0)
-                break
-        elif op == Op.RANDOM:
-            frame[now.a] = next_random(core)
-            core.checks, has_written = 0, True
-        elif op == Op.LENGTH:
-            frame[now.a] = length_of(core, b)
-        elif op == Op.PRINT:
-            core.clock = clock
-            _print(tile, core, now, b)
-            has_written = True
-            if not has_room(tile, 0):
-                break
-        else:
-            core.pc, core.clock = pc, clock
-            _shared(tile, core, now, frame, b, c)
-            pc, clock, has_written = core.pc, core.clock, True
-            if core.dead or core.busy or core.waits_for or (op >= Op.SET_CONFIG and core.routing):
-                break
+                if op == Op.LOAD:
+                    frame[now.a] = wrapped(_load(memory + b, now.d), 8 * now.d, now.e != 0)
+                    continue
+                before_writing(tile, core, b, b + now.d)
+                has_written = True
+                if op == Op.STORE:
+                    _store(memory + b, now.d, c)
+                elif op == Op.COPY:
+                    copy_bytes(memory + b, memory + c, now.d)
+                else:
+                    clear_bytes(memory + b, now.d)
+            case Op.JUMP_UNLESS:
+                pc = pc if b else now.d
+            case Op.JUMP:
+                core.effort += now.d < pc
+                if core.busy and now.d < pc:
+                    # A task that polls what a microthread writes must not run ahead of the data.
+                    turn = 0 if has_written else locals_digest(core, pc)
+                    if turn and turn == last_turn:
+                        core.spinning, pc = SPINS_IN_TASK, now.d
+                        break
+                    last_turn, has_written = turn, False
+                pc = now.d
+                if core.effort >= TURN or (core.busy and clock > min(others, tile.horizon + _RUN_AHEAD_CYCLES)):
+                    break
+            case Op.CHECK_INDEX:
+                if not 0 <= b < now.d:
+                    overrun = number_of(tile, core) << 32 | b & 0xFFFFFFFF
+                    tile.overruns[now.site] = min(tile.overruns[now.site], overrun)
+            case Op.CALL:
+                # A pointer that was overwritten may name one of the core's ways in, which do not check their room.
+                if not 0 < b < variant.function_count or (now.b >= 0 and code[variant.functions[b]].op != Op.ENTER):
+                    stop(tile, core, Trouble.BAD_FUNCTION, now.site, b, 0)
+                    break
+                core.frame += now.a
+                core.stack += now.d
+                frame = i64_at(address_of(frame[now.a]))
+                frame[0], pc = pc, variant.functions[b]
+            case Op.ENTER:
+                core.effort += 1
+                if core.frame + now.d > variant.registers or core.stack + now.e > size:
+                    stop(tile, core, Trouble.STACK_OVERFLOW, now.site, 0, 0)
+                    break
+                if core.effort >= TURN:
+                    break
+            case Op.RETURN:
+                pc, frame[0] = frame[0], b
+                call = code[pc - 1]
+                core.frame -= call.a
+                core.stack -= call.d
+                frame = i64_at(address_of(frame[-call.a]))
+            case Op.FRAME:
+                frame[now.a] = core.stack + now.d
+            case Op.GET_STATIC:
+                frame[now.a] = core.registers[now.d]
+            case Op.SET_STATIC:
+                core.registers[now.d], has_written = b, True
+            case Op.ASSERT:
+                if not b:
+                    stop(tile, core, Trouble.ASSERTION, now.site, 0, 0)
+                    break
+            case Op.RANDOM:
+                frame[now.a] = next_random(core)
+                core.checks, has_written = 0, True
+            case Op.LENGTH:
+                frame[now.a] = length_of(core, b)
+            case Op.PRINT:
+                core.clock = clock
+                _print(tile, core, now, b)
+                has_written = True
+                if not has_room(tile, 0):
+                    break
+            case Op.ACTIVATE | Op.BLOCK | Op.UNBLOCK | Op.VECTOR | Op.GET_CONFIG | Op.SET_CONFIG | Op.FLUSH:
+                core.pc, core.clock = pc, clock
+                _shared(tile, core, now, frame, b, _operand(constants, frame, now.c))
+                pc, clock, has_written = core.pc, core.clock, True
+                if core.dead or core.busy or core.waits_for or (op >= Op.SET_CONFIG and core.routing):
+                    break
+            case _:
+                c = _operand(constants, frame, now.c)
+                if op > Op.INSERT:
+                    frame[now.a] = float_result(now, b, c)
+                    if core.traps and is_trapped(tile, core, of_instruction(now, b, c, frame[now.a]), now.site):
+                        break
+                elif c == 0 and op in (Op.DIVIDE, Op.REMAINDER):
+                    stop(tile, core, Trouble.DIVISION_BY_ZERO, now.site, 0, 0)
+                    break
+                else:
+                    frame[now.a] = integer_result(op, b, c, now.d, now.e != 0)
     core.pc, core.clock = pc, clock
     if is_watched and not pc:
         note_task(tile, core)

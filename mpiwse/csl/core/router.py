@@ -1,6 +1,6 @@
 """Moves bursts through one router, as far as there is room for them."""
 
-from mpiwse.csl.architecture import EAST, QUEUES, RAMP, TEARDOWN_TASK
+from mpiwse.csl.architecture import EAST, NORTH, QUEUES, RAMP, SOUTH, TEARDOWN_TASK, WEST
 from mpiwse.csl.core.access import burst_of, extra_of, has_color, own_setup, payload_of, route_of, setup_of
 from mpiwse.csl.core.bursts import append, consume, detach, discard, duplicate, has_room, time_of, words_of
 from mpiwse.csl.core.links import outer_sides, post, post_credit
@@ -36,6 +36,12 @@ def input_room(tile: Tile, route: Route) -> int:
 def output_room(tile: Tile, core: Core, queue: int, route: Route) -> int:
     """`queue` is QUEUES for a DSD that names none."""
     return tile.output_room[queue] - (core.output_count[queue] if queue < QUEUES else route.waiting[RAMP].count)
+
+
+@inline
+def holds_wavelets(route: Route) -> bool:
+    waiting = route.waiting
+    return waiting[WEST].head | waiting[EAST].head | waiting[SOUTH].head | waiting[NORTH].head | waiting[RAMP].head != 0
 
 
 def note_empty(core: Core, bit: int, time: float) -> None:
@@ -164,6 +170,7 @@ def follow_route(tile: Tile, core: Core, color: int) -> float:
         return NEVER
 
     burst = burst_of(tile, route.waiting[side].head)
+    prefetch(address_of(burst_of(tile, burst.next)))
     is_control = burst.cargo == Cargo.CONTROL
     count, targets, time = burst.count, present >> 5 & RX_BITS, max(time, route.clock)
     # A payload lies far away in memory, so only a filter reads it.

@@ -3,11 +3,12 @@
 from mpiwse.csl.architecture import MICROTHREADS, TASK_IDS
 from mpiwse.csl.core.access import number_of, ready_place, thread_of
 from mpiwse.csl.core.state import Core, Tile
-from mpiwse.native.primitives import inline, unsigned_shift
+from mpiwse.native.primitives import inline, rare, unsigned_shift
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
+@rare
 def draw(tile: Tile, core: Core, count: int) -> int:
     """A number below `count` that depends on the seed, the PE and its earlier draws; and so not on the tiling."""
     core.draws += 1
@@ -16,6 +17,7 @@ def draw(tile: Tile, core: Core, count: int) -> int:
     return unsigned_shift(mixed, 40) % count
 
 
+@rare
 def stop(tile: Tile, core: Core, trouble: int, site: int, first: int, second: int) -> None:
     """Of the PEs that fail in one round, the lowest is reported, so that the tiling does not show."""
     mishap, pe = tile.mishap, number_of(tile, core)

@@ -5,7 +5,7 @@ and narrow. Any other loop is caught, much later, by a digest of all the PE's st
 """
 
 from mpiwse.csl.core.state import SPINS_IN_TASK, SPINS_IN_TASKS, Core
-from mpiwse.native.primitives import i64_at, inline
+from mpiwse.native.primitives import i64_at, inline, rare
 
 _DIGEST_FACTOR = 0x100000001B3
 _MOST_POLLING_REGISTERS = 64
@@ -26,6 +26,7 @@ def locals_digest(core: Core, pc: int) -> int:
     return digest
 
 
+@rare
 def look_for_spinning(core: Core) -> None:
     """Parks a PE whose state has come round again with nothing from outside, by Brent's way of finding a cycle."""
     variant, digest = core.variant[0], core.pc ^ core.active << 32 ^ core.blocked << 20

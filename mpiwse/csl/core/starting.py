@@ -3,7 +3,7 @@
 from mpiwse.csl.architecture import MICROTHREADS, QUEUES
 from mpiwse.csl.core.access import THREAD_BYTES, fifo_of, has_color, number_of, route_of, thread_of
 from mpiwse.csl.core.signals import stop
-from mpiwse.csl.core.state import MAIN, NOBODY, UNLIMITED, Core, Phase, Thread, Tile, Trouble
+from mpiwse.csl.core.state import MAIN, NOBODY, PLACES, UNLIMITED, Core, Phase, Thread, Tile, Trouble
 from mpiwse.csl.core.watching import note_start
 from mpiwse.csl.isa import (
     ADDRESS,
@@ -34,7 +34,7 @@ from mpiwse.csl.isa import (
     get,
     put,
 )
-from mpiwse.native.primitives import address_of, copy_bytes, inline, trailing_zeros
+from mpiwse.native.primitives import address_of, copy_bytes, inline, rare, trailing_zeros
 from mpiwse.native.records import dtype_of
 
 _DONE, _CONTROL = bits(ON_DONE >> 8, 8), bits(ON_CONTROL >> 8, 8)
@@ -48,13 +48,18 @@ _DSR_REGISTERS, _FIFO_REGISTERS = 2, dtype_of(Fifo).itemsize // 8
 @inline
 def _names_statics(core: Core, word: int, kind: int, count: int) -> bool:
     """Whether a word is a DSR or a FIFO, with no other bit set as there would be in stray data."""
-    return 0 <= word - put(0, KIND, kind) <= core.variant[0].statics - count
+    return word >> 32 == put(0, KIND, kind) >> 32 and get(word, VALUE) <= core.variant[0].statics - count
 
 
 def length_of(core: Core, word: int) -> int:
     """The elements in an operand, or UNLIMITED if the others decide."""
     if _names_statics(core, word, Kind.DSR, _DSR_REGISTERS):
         word = core.registers[get(word, VALUE)]
+    return _extent_of(core, word)
+
+
+@inline
+def _extent_of(core: Core, word: int) -> int:
     kind = get(word, KIND)
     if kind == Kind.MEMORY_4D:
         if get(word, STEP) >= core.variant[0].shape_count:
@@ -73,6 +78,7 @@ def bind_input(tile: Tile, core: Core, queue: int, color: int) -> None:
     core.routing |= 1 << color | (1 << old if old != NOBODY else 0)
 
 
+@rare
 def _with_queue_modes(core: Core, word: int, queue: int) -> int:
     """Half wavelets are carried two at a time, as `.simd_mode` carries them."""
     is_input = get(word, KIND) == Kind.FABRIC_IN
@@ -83,6 +89,7 @@ def _with_queue_modes(core: Core, word: int, queue: int) -> int:
     return put(word, PACKED, 1) if core.dense >> queue + QUEUES * (not is_input) & 1 else word
 
 
+@inline
 def _with_color(tile: Tile, core: Core, word: int, site: int) -> int:
     """On a WSE-3 a queue owns its colour. On a WSE-2 the DSD's comes first."""
     queue, color, is_input = get(word, QUEUE) - 1, get(word, COLOR) - 1, get(word, KIND) == Kind.FABRIC_IN
@@ -135,7 +142,7 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
     """Completes a thread that holds an instruction's operands. True if it is to run beside the task."""
     settings, total, uses_fabric, named, implied = thread.settings, UNLIMITED, False, 0, 0
     from_dsr, source_decides, rank = 0, False, get(settings, RANK)
-    for place in range(3):
+    for place in PLACES:
         word, own = thread.operands[place], thread.settings
         thread.saves[place] = 0
         if not tile.element_bytes[3 * get(settings, OPERATION) + place]:
@@ -164,7 +171,7 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
         if kind == Kind.FIFO:
             fifo = fifo_of(core, get(word, VALUE))
             length, rank = fifo.lengths[place > 0], rank if rank else fifo.rank
-        length, thread.operands[place] = length if length else length_of(core, word), word
+        length, thread.operands[place] = length if length else _extent_of(core, word), word
         if kind in (Kind.FABRIC_IN, Kind.FABRIC_OUT) and length == _ENDLESS_EXTENT:
             length = UNLIMITED - 1
         # The first source with a length decides, and failing that, the destination.

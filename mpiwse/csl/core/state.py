@@ -20,6 +20,8 @@ CORES_IN_CACHE = 2048
 WORDS_IN_PLACE = 8
 # The slot of a core's threads that its running task uses.
 MAIN = 0
+# Of an operation's operands: the destination, and the two sources.
+PLACES = (0, 1, 2)
 GENERATORS = 4
 OWN_SETUP = -1
 DATAPATH = 5
@@ -142,6 +144,7 @@ class Variant(Record):
     code: Array[Instruction]
     # What each instruction adds to the clock.
     cycles: Array[F32]
+    # They lie before this address, so that the operand ~n is the index of the n-th.
     constants: Array[int]
     # Each function's first instruction.
     functions: Array[I32]

@@ -5,7 +5,7 @@ from mpiwse.csl.core.access import burst_of, ready_place, route_of, thread_of
 from mpiwse.csl.core.bursts import has_room, words_of
 from mpiwse.csl.core.messages import steer
 from mpiwse.csl.core.processor import TURN, execute
-from mpiwse.csl.core.router import follow_route, take_arrived
+from mpiwse.csl.core.router import follow_route, holds_wavelets, take_arrived
 from mpiwse.csl.core.signals import draw, stir, stop
 from mpiwse.csl.core.spinning import look_for_spinning
 from mpiwse.csl.core.state import (
@@ -23,7 +23,7 @@ from mpiwse.csl.core.state import (
 from mpiwse.csl.core.threads import advance, finish, ready_time
 from mpiwse.csl.core.watching import TASK, Use, note_line, note_start
 from mpiwse.csl.isa import COLOR, CONTROL_TASK, KIND, LAUNCHED, Kind, get
-from mpiwse.native.primitives import inline, prefetch, trailing_zeros, u32_at
+from mpiwse.native.primitives import apart, inline, prefetch, trailing_zeros, u32_at
 
 # Tasks are told apart by their ID, by WAVELET + their colour, or by LAUNCHED.
 _WAVELET, _NOTHING = TASK_IDS, -3
@@ -158,16 +158,18 @@ def _start_task(tile: Tile, core: Core, time: float) -> None:
     tile.tasks += 1
 
 
-@inline
+@apart
 def _route_color(tile: Tile, core: Core, color: int) -> float:
     """Moves all that can move before the horizon, and gives the time at which more can."""
-    steers = route_of(tile, core, color).steers
-    while True:
-        time = steer(tile, core, color) if steers else follow_route(tile, core, color)
+    route = route_of(tile, core, color)
+    while holds_wavelets(route):
+        time = steer(tile, core, color) if route.steers else follow_route(tile, core, color)
         if time > tile.horizon or not has_room(tile, 0):
             return time
+    return NEVER
 
 
+@apart
 def visit(tile: Tile, core: Core) -> float:
     """Gives the time at which the PE can go on without news from its neighbours."""
     # The colours whose next move lies beyond the horizon, and the first such move.

@@ -28,7 +28,7 @@ from mpiwse.csl.core.pacing import Placement, element_cycles, placement_of, use_
 from mpiwse.csl.core.router import output_room, take_arrived
 from mpiwse.csl.core.signals import activate, stir, stop, unblock
 from mpiwse.csl.core.starting import length_of
-from mpiwse.csl.core.state import MAIN, NEVER, NOBODY, UNLIMITED, Cargo, Core, Phase, Thread, Tile, Trouble
+from mpiwse.csl.core.state import MAIN, NEVER, NOBODY, PLACES, UNLIMITED, Cargo, Core, Phase, Thread, Tile, Trouble
 from mpiwse.csl.core.watching import note_microthread, note_run
 from mpiwse.csl.isa import (
     ADDRESS,
@@ -54,7 +54,7 @@ from mpiwse.csl.isa import (
     get,
     put,
 )
-from mpiwse.native.primitives import address_of, clear_bytes, u32_at
+from mpiwse.native.primitives import address_of, clear_bytes, rare, u32_at
 
 
 def ready_time(tile: Tile, core: Core, slot: int) -> float:
@@ -65,7 +65,7 @@ def ready_time(tile: Tile, core: Core, slot: int) -> float:
         return NEVER
     if thread.done == thread.total:
         return time
-    for place in range(3):
+    for place in PLACES:
         word = thread.operands[place]
         kind = get(word, KIND)
         if kind == Kind.FABRIC_IN:
@@ -89,6 +89,7 @@ def ready_time(tile: Tile, core: Core, slot: int) -> float:
     return time
 
 
+@rare
 def _drop_data(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     """`@dfilt` counts only control wavelets."""
     color = get(thread.operands[1], COLOR)
@@ -100,7 +101,7 @@ def _drop_data(tile: Tile, core: Core, thread: Thread, time: float) -> None:
 
 def _longest_run(tile: Tile, core: Core, thread: Thread) -> int:
     count = min(thread.total - thread.done, LONGEST_RUN)
-    for place in range(3):
+    for place in PLACES:
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         kind = get(word, KIND)
         if kind >= Kind.POINTER:
@@ -118,6 +119,7 @@ def _longest_run(tile: Tile, core: Core, thread: Thread) -> int:
     return count & ~1 if count > 1 and sends_pairs(tile, thread) else count
 
 
+@rare
 def _cut_short(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     thread.total = thread.done
     if holds_half(tile, thread):
@@ -138,6 +140,7 @@ def _will_run_dry(tile: Tile, core: Core, thread: Thread) -> bool:
     return False
 
 
+@rare
 def _read_header(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     color = get(thread.operands[1], COLOR)
     header = u32_at(words_of(tile, first_arrived(tile, core, thread.operands[1])))[0]
@@ -164,7 +167,7 @@ def advance(tile: Tile, core: Core, slot: int, time: float) -> None:
     placement = placement_of(tile, thread)
     cycles = element_cycles(tile, thread, placement)
     has_lent = core.loans
-    for place in range(3):
+    for place in PLACES:
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         kind = get(word, KIND)
         if kind >= Kind.POINTER or kind == Kind.FIFO:
@@ -187,7 +190,7 @@ def advance(tile: Tile, core: Core, slot: int, time: float) -> None:
     # A thread that finds the datapath in use shares it: its first element is on time, and its last is not.
     last = use_datapath(tile, core, slot, time, count * cycles) - cycles
     last = max(last, time + (count - 1) * pace)
-    for place in range(3):
+    for place in PLACES:
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         if get(word, KIND) == Kind.FABRIC_IN:
             last = max(last, take_input(tile, core, thread, place, size, count, time))
@@ -207,6 +210,7 @@ def advance(tile: Tile, core: Core, slot: int, time: float) -> None:
         stir(core, last)
 
 
+@rare
 def _zero_source(tile: Tile, core: Core, thread: Thread, place: int) -> None:
     size = element_bytes(tile, thread, place)
     if get(thread.operands[place], KIND) >= Kind.MEMORY:
@@ -231,7 +235,7 @@ def finish(tile: Tile, core: Core, slot: int) -> None:
     settings, out = thread.settings, thread.operands[0]
     if get(out, KIND) == Kind.FABRIC_OUT and get(out, ZEROES):
         _zero_source(tile, core, thread, get(out, ZEROES) if element_bytes(tile, thread, 2) else 1)
-    for place in range(3):
+    for place in PLACES:
         word = thread.operands[place]
         is_under_way = get(settings, ONE_ELEMENT) and thread.done < length_of(core, word)
         if thread.saves[place] and get(word, KIND) >= Kind.MEMORY and not is_under_way:

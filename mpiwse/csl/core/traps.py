@@ -14,10 +14,12 @@ from mpiwse.csl.core.scalar import wrapped
 from mpiwse.csl.core.signals import stop
 from mpiwse.csl.core.state import Core, Tile, Trouble
 from mpiwse.csl.isa import Format, Instruction, Math, Op, Trap, VectorOp
+from mpiwse.native.primitives import rare
 
 _SINGLE_BIAS = 127
 
 
+@rare
 def is_trapped(tile: Tile, core: Core, raised: int, site: int) -> bool:
     if raised & core.traps:
         stop(tile, core, Trouble.FLOAT_EXCEPTION, site, raised & core.traps, 0)
@@ -48,6 +50,7 @@ def _of_truncation(value: float, width: int, signed: bool) -> int:
     return 0 if (value - lowest > -1 and value < beyond) else Trap.FP_INVALID
 
 
+@rare
 def of_instruction(now: Instruction, b: int, c: int, result: int) -> int:
     op, form = now.op, now.d
     if op == Op.FLOAT_OF_INT:
@@ -74,6 +77,7 @@ def _form(tile: Tile, op: int, place: int) -> int:
     return Format.F32 if tile.element_bytes[3 * op + place] == 4 else tile.half_format
 
 
+@rare
 def of_element(tile: Tile, op: int, a: int, b: int, multiplier: int, result: int) -> int:
     form, x, y = _form(tile, op, 0), decode(a, _form(tile, op, 1)), decode(b, _form(tile, op, 2))
     single, sizes = op - VectorOp.MOV16 if VectorOp.MOV16 <= op < VectorOp.FADDHS else op, _size(x) + _size(y)

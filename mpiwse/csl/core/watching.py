@@ -6,7 +6,7 @@ from mpiwse.csl.architecture import MICROTHREADS, SIDES
 from mpiwse.csl.core.access import number_of, thread_of
 from mpiwse.csl.core.state import NOBODY, Core, Thread, Tile
 from mpiwse.csl.isa import ASYNC, COLOR, KIND, Kind, get
-from mpiwse.native.primitives import address_of, inline, nearest
+from mpiwse.native.primitives import address_of, inline, nearest, rare
 
 # A core's row of `Watch.began`: when each thread slot and the task began; the function that was launched; how many
 # spans it may keep, which is 0 if it is not traced; how many it has had; and the earliest end of one that was lost.
@@ -105,6 +105,7 @@ def _add_cycles(tile: Tile, core: Core, site: int, use: int, cycles: float) -> N
         tile.watch.work[core.lane] += cycles
 
 
+@rare
 def note_line(tile: Tile, core: Core, site: int, use: int, time: float, cycles: float) -> None:
     if cycles and _is_inside(tile, core):
         _add_cycles(tile, core, site, use, cycles * _share(tile, time, time + cycles))
@@ -118,6 +119,7 @@ def note_start(tile: Tile, core: Core, slot: int, time: float) -> None:
             tile.watch.began[core.lane * TRACE_COLUMNS + FUNCTION] = float(core.launch)
 
 
+@rare
 def note_task(tile: Tile, core: Core) -> None:
     """It has just ended."""
     if _is_traced(tile, core):
@@ -127,6 +129,7 @@ def note_task(tile: Tile, core: Core) -> None:
         )
 
 
+@rare
 def note_microthread(tile: Tile, core: Core, slot: int) -> None:
     """It has just ended."""
     if _is_traced(tile, core):
@@ -135,6 +138,7 @@ def note_microthread(tile: Tile, core: Core, slot: int) -> None:
         _add_event(tile, core, Span.MICROTHREAD, began, thread.clock, track, thread.site, color, thread.done)
 
 
+@rare
 def note_run(tile: Tile, core: Core, thread: Thread, start: float, end: float, busy: float, conflict: float) -> None:
     """A run of elements, of a thread that was ready at its clock. Of its time, `busy` cycles were on the datapath."""
     if not _is_inside(tile, core):
@@ -156,6 +160,7 @@ def _sent_before(time: float, count: int, first: float, end: float) -> int:
     return count if time >= end else int(count * max(time - first, 0.0) / (end - first) + 0.5)
 
 
+@rare
 def note_link(
     tile: Tile, core: Core, color: int, source: int, side: int, count: int, first: float, last: float
 ) -> None:

@@ -196,8 +196,9 @@ class LoadedTile:
     def _load_image(self, number: int, lanes: NDArray[np.intp], machine: Machine) -> None:
         image, cores, rows = self.program.images[number], self.cores, np.arange(len(lanes))
         variant = self.variants[number]
-        for name in ("code", "constants", "functions", "shapes"):
+        for name in ("code", "functions", "shapes"):
             variant[name] = self._keep(getattr(image, name))
+        variant["constants"] = self._keep(image.constants[::-1]) + image.constants.nbytes
         for name in ("bindings", "memory_bytes", "statics", "registers", "scratch", "boot"):
             variant[name] = getattr(image, name)
         variant["cycles"] = self._keep(instruction_cycles(image, self.program.sites, machine))
