@@ -62,6 +62,8 @@ TIMESTAMP = 0x7944
 DENSE_QUEUE = 0x7947
 # + input queue: one more than the `isa.Rank` of its microthread.
 QUEUE_RANK = 0x7948
+# Three words, read only, as TIMESTAMP is read: all the cycles for which TIMER_CONTROL has not been zero.
+PERF_COUNTER = 0x7950
 # Plain words with no effect, at the addresses of the vendor's examples of `@set_config`.
 SCRATCH = 0x7E00
 SCRATCH_WORDS = 0x50

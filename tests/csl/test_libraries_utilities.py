@@ -108,15 +108,15 @@ def test_an_exhausted_arena_asserts():
         run_alone(ARENA, "out[0] = arena.malloc_u16(11)[0];", {"out": ("u16", 1)})
 
 
+TIMED_WORK = """
+  const time = @import_module("<time>");
+  const timer = @import_module("<timer>", .{ .timerCount = 2 });
+  var filler = @zeros([4000]f32);
+  const vector = @get_dsd(mem1d_dsd, .{ .base_address = &filler, .extent = 4000 });
+  fn work(times: u16) void { for (@range(u16, times)) |i| { @fmuls(vector, vector, vector); } }"""
+
+
 def test_timestamps_and_timers_count_cycles():
-    declarations = (
-        imports("time")
-        + """
-      const timer = @import_module("<timer>", .{ .timerCount = 2 });
-      var filler = @zeros([4000]f32);
-      const vector = @get_dsd(mem1d_dsd, .{ .base_address = &filler, .extent = 4000 });
-      fn work(times: u16) void { for (@range(u16, times)) |i| { @fmuls(vector, vector, vector); } }"""
-    )
     body = """
       timer.start(0); work(40); timer.start(1); work(40); timer.stop(1); timer.stop(0);
       timer.elapsed(0, &outer); timer.elapsed(1, &inner);
@@ -124,11 +124,35 @@ def test_timestamps_and_timers_count_cycles():
       time.enable_tsc(); time.get_timestamp(&cleared);
       time.disable_tsc(); work(1); time.get_timestamp(&stopped);"""
     names = ("outer", "inner", "total", "cleared", "stopped")
-    out = run_alone(declarations, body, dict.fromkeys(names, ("u16", 3)))
+    out = run_alone(TIMED_WORK, body, dict.fromkeys(names, ("u16", 3)))
     outer, inner, total, cleared, stopped = (int(out[name] @ [1, 2**16, 2**32]) for name in names)
     assert inner > 2**16
     assert (outer, total) == pytest.approx((2 * inner, 2 * inner), rel=0.01)
     assert cleared <= stopped < 200
+
+
+def test_performance_counters_run_with_the_timer_and_are_never_cleared():
+    body = """
+      work(5); time.get_perf_cntr(&before, 0);
+      time.enable_tsc(); work(20); time.reset_tsc_counter(); work(20); time.disable_tsc(); work(50);
+      time.get_timestamp(&unit); time.get_perf_cntr(&stopped, 0);
+      time.enable_tsc(); work(20); time.enable_tsc(); work(20); time.get_perf_cntr(&running, 1);"""
+    names = ("before", "unit", "stopped", "running")
+    out = run_alone(TIMED_WORK, body, dict.fromkeys(names, ("u16", 3)))
+    before, unit, stopped, running = (int(out[name] @ [1, 2**16, 2**32]) for name in names)
+    assert before == 0
+    assert unit > 2**16
+    assert (stopped, running) == pytest.approx((2 * unit, 4 * unit), rel=0.001)
+
+
+def test_a_performance_counter_is_warned_of_at_its_line_and_must_exist():
+    code = imports("time") + "fn run() void {\ntime.get_perf_cntr(&words, 2); sys.unblock_cmd_stream(); }"
+    program = compile_code(code, {"words": ("u16", 3)})
+    [warning] = program.warnings
+    line = int(re.match(r"pe\.csl:(\d+).*performance counters count is not documented", warning)[1])
+    assert "get_perf_cntr" in program.sources["pe.csl"].splitlines()[line - 1]
+    with pytest.raises(Fault, match="assert"):
+        run_program(program, {}, {})
 
 
 def test_each_pe_knows_its_place():
@@ -240,7 +264,6 @@ def test_the_empty_library_stands_in_for_a_module():
     ("library", "body", "message"),
     [
         ("kernels/fft/fft3d", "", "fft3d_layout"),
-        ("time", "var words: [3]u16; time.get_perf_cntr(&words, 0);", "performance counters"),
         ("simprint", 'simprint.fmt("{d} {d}", .{ @as(u16, 1) });', "one argument for each field"),
         ("simprint", 'simprint.fmt("{q}", .{ @as(u16, 1) });', "fields of <simprint>"),
         ("simprint", 'simprint.fmt("{f}", .{ @as(u16, 1) });', "needs a value of type"),

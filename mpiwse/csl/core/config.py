@@ -88,8 +88,14 @@ def _switch_at(tile: Tile, address: int) -> int:
     return color if has_color(tile, color) and not tile.is_wse3 else -1
 
 
-def _count(core: Core) -> float:
-    return core.clock - core.timer_origin if core.timer_control else core.timer_origin
+def _count(core: Core, origin: float) -> float:
+    return core.clock - origin if core.timer_control else origin
+
+
+def _control_timer(core: Core, value: int) -> None:
+    counted = _count(core, core.counter_origin)
+    core.timer_origin = core.clock if value else _count(core, core.timer_origin)
+    core.counter_origin, core.timer_control = core.clock - counted if value else counted, value
 
 
 def _queue_status(tile: Tile, core: Core, of_inputs: bool) -> int:
@@ -113,12 +119,15 @@ def read_register(tile: Tile, core: Core, address: int, site: int) -> int:
         return _switch_word(setup_of(tile, route_of(tile, core, _switch_at(tile, address))))
     if address in (registers.X, registers.Y):
         return core.x if address == registers.X else core.y
-    if _within(address, registers.TIMESTAMP, 3):
+    if _within(address, registers.TIMESTAMP, 3) or _within(address, registers.PERF_COUNTER, 3):
         if address == registers.TIMESTAMP:
-            core.timestamp, core.timer_reads = int(_count(core)), min(core.timer_reads + 1, 2)
+            core.timestamp, core.timer_reads = int(_count(core, core.timer_origin)), min(core.timer_reads + 1, 2)
+        elif address == registers.PERF_COUNTER:
+            core.timestamp = int(_count(core, core.counter_origin))
         if core.timer_control:
             stir(core, core.clock)
-        return core.timestamp >> 16 * (address - registers.TIMESTAMP) & 0xFFFF
+        first = registers.TIMESTAMP if address < registers.PERF_COUNTER else registers.PERF_COUNTER
+        return core.timestamp >> 16 * (address - first) & 0xFFFF
     if _within(address, registers.TEARDOWN_PENDING, 2):
         shift = 16 * (address - registers.TEARDOWN_PENDING)
         pending = core.torn_down >> shift & 0xFFFF
@@ -180,7 +189,7 @@ def write_register(tile: Tile, core: Core, address: int, value: int, site: int) 
     elif _within(address, registers.TIMESTAMP, 3):
         core.timer_origin = core.clock if core.timer_control else 0.0
     elif address == registers.TIMER_CONTROL:
-        core.timer_origin, core.timer_control = core.clock if value else _count(core), value
+        _control_timer(core, value)
     elif _within(address, registers.TASK_PRIORITY, TASK_IDS):
         task = address - registers.TASK_PRIORITY
         core.urgent = core.urgent & ~(1 << task) | (value != 0) << task

@@ -27,7 +27,7 @@ def boot(tile: Tile) -> None:
         while core.pc and not core.dead:
             core.effort = 0
             execute(tile, core, NEVER)
-        core.clock, core.timer_origin, core.free_at[DATAPATH] = 0.0, 0.0, 0.0
+        core.clock, core.timer_origin, core.counter_origin, core.free_at[DATAPATH] = 0.0, 0.0, 0.0, 0.0
         for task in range(TASK_IDS):
             core.ready_at[ready_place(core, task)] = 0.0
         for slot in range(tile.slot_count):

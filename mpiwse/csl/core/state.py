@@ -229,8 +229,10 @@ class Core(Record):
     queue_ranks: Annotated[Array[U8], QUEUES]
     torn_down: U32
     flushed: U16
-    # When the counter read zero, or while it is stopped, its count. Then the last count that was read.
+    # When the timer read zero, or while it is stopped, its count. The same for the performance counters, which are
+    # never cleared. Then the last count that was read.
     timer_origin: float
+    counter_origin: float
     timestamp: int
     timer_control: U16
     # Timestamps taken since the last launch, up to 2; and whether the last launch that took any took only one.

@@ -15,6 +15,7 @@ from mpiwse.csl.program import Image, Site
 from mpiwse.machine import Machine
 
 _LONGEST_INLINED = 24
+_COUNTERS = (registers.TIMESTAMP, registers.PERF_COUNTER)
 _COMPARISONS = (Op.EQUAL, Op.UNEQUAL, Op.LESS, Op.AT_MOST)
 
 
@@ -94,5 +95,5 @@ def instruction_cycles(image: Image, sites: Sequence[Site], machine: Machine) ->
     cycles = np.select([where for where, _ in prices], [price for _, price in prices], 0.0)
     cycles[_comptime_jumps(image)] = 0
     is_timer = np.array([site.file == "<time>" for site in sites])[code["site"]]
-    reads_timer = (op == Op.GET_CONFIG) & (_constants(image, code["b"]) == registers.TIMESTAMP)
+    reads_timer = (op == Op.GET_CONFIG) & np.isin(_constants(image, code["b"]), _COUNTERS)
     return np.asarray(np.where(is_timer, reads_timer * cost["timer_read"], cycles), np.float32)

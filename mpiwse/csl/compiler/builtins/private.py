@@ -131,3 +131,13 @@ def _memcpy(cx: Context) -> None:
 @builtin("__unsupported")
 def _unsupported(cx: Context, what: Value) -> None:
     raise CompileError(f"not supported: {text_of(what)}")
+
+
+@builtin("__warn")
+def _warn(cx: Context, what: Value) -> None:
+    """At the user's line that led into the library."""
+    trail = cx.trail
+    while trail and not (trail.span and not trail.span.source.is_library):
+        trail = trail.outer
+    if trail and trail.span:
+        cx.unit.warn(text_of(what), trail.span)
