@@ -12,10 +12,11 @@ from mpiwse.api.exits import before_exit
 from mpiwse.api.script import Script
 from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
+from mpiwse.common.settings import Settings, current_settings
 from mpiwse.common.units import counted
 from mpiwse.csl.profile.folder import begin
 from mpiwse.csl.sdk import aliases, ending
-from mpiwse.csl.sdk.environment import Settings, current_settings, hand_down
+from mpiwse.csl.sdk.environment import hand_down
 from mpiwse.csl.sdk.messages import warn
 from mpiwse.csl.sdk.reports import check_report, write_report
 from mpiwse.fabric.hostlink import HostLink, current_link, hide_launcher, leave_job

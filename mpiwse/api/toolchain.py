@@ -14,8 +14,9 @@ from typing import NoReturn
 from mpiwse.api.csl_programs import command_for
 from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
+from mpiwse.common.settings import Settings, current_settings
 from mpiwse.csl.profile.folder import begin
-from mpiwse.csl.sdk.environment import Settings, current_settings, hand_down
+from mpiwse.csl.sdk.environment import hand_down
 from mpiwse.csl.sdk.reports import check_report, write_report
 from mpiwse.fabric.hostlink import hide_launcher
 from mpiwse.fabric.launcher import current_launcher, find_mpiexec, mpi_library

@@ -13,8 +13,8 @@ from mpiwse.cli.flags import Command, Flag
 from mpiwse.common import hosted, stopping
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.options import parse_duration, whole_number
+from mpiwse.common.settings import Settings, current_settings
 from mpiwse.csl.profile.filters import parse_colors, parse_cycles, parse_pes
-from mpiwse.csl.sdk.environment import Settings, current_settings
 
 _QUEUES = ("auto", "real", "elastic")
 _SETTINGS = [
@@ -82,7 +82,7 @@ def execute(words: Sequence[str], command: Command = EXEC) -> int:
     report = _path(given["--report"][-1], "--report") if "--report" in given else None
     script, settings = _script(command, given, rest), _settings(given)
     install(settings)
-    hosted.machine, hosted.is_reporting = settings.machine, report is not None
+    hosted.is_reporting = report is not None
     status = host(
         script, settings, "--ranks" in given, report, lambda: report_sections() | {"command_runs": hosted.results}
     )

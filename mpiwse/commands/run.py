@@ -131,7 +131,10 @@ class Run:
         return self.start(self._engines.kept(req), bindings)
 
     def wait_engine(self, handle: EngineHandle, timeout: float = 10.0) -> EngineEvent:
-        self._await_engine(handle, timeout)
+        if self._own(handle).end is None:
+            self._advance(seconds(timeout, "timeout"), engine=handle._number)
+        if handle.end is None:
+            raise _overdue(handle, timeout)
         if handle._error:
             raise handle._error
         assert handle.end is not None
@@ -152,7 +155,7 @@ class Run:
         self._advance(timeout, start=start, engine=handle._number)
         if handle.end is None:
             self.cancel(handle)
-            raise EngineTimeout(f"the {handle.kind} has not ended after {timeout:g} s of modelled time.")
+            raise _overdue(handle, timeout)
         return handle._as_hostfed()
 
     def inspect(self, group: tuple[int, int] | None = None) -> list[dict[str, Any]]:
@@ -231,12 +234,6 @@ class Run:
         if not isinstance(handle, EngineHandle) or not (handle.end or handle in self._engines.running.values()):
             raise BadCall(f"{handle!r:.60} is not a handle that this run's start() gave.")
         return handle
-
-    def _await_engine(self, handle: EngineHandle, timeout: float) -> None:
-        if self._own(handle).end is None:
-            self._advance(seconds(timeout, "timeout"), engine=handle._number)
-        if handle.end is None:
-            raise EngineTimeout(f"the {handle.kind} has not ended after {timeout:g} s of modelled time.")
 
     def _checked(self, built: Any) -> Upload:
         if not isinstance(built, Graph | Stream):
@@ -336,3 +333,7 @@ class Run:
         session._call("unload")
         if hosted.is_reporting:
             hosted.results.append(result)
+
+
+def _overdue(handle: EngineHandle, timeout: float) -> EngineTimeout:
+    return EngineTimeout(f"the {handle.kind} has not ended after {timeout:g} s of modelled time.")

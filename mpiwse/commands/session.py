@@ -1,7 +1,6 @@
 """A machine, its tensors, and the run that is loaded on it."""
 
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from math import prod
@@ -23,11 +22,11 @@ from mpiwse.commands.program import MOST_DEPTH, Program
 from mpiwse.commands.run import Run
 from mpiwse.commands.tensor import Tensor
 from mpiwse.commands.words import seconds, several, whole
-from mpiwse.common import hosted
+from mpiwse.common.settings import current_settings
 from mpiwse.fabric.hostlink import link_for_script
 from mpiwse.machine.card import DEFAULT_CARD, Card, load_card
+from mpiwse.store.sessions import runs_of_pages
 
-_CHUNK_BYTES = 2**24
 _KERNEL_BYTES = 70656
 _MOST_CORES = 2**24
 
@@ -44,7 +43,7 @@ class Session:
     ) -> None:
         if card is not None and (isinstance(card, str) or whole(card, "card")):
             raise BadCall(f"one card is emulated, card 0, not {card!r}. To choose its kind, use machine=.")
-        profile = load_card(machine or hosted.machine or DEFAULT_CARD)
+        profile = load_card(machine or current_settings().machine or DEFAULT_CARD)
         width, height = _grid(grid, (profile.width, profile.height), f"grid on {profile.name}")
         whole(width * height, "the number of cores", 1, _MOST_CORES)
         self._open(replace(profile, width=width, height=height))
@@ -196,13 +195,15 @@ class Session:
         return self._link.call(self._handle, method, *arguments, **only_here)
 
     def _put(self, key: int | str, pages: Array, first: int = 0) -> None:
-        for start, chunk in _chunks(pages):
-            self._call("put", key, first + start, len(chunk), pages=chunk)
+        self._move("put", key, pages, first)
 
     def _get(self, key: int | str, pages: Array, first: int = 0) -> Array:
-        for start, chunk in _chunks(pages):
-            self._call("get", key, first + start, len(chunk), pages=chunk)
+        self._move("get", key, pages, first)
         return pages
+
+    def _move(self, method: str, key: int | str, pages: Array, first: int) -> None:
+        for start, length in runs_of_pages(len(pages), prod(pages.shape[1:])):
+            self._call(method, key, first + start, length, pages=pages[start : start + length])
 
     def _own(self, tensor: Any) -> Tensor:
         if not isinstance(tensor, Tensor) or self._tensors.get(tensor.name) is not tensor:
@@ -238,8 +239,3 @@ class Session:
 def _grid(given: Any, most: tuple[int, int], what: str) -> tuple[int, int]:
     x, y = most if given is None else several(given, f"a {what} is (columns, rows)", 2)
     return whole(x, f"the columns of a {what}", 1, most[0]), whole(y, f"the rows of a {what}", 1, most[1])
-
-
-def _chunks(pages: Array) -> Iterator[tuple[int, Array]]:
-    step = max(_CHUNK_BYTES // prod(pages.shape[1:]), 1)
-    return ((start, pages[start : start + step]) for start in range(0, len(pages), step))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-# The choice of `--machine`.
-machine: str | None = None
 # The result of each run that has ended, for `--report`.
 is_reporting = False
 results: list[dict[str, Any]] = []

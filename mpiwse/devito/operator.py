@@ -10,7 +10,7 @@ from devito.operator.operator import Operator as DevitoOperator
 from sympy import sympify
 
 from mpiwse.common.errors import InputError
-from mpiwse.csl.sdk.environment import current_settings
+from mpiwse.common.settings import current_settings
 from mpiwse.csl.sdk.messages import notice
 from mpiwse.devito import running
 from mpiwse.devito.arguments import Arguments

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import cache
 
 from mpiwse.api.result import Result
+from mpiwse.common.settings import current_settings
 from mpiwse.common.units import format_shape
 from mpiwse.common.version import __version__
-from mpiwse.csl.sdk.environment import current_settings
 from mpiwse.devito.job import Job
 from mpiwse.devito.part import Outcome, Part
 from mpiwse.devito.refusal import Unmappable

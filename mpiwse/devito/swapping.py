@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from mpiwse.common.errors import InputError
-from mpiwse.csl.sdk.environment import Settings
+from mpiwse.common.settings import Settings
 from mpiwse.csl.sdk.messages import notice
 from mpiwse.devito.records import RECORDS
 from mpiwse.devito.refusal import require_devito

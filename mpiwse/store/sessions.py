@@ -39,7 +39,7 @@ def write_session(path: Path, description: Mapping[str, Any], tables: Mapping[st
             for name, table in tables.items():
                 dataset = file.create_dataset(name, (table.pages, table.page_bytes), np.uint8, fill_time="never")
                 checksum = xxhash.xxh3_64()
-                for first, count in _chunks(table.pages, table.page_bytes):
+                for first, count in runs_of_pages(table.pages, table.page_bytes):
                     dataset[first : first + count] = pages = table.read(first, count)
                     checksum.update(pages.data)
                 checksums[name] = checksum.hexdigest()
@@ -78,7 +78,7 @@ class SessionFile:
         checksum = xxhash.xxh3_64()
         with _reading(self._path):
             dataset = self._file[name]
-            for first, count in _chunks(*dataset.shape):
+            for first, count in runs_of_pages(*dataset.shape):
                 pages = dataset[first : first + count]
                 checksum.update(pages.data)
                 yield first, pages
@@ -105,6 +105,6 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot be read: {reason(error)}.") from None
 
 
-def _chunks(pages: int, page_bytes: int) -> Iterator[tuple[int, int]]:
+def runs_of_pages(pages: int, page_bytes: int) -> Iterator[tuple[int, int]]:
     step = max(_CHUNK_BYTES // max(page_bytes, 1), 1)
     return ((first, min(step, pages - first)) for first in range(0, pages, step))

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.settings import Settings
 from mpiwse.csl.device.device import Device
 from mpiwse.csl.profile import folder
 from mpiwse.csl.profile.lines import printable
 from mpiwse.csl.profile.scope import Scope, area
 from mpiwse.csl.program import Program
-from mpiwse.csl.sdk.environment import Settings
 from mpiwse.csl.sdk.messages import notice, warn
 
 

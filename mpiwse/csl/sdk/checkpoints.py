@@ -9,10 +9,10 @@ from typing import NoReturn
 
 from mpiwse.common import stopping
 from mpiwse.common.errors import Error, InputError
+from mpiwse.common.settings import Settings
 from mpiwse.csl.device.keeping import Saved, Schedule
 from mpiwse.csl.device.replay import Replayer
 from mpiwse.csl.sdk import ending
-from mpiwse.csl.sdk.environment import Settings
 from mpiwse.csl.sdk.messages import called_at, notice
 from mpiwse.fabric.hostlink import current_link
 from mpiwse.store.command import CommandNotes

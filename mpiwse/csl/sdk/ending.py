@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from mpiwse.csl.sdk.environment import current_settings
+from mpiwse.common.settings import current_settings
 from mpiwse.csl.sdk.reports import add_to_report
 
 if TYPE_CHECKING:

@@ -7,45 +7,14 @@ import os
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from typing import NamedTuple
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.settings import Settings, set_settings
 
 TOOLS = Path(__file__).parent / "bin"
 _IMPORT_FOLDER = Path(__file__).parent / "path"
-_SETTINGS_VARIABLE = "_MPIWSE_SDK"
 _PYTHON_VARIABLE = "_MPIWSE_PYTHON"
 _PACKAGES_VARIABLE = "_MPIWSE_PACKAGES"
-
-
-class Settings(NamedTuple):
-    ranks: int = 1
-    queues: str = "auto"
-    appliance: bool = False
-    # A built-in name or an absolute path. None means the architecture that the program was compiled for.
-    machine: str | None = None
-    max_cycles: int | None = None
-    seed: int | None = None
-    # Absolute paths: the file of `mpiwse sdk --report`, and the folder of `--profile`.
-    report: str | None = None
-    profile: str | None = None
-    # As `profile.filters` reads them.
-    profile_pes: list[int] | None = None
-    profile_colors: list[int] | None = None
-    profile_cycles: list[int] | None = None
-    # An absolute path; whether `mpiwse sdk` shares it out among scripts; and when to save and stop, by `time.time`.
-    checkpoint: str | None = None
-    shares_checkpoints: bool = False
-    resume: bool = False
-    every_seconds: float | None = None
-    stop_time: float | None = None
-    # Whether Devito's operators are swapped for ours, and the absolute path of the folder for their CSL.
-    devito: bool = False
-    emit: str | None = None
-
-
-def current_settings() -> Settings:
-    return Settings(**json.loads(os.environ.get(_SETTINGS_VARIABLE, "{}")))
 
 
 def hand_down(settings: Settings) -> None:
@@ -53,7 +22,7 @@ def hand_down(settings: Settings) -> None:
     if not os.access(TOOLS / "cslc", os.X_OK):
         raise InputError(f"The programs in {TOOLS} cannot be run. Install mpiwse again, or use chmod +x on them.")
     folders = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    os.environ[_SETTINGS_VARIABLE] = json.dumps(settings._asdict())
+    set_settings(settings)
     os.environ[_PYTHON_VARIABLE] = sys.executable
     os.environ[_PACKAGES_VARIABLE] = json.dumps([EXTENSION_SUFFIXES[0], folders])
     for name, folder, default in (("PATH", TOOLS, os.defpath), ("PYTHONPATH", _IMPORT_FOLDER, "")):

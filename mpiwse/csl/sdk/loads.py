@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mpiwse.common.errors import RunError
+from mpiwse.common.settings import current_settings
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device, Region
 from mpiwse.csl.profile.profiler import Profiler
 from mpiwse.csl.program import Program
 from mpiwse.csl.sdk import ending
 from mpiwse.csl.sdk.checkpoints import replayer_for
-from mpiwse.csl.sdk.environment import current_settings
 from mpiwse.csl.sdk.layout.stored import StoredLayout
 from mpiwse.csl.sdk.messages import CallError, notice, warn
 from mpiwse.csl.sdk.simlog import SimLog

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpiwse.common.settings import current_settings
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device
-from mpiwse.csl.sdk.environment import current_settings
 from mpiwse.csl.sdk.layout.stored import Stream
 from mpiwse.csl.sdk.messages import CallError, warn
 from mpiwse.csl.sdk.utils import describe

@@ -1,0 +1,43 @@
+"""The options of `mpiwse sdk` and `mpiwse exec`, for the processes under them. Any Python from 3.9 can import this."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import NamedTuple
+
+_VARIABLE = "_MPIWSE_SDK"
+
+
+class Settings(NamedTuple):
+    ranks: int = 1
+    queues: str = "auto"
+    appliance: bool = False
+    # A built-in name or an absolute path. None means the architecture that the program was compiled for.
+    machine: str | None = None
+    max_cycles: int | None = None
+    seed: int | None = None
+    # Absolute paths: the file of `mpiwse sdk --report`, and the folder of `--profile`.
+    report: str | None = None
+    profile: str | None = None
+    # As `profile.filters` reads them.
+    profile_pes: list[int] | None = None
+    profile_colors: list[int] | None = None
+    profile_cycles: list[int] | None = None
+    # An absolute path; whether `mpiwse sdk` shares it out among scripts; and when to save and stop, by `time.time`.
+    checkpoint: str | None = None
+    shares_checkpoints: bool = False
+    resume: bool = False
+    every_seconds: float | None = None
+    stop_time: float | None = None
+    # Whether Devito's operators are swapped for ours, and the absolute path of the folder for their CSL.
+    devito: bool = False
+    emit: str | None = None
+
+
+def current_settings() -> Settings:
+    return Settings(**json.loads(os.environ.get(_VARIABLE, "{}")))
+
+
+def set_settings(settings: Settings) -> None:
+    os.environ[_VARIABLE] = json.dumps(settings._asdict())
