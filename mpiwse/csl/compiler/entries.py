@@ -123,6 +123,9 @@ def bind_tasks(cx: Context) -> None:
         tables["control_tasks"][number] = _task(cx, binding)
     for number, binding in variant.tasks.items():
         tables["tasks"][number] = _task(cx, binding)
+        if not variant.control_stride:
+            # With one table for all kinds, a control wavelet starts whichever task has the ID that it names.
+            tables["control_tasks"][number] = tables["tasks"][number]
         tables["is_local"] |= (binding.kind != "data") << number
         tables["takes_data"] |= (binding.kind != "local") << number
     if handlers := [*variant.teardown_handlers.values(), *variant.flush_handlers.values()]:

@@ -70,9 +70,8 @@ def _instructions(variant: Variant) -> tuple[Any, Any]:
 def _task_names(variant: Variant) -> dict[int, str]:
     names = {TEARDOWN_TASK: "the teardown handler"} if variant.teardown_handlers or variant.flush_handlers else {}
     names |= {number: f"'{binding.task.name}'" for number, binding in variant.tasks.items()}
-    return names | {
-        CONTROL_TASK + number: f"'{binding.task.name}'" for number, binding in variant.control_tasks.items()
-    }
+    started_by_control = variant.control_tasks if variant.control_stride else variant.tasks | variant.control_tasks
+    return names | {CONTROL_TASK + number: f"'{binding.task.name}'" for number, binding in started_by_control.items()}
 
 
 def _tabulated(rows: list[NDArray[np.int64]], pes: int) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from mpiwse.common.errors import RunError
 from tests.csl.machine.bench import (
     counting,
     eastward,
@@ -88,6 +89,19 @@ def test_a_colour_that_carries_only_control_tasks_must_be_unblocked(arch):
     unblocked = receiver + "comptime { @unblock(data_id(3)); }"
     finished = run(sender, receiver, unblocked, layout=eastward(2) + eastward(3, last=2), arch=arch)
     assert (notes(finished, 1), notes(finished, 2)) == ([], [9])
+
+
+@on_both_machines
+def test_a_control_wavelet_starts_the_data_or_local_task_whose_id_it_names(arch):
+    sender = main("send(2, 1); send_control(2, 2 << 16 | 5); send_control(2, 3 << 16 | 6); send_control(2, 10 << 16);")
+    receiver = listening(2, 3) + "task local() void { note(99); }" + local_tasks("local")
+    assert notes(run(sender, receiver, layout=eastward(2), arch=arch), 1) == [1, 2 << 16 | 5, 3 << 16 | 6, 99]
+
+
+def test_a_control_task_table_keeps_control_wavelets_from_the_other_tasks():
+    code = listening(2) + "comptime { @set_control_task_table(); }" + main("send_control(2, 2 << 16);")
+    with pytest.raises(RunError, match="control task 2"):
+        run(code, layout=loopback(2))
 
 
 def test_a_control_task_table_lets_a_control_and_a_local_task_share_an_id():
