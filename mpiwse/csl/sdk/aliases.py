@@ -26,6 +26,10 @@ _MODULES: dict[str, dict[str, str]] = {
     "cerebras": {},
     "cerebras.sdk": {},
     "cerebras.sdk.runtime": {},
+    "cerebras.sdk.runtime.runtime_utils": {
+        "portmaps": "convert_input_tensor format_output_tensor output_array_from_u32 prepare_output_tensor",
+        "utils": "input_array_to_u32",
+    },
     "cerebras.sdk.runtime.sdkruntimepybind": {
         "enums": f"{_MEMCPY_ENUMS} SdkTarget WSE2 WSE3 {_LAYOUT_ENUMS}",
         "platforms": "SdkCompileArtifacts SdkExecutionPlatform SimfabConfig get_platform get_simulator get_system",
@@ -54,7 +58,16 @@ _MODULES: dict[str, dict[str, str]] = {
 }
 _APPLIANCE_ONLY = ("cerebras.sdk.client", "cerebras.appliance")
 # Those that need none of the emulator's packages, and so work in any Python.
-_PORTABLE = {"enums", "platforms", "rpc", "utils", "appliance.cluster", "appliance.compiler", "appliance.launcher"}
+_PORTABLE = {
+    "enums",
+    "platforms",
+    "portmaps",
+    "rpc",
+    "utils",
+    "appliance.cluster",
+    "appliance.compiler",
+    "appliance.launcher",
+}
 
 
 class _Importer:

@@ -14,7 +14,7 @@ EMULATOR_ADDRESS = "mpiwse:0"
 
 @dataclass(frozen=True)
 class SimfabConfig:
-    """None of this has an effect: ranks stand for threads, there are no traces, and memory stays readable."""
+    """Only `suppress_trace` has an effect: ranks stand for threads, and memory stays readable."""
 
     num_threads: int = 16
     suppress_trace: bool = False
@@ -25,6 +25,7 @@ class SimfabConfig:
 @dataclass(frozen=True)
 class SdkExecutionPlatform:
     target: SdkTarget
+    suppress_trace: bool = False
 
     def is_simulation(self) -> bool:
         return True
@@ -51,7 +52,7 @@ def get_simulator(config: SimfabConfig | None = None, target: SdkTarget = SdkTar
         raise CallError(f"A platform's config must be a SimfabConfig, not {config!r}.")
     if not isinstance(target, SdkTarget):
         raise CallError(f"A platform's target must be SdkTarget.WSE2 or SdkTarget.WSE3, not {target!r}.")
-    return SdkExecutionPlatform(target)
+    return SdkExecutionPlatform(target, bool(config and config.suppress_trace))
 
 
 def get_platform(

@@ -17,11 +17,12 @@ from mpiwse.csl.sdk.layout.stored import Stream, load_layout, names_in_port_map
 from mpiwse.csl.sdk.loads import Load
 from mpiwse.csl.sdk.messages import CallError, expect, unknown_name, warn
 from mpiwse.csl.sdk.platforms import SdkCompileArtifacts, SdkExecutionPlatform, refuse_real_system
+from mpiwse.csl.sdk.simlog import make_traces_folder
 from mpiwse.csl.sdk.streams import Transfer, wavelets_of, write_words
 from mpiwse.csl.sdk.transfers import Mode, integer, mode_of, region_of, words_of
 
 # They tune the vendor's simulator, or say what the compiled program says too.
-_WITHOUT_EFFECT = ("suppress_simfab_trace", "simfab_numthreads", "msg_level", "memcpy_required", "simulator")
+_WITHOUT_EFFECT = ("simfab_numthreads", "msg_level", "memcpy_required", "simulator")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ class SdkRuntime:
         platform: SdkExecutionPlatform | None = None,
         *,
         cmaddr: str | None = None,
+        suppress_simfab_trace: bool = False,
         **keywords: Any,
     ) -> None:
         refuse_real_system(cmaddr)
@@ -49,7 +51,9 @@ class SdkRuntime:
             raise CallError(f"SdkRuntime: the platform must come from get_platform(), and not be {platform!r:.60}.")
         for name in sorted(keywords.keys() - set(_WITHOUT_EFFECT)):
             # The vendor's constructor takes any keyword, and scripts rely on that.
-            warn(f"{unknown('keyword', name, ['cmaddr', *_WITHOUT_EFFECT], 'SdkRuntime')} It is ignored.")
+            known_keywords = ["cmaddr", "suppress_simfab_trace", *_WITHOUT_EFFECT]
+            warn(f"{unknown('keyword', name, known_keywords, 'SdkRuntime')} It is ignored.")
+        self._suppresses_trace = suppress_simfab_trace or bool(platform and platform.suppress_trace)
         self._origin = Path(folder).resolve()
         self._program = self._read_program(Path(folder))
         self._layout = load_layout(Path(folder))
@@ -69,12 +73,15 @@ class SdkRuntime:
         self._load: Load | None = None
         self._started = False
         self._missed_names: list[str] = []
+        self._given_long_arrays: set[str] = set()
         self._identity = object()
 
     def load(self) -> None:
         if self._load:
             raise CallError("load() was called already. To run the program again, make a new SdkRuntime.")
         self._load = Load(self._program, self._origin, self, self._layout)
+        if not self._suppresses_trace:
+            make_traces_folder()
 
     def run(self) -> None:
         load = self._loaded("run")
@@ -286,6 +293,9 @@ class SdkRuntime:
         rows, columns = ("h", "w") if strides == (1, 1) else ("rows", "columns")
         extents = {rows: region.height, columns: region.width, "elem_per_pe": count}
         words = words_of(call, array, {name: n for name, n in extents.items() if name != shared_along}, mode.order)
+        if array.size > words.size and call not in self._given_long_arrays:
+            self._given_long_arrays.add(call)
+            warn(f"{call} uses only the first {words.size} of the host array's {array.size} elements.")
         if shared_along:
             words = np.broadcast_to(np.expand_dims(words, "hw".index(shared_along)), tuple(extents.values()))
         if to_host and not words.flags.writeable:

@@ -1,4 +1,4 @@
-"""`sim.log`, where the lines of `<simprint>` go."""
+"""What a simulation leaves in the working directory: `sim.log`, with the lines of `<simprint>`, and `simfab_traces`."""
 
 import os
 import sys
@@ -6,6 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpiwse.csl.sdk.messages import warn
+
+
+def make_traces_folder() -> None:
+    """It stays empty. Scripts move it, as they do `sim.log`, without asking whether it is there."""
+    with suppress(OSError):
+        os.mkdir("simfab_traces")
 
 
 class SimLog:

@@ -16,7 +16,9 @@ from mpiwse.csl.sdk.messages import CallError
 
 class SdkRuntime(runtime.SdkRuntime):
     def __init__(self, artifact_path: str | PathLike[str], simulator: bool = False, **keywords: Any) -> None:
-        super().__init__(artifact_path, **{name: keywords[name] for name in keywords.keys() - set(JOB_KEYWORDS)})
+        own = {name: keywords[name] for name in keywords.keys() - set(JOB_KEYWORDS)}
+        own["suppress_simfab_trace"] = True
+        super().__init__(artifact_path, **own)
         admit_emulation("SdkRuntime", simulator)
 
     def start(self) -> None:
