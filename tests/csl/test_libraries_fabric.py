@@ -210,9 +210,9 @@ TALLY_GOAL = 300
 
 
 @cache
-def tally_program(arch, width, height, goal):
+def tally_program(arch, width, height, goal, input_queues=True):
     """Each PE takes `bumps` steps of one bump, and signals before step `signal_at`. `out` is (callbacks, total)."""
-    own = ".input_queues = [2]u16{ 2, 3 }, .output_queues = [2]u16{ 4, 5 }, .callback = told_id"
+    own = ".input_queues = [2]u16{ 2, 3 }, " * input_queues + ".output_queues = [2]u16{ 4, 5 }, .callback = told_id"
     argument = f"@concat_structs(given, .{{ {own} }})" if arch == "wse2" else f".{{ .tally_params = given, {own} }}"
     code = f"""param given; {DAWDLE}
       const tally = @import_module("<kernels/tally/pe>", {argument});
@@ -239,14 +239,14 @@ def tally_program(arch, width, height, goal):
     )
 
 
-def run_tally(arch, width, height, *, goal=TALLY_GOAL, total=TALLY_GOAL, silent=None):
+def run_tally(arch, width, height, *, goal=TALLY_GOAL, total=TALLY_GOAL, silent=None, input_queues=True):
     random = np.random.default_rng(2)
     bumps = random.multinomial(total, [1 / (width * height)] * (width * height)).reshape(height, width, 1)
     signal_at = random.integers(bumps + 1)
     if silent:
         signal_at[silent] = 9999
     inputs = {"bumps": bumps, "signal_at": signal_at, "delay": random.choice([0, 200], bumps.shape)}
-    out = run_program(tally_program(arch, width, height, goal), TALLY_ARRAYS, inputs)["out"]
+    out = run_program(tally_program(arch, width, height, goal, input_queues), TALLY_ARRAYS, inputs)["out"]
     assert out[..., 0].sum() == out[0, -1, 0]
     return out[0, -1].tolist()
 
@@ -261,6 +261,12 @@ def test_the_tally_reports_once_when_its_goal_is_met(width, height, arch):
 @on_both_machines
 def test_the_tally_waits_for_every_pe(arch):
     assert run_tally(arch, 4, 5, total=2 * TALLY_GOAL, silent=(4, 0)) == [0, 0]
+
+
+def test_the_tally_needs_input_queues_only_on_a_wse3():
+    assert run_tally("wse2", 3, 2, input_queues=False) == [1, TALLY_GOAL]
+    with pytest.raises(CompileError, match="needs input_queues"):
+        run_tally("wse3", 3, 2, input_queues=False)
 
 
 def test_a_tally_without_a_goal_reports_zero():

@@ -38,6 +38,10 @@ _HANDLE_COUNTS = {
 }
 
 
+class NoSuchColor(CompileError):
+    """A colour beyond the routable ones."""
+
+
 def mismatch(wanted: Type | str, found: Type) -> CompileError:
     convertible = all(isinstance(t, Type) and (is_integer(t) or is_float(t)) for t in (wanted, found))
     expected = f"type '{wanted}'" if isinstance(wanted, Type) else wanted
@@ -100,11 +104,11 @@ def build_struct(cx: Context, kind: StructType, given: dict[Any, Value]) -> Valu
 
 def color_value(cx: Context, data: Any) -> Value:
     """Notes a colour that the program names, since only those are given routers."""
-    most = 64 if cx.unit.binds_colors else COLORS
+    most = CONTROL_TASK_IDS if cx.unit.binds_colors or cx.unit.allows_any_color else COLORS
 
     def check(color: int) -> int:
         if not 0 <= color < most:
-            raise CompileError(f"there is no colour {color}: they go from 0 to {COLORS - 1}")
+            raise NoSuchColor(f"there is no colour {color}: they go from 0 to {COLORS - 1}")
         cx.unit.colors.add(color)
         return color
 
@@ -157,6 +161,8 @@ def coerce(cx: Context, value: Value, kind: Type) -> Value:
             return Value(kind, [to_store(cx, item, kind.element) for item in fields_of(cx, value).values()])
     if source in (types.DSR_FIFO_DEST, types.DSR_FIFO_SRC1) and source.name.replace("_fifo", "") == kind.name:
         return Value(kind, data)
+    if source is types.COLOR and kind is types.LOCAL_TASK and cx.unit.binds_colors:
+        return Value(kind, cx.lanewise(_of_bits, data, kind) if is_known(data) else data)
     raise mismatch(kind, source)
 
 

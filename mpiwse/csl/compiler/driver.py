@@ -11,6 +11,7 @@ from mpiwse.csl.architecture import COLORS
 from mpiwse.csl.compiler import builtins, types
 from mpiwse.csl.compiler.builtins.general import argument_fields
 from mpiwse.csl.compiler.context import DISCARDED, Context
+from mpiwse.csl.compiler.conversion import NoSuchColor
 from mpiwse.csl.compiler.grouping import Group, groups_of
 from mpiwse.csl.compiler.lanes import Diverged
 from mpiwse.csl.compiler.layout import Recorder, Restart, TileCode
@@ -38,7 +39,7 @@ def compile_program(layout: Path, options: Options, stored: Mapping[str, str] | 
     # A message may quote an integer of any width that the language allows.
     sys.set_int_max_str_digits(0)
     try:
-        return _compile(Unit(options, stored), str(layout))
+        return _compile_in_its_dialect(str(layout), options, stored)
     except CompileError as error:
         error.message = _LONG_NUMBER.sub(r"\1...", error.message)
         raise
@@ -47,6 +48,23 @@ def compile_program(layout: Path, options: Options, stored: Mapping[str, str] | 
     finally:
         sys.setrecursionlimit(limit)
         sys.set_int_max_str_digits(digits)
+
+
+def _compile_in_its_dialect(layout: str, options: Options, stored: Mapping[str, str] | None) -> Program:
+    """An old program may name a colour that cannot be routed, before the file that shows its age has been read."""
+    try:
+        return _compile(Unit(options, stored), layout)
+    except NoSuchColor:
+        unit = Unit(options, stored)
+        unit.allows_any_color = True
+        try:
+            program = _compile(unit, layout)
+            if unit.is_old:
+                return program
+        except CompileError as error:
+            if unit.is_old:
+                raise error from None
+        raise
 
 
 def _top(unit: Unit, variant: Variant, file: nodes.File, arguments: Value | None, trail: Trail | None) -> Context:
@@ -158,6 +176,7 @@ def _compile(unit: Unit, path: str) -> Program:
 
     colors = sorted(color for color in unit.colors if color < COLORS)
     setup_of, setups = unit.routing.tables(colors, unit.size)
+    sources = {name: file.span.source.text for name, file in unit.files.items() if not file.span.source.is_library}
     return Program(
         options=unit.options,
         width=width,
@@ -173,5 +192,5 @@ def _compile(unit: Unit, path: str) -> Program:
         warnings=list(unit.warnings),
         printed=list(dict.fromkeys(unit.printed)) if len(images) > 1 else unit.printed,
         layout=layout.span.source.name,
-        sources={name: file.span.source.text for name, file in unit.files.items() if not file.span.source.is_library},
+        sources=sources | unit.data_files,
     )

@@ -95,7 +95,7 @@ def text_of(value: Value) -> str:
 
 def link_name(cx: Context, module: Module, node: nodes.Variable | nodes.Function) -> str:
     if node.linkname:
-        return text_of(_top_level(cx, module, node).known(node.linkname))
+        return text_of(_top_level(cx, module, node).known(node.linkname)) or module.prefix + node.name
     return node.name if node.storage else module.prefix + node.name
 
 

@@ -37,8 +37,11 @@ class Unit:
         self.half = types.FLOATS[Format[options.fp16.upper()]]
         self._stored = stored
         self.files: dict[str, nodes.File] = {}
+        self.data_files: dict[str, str] = {}
         # Whether a source is in the 1.x dialect, and whether it is older still, with colours for task IDs.
         self.is_old = self.binds_colors = False
+        # Up to SDK 1.1, a colour could also be an ID that no route has.
+        self.allows_any_color = False
         self.size: tuple[int, int] | None = None
         self.exports: dict[str, ExportedName] = {}
         self.routing = Routing()
@@ -91,12 +94,22 @@ class Unit:
                 known = sorted({path.relative_to(LIBRARY).parts[0].removesuffix(".csl") for path in LIBRARY.iterdir()})
                 raise CompileError(f"there is no library {name}. There are: {', '.join(known)}")
             return self.files.get(f"<{stem}>") or self._parse(f"<{stem}>", read_text(Path(f"{LIBRARY}/{stem}.csl")))
+        return self.load(self._locate(name, importer))
+
+    def read_data(self, name: str, importer: Source) -> str:
+        """The text of a file that is not CSL."""
+        path = self._locate(name, importer)
+        if path not in self.data_files:
+            self.data_files[path] = self._read(path)
+        return self.data_files[path]
+
+    def _locate(self, name: str, importer: Source) -> str:
         folders = (os.path.dirname(importer.name), *self.options.import_paths)
         candidates = [os.path.normpath(os.path.join(folder, name)) for folder in folders]
         # Some published programs name a file from the folder in which they are compiled.
         for candidate in (*candidates, os.path.normpath(name)):
             if self._exists(candidate):
-                return self.load(candidate)
+                return candidate
         raise CompileError(f"there is no file {candidates[0]!r}")
 
     def _exists(self, path: str) -> bool:
@@ -105,14 +118,17 @@ class Unit:
     def load(self, path: str) -> nodes.File:
         path = os.path.normpath(path)
         if path not in self.files:
-            try:
-                text = read_text(Path(path)) if self._stored is None else self._stored[path]
-            except InputError as error:
-                raise CompileError(str(error)) from None
+            text = self._read(path)
             self.is_old |= bool(_OLD_DIALECT.search(text))
             self.binds_colors |= "@bind_task" in text
             self._parse(path, text)
         return self.files[path]
+
+    def _read(self, path: str) -> str:
+        try:
+            return read_text(Path(path)) if self._stored is None else self._stored[path]
+        except InputError as error:
+            raise CompileError(str(error)) from None
 
     def _parse(self, name: str, text: str) -> nodes.File:
         from mpiwse.csl.syntax.parser import parse

@@ -56,7 +56,14 @@ _MODULES: dict[str, dict[str, str]] = {
     "cerebras.appliance.pb.sdk": {},
     "cerebras.appliance.pb.sdk.sdk_common_pb2": {"enums": _MEMCPY_ENUMS},
 }
-_APPLIANCE_ONLY = ("cerebras.sdk.client", "cerebras.appliance")
+# Earlier releases kept the appliance's modules in a package of their own.
+_MODULES |= {
+    name.replace(new, old): names
+    for new, old in (("cerebras.sdk.client", "cerebras_appliance.sdk"), ("cerebras.appliance", "cerebras_appliance"))
+    for name, names in _MODULES.items()
+    if name.startswith(new)
+}
+_APPLIANCE_ONLY = ("cerebras.sdk.client", "cerebras.appliance", "cerebras_appliance")
 # Those that need none of the emulator's packages, and so work in any Python.
 _PORTABLE = {
     "enums",
@@ -72,7 +79,7 @@ _PORTABLE = {
 
 class _Importer:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name.partition(".")[0] != "cerebras":
+        if name.partition(".")[0] not in ("cerebras", "cerebras_appliance"):
             return None
         if name in _APPLIANCE_ONLY and not current_settings().appliance:
             raise ModuleNotFoundError(f"No module named {name!r}: it needs mpiwse's flag --appliance", name=name)

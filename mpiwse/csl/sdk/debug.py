@@ -13,7 +13,7 @@ from mpiwse.csl.device.device import Region
 from mpiwse.csl.sdk.loads import latest_load
 from mpiwse.csl.sdk.messages import CallError, warn
 from mpiwse.csl.sdk.platforms import refuse_real_system
-from mpiwse.csl.sdk.traces import BUFFER_PREFIX, decode_trace
+from mpiwse.csl.sdk.traces import BUFFER_PREFIX, KEYLESS_BUFFER, decode_trace
 from mpiwse.csl.sdk.transfers import integer
 
 
@@ -42,14 +42,7 @@ class debug_util:
         return self._read("get_symbol_rect", (x, y, width, height), symbol, dtype).transpose(1, 0, 2)
 
     def read_trace(self, px: int, py: int, name: str) -> list[Any]:
-        try:
-            words = self._read("read_trace", (px, py, 1, 1), f"{BUFFER_PREFIX}{name}", np.uint16)[0, 0]
-        except CallError:
-            raise
-        except InputError:
-            raise CallError(
-                f"read_trace: the PE at ({px}, {py}) has no trace {name!r}. Pass the .key of a <debug> that it uses."
-            ) from None
+        words = self._trace_buffer(px, py, name)
         values, lost = decode_trace(words, latest_load("read_trace", self._origin).program.options.fp16)
         if lost:
             warn(
@@ -57,6 +50,19 @@ class debug_util:
                 f"{counted(lost, 'record')}{' or more' * (lost == 0xFFFF)}. Raise its .buffer_size."
             )
         return values
+
+    def _trace_buffer(self, px: int, py: int, name: str) -> NDArray[np.uint16]:
+        for symbol in (f"{BUFFER_PREFIX}{name}", f"{name}.{KEYLESS_BUFFER}"):
+            try:
+                words: NDArray[np.uint16] = self._read("read_trace", (px, py, 1, 1), symbol, np.uint16)[0, 0]
+            except CallError:
+                raise
+            except InputError:
+                continue
+            return words
+        raise CallError(
+            f"read_trace: the PE at ({px}, {py}) has no trace {name!r}. Pass the .key of a <debug> that it uses."
+        )
 
     def _read(self, call: str, box: tuple[Any, Any, Any, Any], symbol: str, dtype: DTypeLike) -> NDArray[Any]:
         load = latest_load(call, self._origin)

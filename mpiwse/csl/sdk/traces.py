@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from mpiwse.csl.sdk.messages import CallError
 
 BUFFER_PREFIX = "debug_trace_"
+# Its name within a module that was given no key.
+KEYLESS_BUFFER = "trace_buffer"
 
 _BOOL, _U8, _I8, _U16, _I16, _FP16, _U32, _I32, _F32, _U64, _I64, _TIMESTAMP, _STRING = range(1, 14)
 _IN_THE_TAG = {_BOOL: "?", _U8: "B", _I8: "b"}

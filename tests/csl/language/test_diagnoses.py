@@ -80,7 +80,7 @@ IN_A_FUNCTION = [
     ("»@set_rectangle(1, 1);", "can only be used in a layout block"),
     ("_ = comptime »@random16();", "can only be used at run time"),
     ('»asm volatile ("nop");', "inline assembly ('asm') is not supported"),
-    ('_ = »@import_comptime_value([2]i16, "a.json");', "@import_comptime_value is not supported"),
+    ('_ = »@import_comptime_value([2]i16, "a.json");', "there is no file 'a.json'"),
     ("»@set_config(0x7a00, 1);", "the configuration register 0x7a00 is not supported"),
     ("var a: [9]i16; _ = »|i|{9} -> a[i % 4];", "must be affine"),
     ("var a: [9]i16; var k: i16; _ = »|i|{3} -> a[i * i + k];", "must be affine"),

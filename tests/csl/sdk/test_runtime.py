@@ -321,3 +321,19 @@ def test_memory_is_freed_once_its_runtime_is_gone_and_another_is_loaded(compiled
     SdkRuntime(compiled).load()
     with refusal("was freed"):
         debug_util("out").get_symbol(4, 1, "words", np.uint32)
+
+
+def test_a_trace_without_a_key_goes_by_the_name_of_its_module(folder):
+    (folder / "keyless.csl").write_text("""
+      layout { @set_rectangle(1, 1); @set_tile_code(0, 0); }
+      const first = @import_module("<debug>", .{ .buffer_size = 8 });
+      const second = @import_module("<debug>", .{ .buffer_size = 8 });
+      const start = @get_local_task_id(10);
+      task record() void { first.trace_u16(3); second.trace_i16(-4); }
+      comptime { @bind_local_task(record, start); @activate(start); }""")
+    cslc(["keyless.csl"])
+    runner = SdkRuntime("out")
+    runner.load()
+    runner.run()
+    runner.stop()
+    assert [debug_util("out").read_trace(0, 0, name) for name in ("first", "second")] == [[3], [-4]]

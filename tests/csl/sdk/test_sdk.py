@@ -224,6 +224,18 @@ with SdkLauncher(artifact, disable_version_check=True) as launcher:
     assert not (folder / "new").exists()
 
 
+def test_the_appliance_has_its_older_package_name_too(other_python):
+    code = """
+from cerebras_appliance.sdk import SdkCompiler
+from cerebras_appliance.pb.sdk.sdk_common_pb2 import MemcpyOrder
+import cerebras.sdk.client, cerebras_appliance.sdk.debug_util
+print(SdkCompiler is cerebras.sdk.client.SdkCompiler, int(MemcpyOrder.COL_MAJOR))
+"""
+    for command in (("exec", "--appliance"), ("sdk", "--appliance", "--", other_python)):
+        assert mpiwse(*command, "-c", code).stdout == "True 1\n"
+    assert "ModuleNotFoundError: No module named 'cerebras_appliance'" in mpiwse("sdk", other_python, "-c", code).stderr
+
+
 def test_appliance_runtime_starts_and_stops_with_its_block(folder):
     (folder / "appliance.py").write_text(f"""
 from cerebras.appliance import logger

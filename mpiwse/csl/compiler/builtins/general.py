@@ -290,13 +290,6 @@ def _import_module(cx: Context, name: nodes.Node, arguments: nodes.Node | None =
     return Value(types.MODULE, module)
 
 
-@builtin("import_comptime_value")
-def _import_comptime_value(cx: Context, *_: Value) -> None:
-    raise CompileError(
-        "@import_comptime_value is not supported: pass the values with --params, or copy them from the host"
-    )
-
-
 @builtin("random16", where=Where.RUN)
 def _random16(cx: Context) -> Value:
     return Value(types.U16, cx.compute(Op.RANDOM))

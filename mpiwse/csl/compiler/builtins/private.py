@@ -24,6 +24,8 @@ from mpiwse.csl.isa import Math, Op, Print
 _PRINT_FORMS = {"d": Print.DECIMAL, "X": Print.HEX, "b": Print.BINARY, "f": Print.FLOAT}
 _KINDS = {types.FloatType: "float", types.EnumType: "enum", types.PointerType: "pointer", types.ArrayType: "array"}
 
+_NO_STREAM = 32
+
 
 @builtin("__register")
 def _register(cx: Context, name: Value) -> Value:
@@ -141,3 +143,9 @@ def _warn(cx: Context, what: Value) -> None:
         trail = trail.outer
     if trail and trail.span:
         cx.unit.warn(text_of(what), trail.span)
+
+
+@builtin("__absent_stream")
+def _absent_stream(cx: Context) -> Value | None:
+    """Programs that name colours beyond the routable ones also expect such a one for a stream that is not there."""
+    return Value(types.COLOR, _NO_STREAM) if cx.unit.allows_any_color else None

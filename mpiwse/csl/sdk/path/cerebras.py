@@ -1,4 +1,4 @@
-"""Alone on PYTHONPATH inside `mpiwse sdk`: the way from `import cerebras` to mpiwse, for any Python."""
+"""On PYTHONPATH inside `mpiwse sdk`: the way from `import cerebras` to mpiwse, for any Python."""
 
 import importlib
 import os
