@@ -73,7 +73,6 @@ class SdkRuntime:
         self._load: Load | None = None
         self._started = False
         self._missed_names: list[str] = []
-        self._given_long_arrays: set[str] = set()
         self._identity = object()
 
     def load(self) -> None:
@@ -293,9 +292,6 @@ class SdkRuntime:
         rows, columns = ("h", "w") if strides == (1, 1) else ("rows", "columns")
         extents = {rows: region.height, columns: region.width, "elem_per_pe": count}
         words = words_of(call, array, {name: n for name, n in extents.items() if name != shared_along}, mode.order)
-        if array.size > words.size and call not in self._given_long_arrays:
-            self._given_long_arrays.add(call)
-            warn(f"{call} uses only the first {words.size} of the host array's {array.size} elements.")
         if shared_along:
             words = np.broadcast_to(np.expand_dims(words, "hw".index(shared_along)), tuple(extents.values()))
         if to_host and not words.flags.writeable:

@@ -50,20 +50,6 @@ def test_a_copy_reaches_its_region_and_comes_back(runner, order, letter):
 
 
 @ORDERS
-def test_a_copy_uses_the_start_of_a_longer_host_array_and_warns_once(runner, order, letter, capsys):
-    for _ in range(2):
-        runner.memcpy_h2d(WORDS, numbered(30), 0, 0, 3, 2, 4, order=order)
-    assert np.array_equal(memory(runner), numbered(24).reshape((2, 3, 4), order=letter))
-    back = np.zeros(26, np.uint32)
-    runner.memcpy_d2h(back, WORDS, 0, 0, 3, 2, 4, order=order)
-    assert back.tolist() == [*range(1, 25), 0, 0]
-    assert re.findall(r"(\w+) uses only the first 24 of the host array's (\d+)", capsys.readouterr().err) == [
-        ("memcpy_h2d", "30"),
-        ("memcpy_d2h", "26"),
-    ]
-
-
-@ORDERS
 def test_broadcasts_and_strides(runner, order, letter):
     runner.memcpy_h2d_rowbcast(WORDS, numbered(2, 4).ravel(letter), 0, 0, 3, 2, 4, order=order)
     assert (memory(runner) == numbered(2, 1, 4)).all()
@@ -134,8 +120,9 @@ PE = (0, 0, 1, 1)
     ("call", "phrase"),
     [
         (lambda r: r.memcpy_h2d(WORDS, numbered(5), 0, 0, 3, 2, 1), "5 elements, but h * w * elem_per_pe is 2 * 3 * 1"),
-        (lambda r: r.memcpy_d2h(numbered(4), WORDS, 0, 0, 3, 2, 1), "has 4 elements"),
-        (lambda r: r.memcpy_h2d_rowbcast(WORDS, numbered(1), 0, 0, 3, 2, 1), "h * elem_per_pe is 2 * 1 = 2"),
+        (lambda r: r.memcpy_d2h(numbered(7), WORDS, 0, 0, 3, 2, 1), "has 7 elements"),
+        (lambda r: r.memcpy_h2d(WORDS, numbered(7), 0, 0, 3, 2, 1), "only its start, [:6]"),
+        (lambda r: r.memcpy_h2d_rowbcast(WORDS, numbered(3), 0, 0, 3, 2, 1), "h * elem_per_pe is 2 * 1 = 2"),
         (lambda r: r.memcpy_h2d(WORDS, np.zeros(1), *PE, 1), "has float64. Convert it"),
         (lambda r: r.memcpy_h2d(WORDS, np.zeros(1, np.float16), *PE, 1), "input_array_to_u32"),
         (lambda r: r.memcpy_h2d(WORDS, np.zeros(1, ">u4"), *PE, 1), "native 32-bit"),

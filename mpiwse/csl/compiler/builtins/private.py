@@ -23,7 +23,6 @@ from mpiwse.csl.isa import Math, Op, Print
 
 _PRINT_FORMS = {"d": Print.DECIMAL, "X": Print.HEX, "b": Print.BINARY, "f": Print.FLOAT}
 _KINDS = {types.FloatType: "float", types.EnumType: "enum", types.PointerType: "pointer", types.ArrayType: "array"}
-
 _NO_STREAM = 32
 
 
