@@ -1,6 +1,8 @@
 """What `mpiwse inspect` and `mpiwse diff` find. Fields are read a block at a time, whatever their size."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -100,28 +102,39 @@ def plane(field: StoredField, cut: tuple[int, int] | None) -> tuple[NDArray[Any]
     return field.read(where).squeeze(axis), (axis, index)
 
 
-def difference(one: StoredField, other: StoredField) -> Difference:
-    count, largest, scale = 0, 0.0, 0.0
-    at = first = second = None
-    for where in one.blocks():
-        a, b = one.read(where), other.read(where)
-        scale = max(scale, *(float(np.abs(v[np.isfinite(v)].astype(np.float64)).max(initial=0)) for v in (a, b)))
+class Comparison:
+    """Of two fields, a block at a time."""
+
+    def __init__(self) -> None:
+        self._count, self._scale = 0, 0.0
+        self._worst = Difference(0, 0.0, 0.0, None, None, None)
+
+    def add(self, a: NDArray[Any], b: NDArray[Any], place_of: Callable[[int], Index]) -> None:
+        """`place_of` takes a flat index into the blocks."""
+        sizes = (float(np.abs(v[np.isfinite(v)].astype(np.float64)).max(initial=0)) for v in (a, b))
+        self._scale = max(self._scale, *sizes)
         unequal = np.flatnonzero((a != b) & ((a == a) | (b == b)))
         if not unequal.size:
-            continue
-        count += unequal.size
+            return
+        self._count += unequal.size
         with np.errstate(over="ignore", invalid="ignore"):
             gaps = np.abs(a.flat[unequal].astype(np.float64) - b.flat[unequal])
         gaps[np.isnan(gaps)] = np.inf
-        if at is None or gaps.max() > largest:
-            worst = unequal[np.argmax(gaps)]
-            largest, at, first, second = (
-                float(gaps.max()),
-                _place(where, a, worst),
-                a.flat[worst].item(),
-                b.flat[worst].item(),
-            )
-    return Difference(count, largest, largest / scale if scale else np.inf if count else 0.0, at, first, second)
+        if self._worst.at is None or gaps.max() > self._worst.largest:
+            at = int(unequal[np.argmax(gaps)])
+            self._worst = Difference(0, float(gaps.max()), 0.0, place_of(at), a.flat[at].item(), b.flat[at].item())
+
+    def result(self) -> Difference:
+        relative = self._worst.largest / self._scale if self._scale else np.inf if self._count else 0.0
+        return replace(self._worst, cells_differing=self._count, relative=relative)
+
+
+def difference(one: StoredField, other: StoredField) -> Difference:
+    comparison = Comparison()
+    for where in one.blocks():
+        cells = one.read(where)
+        comparison.add(cells, other.read(where), partial(_place, where, cells))
+    return comparison.result()
 
 
 def compare_files(one: Stored, other: Stored, only: str | None) -> dict[str, Difference | str]:

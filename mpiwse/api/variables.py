@@ -5,6 +5,9 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from ml_dtypes import bfloat16
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.csl.compiler import types
@@ -12,8 +15,10 @@ from mpiwse.csl.compiler.numbers import decode
 from mpiwse.csl.core.state import Cargo
 from mpiwse.csl.program import Symbol
 from mpiwse.store.checkpoint import Checkpoint
+from mpiwse.store.pieces import Slices
 
 _RUN_BURSTS = 1 << 16
+_FLOATS: dict[str, np.dtype[Any]] = {"f32": np.dtype("<f4"), "f16": np.dtype("<f2"), "bf16": np.dtype(bfloat16)}
 
 
 class Variable(NamedTuple):
@@ -79,6 +84,21 @@ def typed(type_name: str, raw: bytes) -> Any:
     return _value(kind, raw) if kind.size == len(raw) else raw
 
 
+def number_type(type_name: str) -> np.dtype[Any] | None:
+    """That of a number, or of an array's elements, if numpy has it."""
+    try:
+        kind = _type_named(type_name)
+    except (ValueError, InputError):
+        return None
+    while isinstance(kind, types.ArrayType):
+        kind = kind.element
+    if isinstance(kind, types.FloatType):
+        return _FLOATS.get(kind.name)
+    if isinstance(kind, types.IntType) and kind.bits in (8, 16, 32, 64):
+        return np.dtype(f"<{'i' if kind.signed else 'u'}{kind.size}")
+    return None
+
+
 class SavedLoad:
     """The program that the script was calling when the checkpoint was saved."""
 
@@ -86,10 +106,11 @@ class SavedLoad:
         self.number = str(checkpoint.result["call"]["load"])
         self.description = checkpoint.problem["loads"][self.number]
         self.figures = checkpoint.result["figures"][self.number]
+        self.path = checkpoint.folder
         self._checkpoint, self._prefix = checkpoint, f"loads/{self.number}/"
         self._images = checkpoint.read_lines(self._prefix + "images")
 
-    def _symbols(self, image: int) -> dict[str, Symbol]:
+    def symbols(self, image: int) -> dict[str, Symbol]:
         """Without those that the compiler made, whose names are in brackets."""
         return {entry[0]: Symbol(*entry) for entry in self._images[image]["symbols"] if not entry[0].startswith("(")}
 
@@ -100,7 +121,7 @@ class SavedLoad:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for image in range(len(self._images)) for name in self._symbols(image)))
+        return list(dict.fromkeys(name for image in range(len(self._images)) for name in self.symbols(image)))
 
     def wavelets_in_flight(self) -> int:
         name, total = self._prefix + "bursts", 0
@@ -110,6 +131,19 @@ class SavedLoad:
             total += int(bursts["count"][bursts["cargo"] != Cargo.CREDIT].sum())
         return total
 
+    def pes(self, window: Slices) -> NDArray[Any]:
+        """The records of a window [y, x], row by row."""
+        return self._checkpoint.read(self._prefix + "pes", window).ravel()
+
+    def memories(self, pes: NDArray[Any]) -> NDArray[np.uint8]:
+        """A row for each of these PEs, which share an image."""
+        size = int(pes["memory_count"][0])
+        rows = np.empty((len(pes), size), np.uint8)
+        runs = self._checkpoint.read_runs(self._prefix + "memory", pes["memory_start"], pes["memory_count"])
+        for which, stretch, starts in runs:
+            rows[which] = sliding_window_view(stretch, size)[starts]
+        return rows
+
     def variables(self, x: int, y: int, only: str | None) -> tuple[str, dict[str, Variable]]:
         """The PE's file, and its globals."""
         width, height = self.description["pes"]
@@ -118,13 +152,14 @@ class SavedLoad:
                 f"--pe {x},{y}: that PE is outside the program's {width}x{height} PEs. Count from the corner of its "
                 "rectangle, without --fabric-offsets."
             )
-        pe = self._checkpoint.read(self._prefix + "pes", (slice(y, y + 1), slice(x, x + 1)))[0, 0]
-        start, symbols = int(pe["memory_start"]), self._symbols(pe["image"])
+        pes = self.pes((slice(y, y + 1), slice(x, x + 1)))
+        image = int(pes["image"][0])
+        symbols = self.symbols(image)
         if only is not None and only not in symbols:
             error = unknown("variable", only, symbols, f"PE {x},{y}")
             raise InputError(f"{error} A variable that the PE never uses is kept only if it is declared 'export'.")
-        memory = self._checkpoint.read(self._prefix + "memory", (slice(start, start + pe["memory_count"]),)).tobytes()
-        return self._images[pe["image"]]["file"], {
+        memory = self.memories(pes).tobytes()
+        return self._images[image]["file"], {
             name: Variable(symbol.type, symbol.address, typed(symbol.type, memory[symbol.address :][: symbol.size]))
             for name, symbol in symbols.items()
             if only in (None, name)

@@ -27,14 +27,13 @@ def inspect(
 ) -> None:
     """Look into a result or a checkpoint."""
     from mpiwse.api.result import as_json_value
-    from mpiwse.store.checkpoint import CSL_FORMAT
     from mpiwse.store.stored import open_stored
 
     world = current_world()
     with world.together(), open_stored(path_of(file, "FILE"), or_csl=True) as stored:
         if cut is not None and png is None:
             raise InputError("--slice needs --png FILE.png, to draw it in.")
-        if stored.checkpoint and stored.checkpoint.format == CSL_FORMAT:
+        if stored.is_of_program:
             views = [_of_program(stored.checkpoint, field, pe, png)]
         else:
             chosen = {field: stored.field(field)} if field is not None else stored.fields
@@ -152,30 +151,43 @@ def _picture(stored: Any, name: str, text: str | None, png: str) -> tuple[dict[s
     return {"png": png}, f"{png}: {title}"
 
 
+def _differences(one: Any, other: Any, name: str | None) -> dict[str, Any]:
+    from mpiwse.api.inspecting import compare_files
+
+    if one.is_of_program != other.is_of_program:
+        program, fields = (one, other) if one.is_of_program else (other, one)
+        raise InputError(f"{program.path} holds a CSL program, and {fields.path} holds fields. Give two of one kind.")
+    if not one.is_of_program:
+        return compare_files(one, other, name)
+    from mpiwse.api.comparing_programs import compare_programs
+    from mpiwse.api.variables import SavedLoad
+
+    return compare_programs(SavedLoad(one.checkpoint), SavedLoad(other.checkpoint), name)
+
+
 def diff(
     first: Annotated[str, typer.Argument(metavar="A", help=_FILE_HELP)],
     second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
     tolerance: Annotated[
         str, option(metavar="1e-5", help="The difference to allow, over each field's largest value. Default: 0.")
     ] = "0",
-    field: Annotated[str | None, option(metavar="NAME", help="Compare only this field.")] = None,
+    field: Annotated[str | None, option(metavar="NAME", help="Compare only this field, or CSL variable.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare the fields of two results or checkpoints. Exits with 1 if they differ."""
-    from mpiwse.api.inspecting import compare_files
+    """Compare the fields or variables of two results or checkpoints. Exits with 1 if they differ."""
     from mpiwse.api.result import as_json_value
     from mpiwse.cli.summary import table
     from mpiwse.store.stored import open_stored
 
     with (
         current_world().together(),
-        open_stored(path_of(first, "A")) as one,
-        open_stored(path_of(second, "B")) as other,
+        open_stored(path_of(first, "A"), or_csl=True) as one,
+        open_stored(path_of(second, "B"), or_csl=True) as other,
     ):
         allowed = parse_scalar(tolerance, 0.0, "--tolerance")
         if allowed < 0:
             raise InputError("--tolerance cannot be negative.")
-        found = compare_files(one, other, field)
+        found = _differences(one, other, field)
     rows, agree = [], True
     for name, gap in found.items():
         if isinstance(gap, str):

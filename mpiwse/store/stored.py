@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.units import format_shape
 from mpiwse.store import fields
-from mpiwse.store.checkpoint import FORMAT, FORMAT_VERSIONS, INDEX, OWN_FILE, Checkpoint, is_index
+from mpiwse.store.checkpoint import CSL_FORMAT, FORMAT, FORMAT_VERSIONS, INDEX, OWN_FILE, Checkpoint, is_index
 from mpiwse.store.components import OFF_GRID, Pattern, array_shapes, names_in, split_name, spread, within
 from mpiwse.store.folder import checkpoints_in
 from mpiwse.store.hdf5 import HDF5_ERRORS, reason
@@ -67,6 +67,10 @@ class Stored:
     # The run's --json object. An input that a user made has none.
     result: dict[str, Any] | None
     checkpoint: Checkpoint | None = None
+
+    @property
+    def is_of_program(self) -> bool:
+        return self.checkpoint is not None and self.checkpoint.format == CSL_FORMAT
 
     def field(self, name: str) -> StoredField:
         """An array, or a component of one, such as `a[:,:,:,0]`."""
