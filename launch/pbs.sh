@@ -1,7 +1,9 @@
 #!/bin/bash
-# Runs a stencil under PBS for as long as it takes: before its walltime ends, each job saves and submits the next.
+# Runs a stencil or a CSL host script under PBS for as long as it takes: before its walltime ends, each job saves and
+# submits the next.
 #
 #   launch/pbs.sh [QSUB OPTION... --] WORKLOAD [RUN OPTION...]
+#   launch/pbs.sh [QSUB OPTION... --] exec [EXEC OPTION...] SCRIPT [ARG...]
 #
 # Run this in place of qsub, which gives a script no arguments and a job no way to repeat its options.
 # It has been tested against a mock only. See docs/batch.md.
@@ -25,7 +27,7 @@ checkpoints() { printf '%s\n' "$folder"/checkpoint-*[0-9]; }
 submit() {
     {
         printf '%s\n' '#!/bin/bash' '#PBS -S /bin/bash' '#PBS -N mpiwse' '#PBS -j oe' '#PBS -r y' '#PBS -V' 'set -u'
-        declare -p directory mpiwse folder leg qsub_options arguments
+        declare -p directory mpiwse command folder leg qsub_options arguments
         declare -f say refuse stop checkpoints submit run_leg
         echo run_leg
     } | qsub ${qsub_options[@]+"${qsub_options[@]}"}
@@ -52,7 +54,7 @@ run_leg() {
     say "job $PBS_JOBID, leg $leg, checkpoints in $folder"
     shopt -s nullglob
     before=$(checkpoints)
-    "$mpiwse" run "${options[@]}" "${arguments[@]}"
+    "$mpiwse" "$command" "${options[@]}" "${arguments[@]}"
     status=$?
 
     if ((status == 0 || status == 2)); then
@@ -77,6 +79,11 @@ if [[ ${1:-} == -* ]]; then
         shift
     done
     [ $# = 0 ] || shift
+fi
+command=run
+if [ "${1:-}" = exec ]; then
+    command=$1
+    shift
 fi
 [ $# -gt 0 ] || refuse "usage: launch/pbs.sh [QSUB OPTION... --] WORKLOAD [RUN OPTION...]"
 for option in ${qsub_options[@]+"${qsub_options[@]}"}; do

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from mpiwse.cli.cslc import cslc
+from tests.commands import ROOT
 from tests.slurm import slurm_cluster  # noqa: F401
 
 HERE = Path(__file__).parent
@@ -40,3 +42,18 @@ def mock_mpiwse(folder, install, monkeypatch):
 @pytest.fixture
 def awkward_words():
     return ["a b", "it's", '"q"', "$HOME", "$(touch ran)", "`touch ran`", "*", "", "a,b=c", "\\", "x\n#PBS -h", "é;<p>"]
+
+
+@pytest.fixture
+def script_that_is_warned_once(folder):
+    """A host script of a compiled CSL program. It gets SIGUSR1 in its first leg."""
+    program = ROOT / "workloads/csl/stencil"
+    cslc([str(program / "layout.csl"), "--arch=wse3", "--params=width:4,height:4,z:8", "--memcpy", "--channels=1"])
+    (folder / "run.py").write_text(
+        "import os, runpy, signal\n"
+        "if not os.path.exists('warned'):\n"
+        "    os.mkdir('warned')\n"
+        "    signal.raise_signal(signal.SIGUSR1)\n"
+        f"runpy.run_path({str(program / 'run.py')!r}, run_name='__main__')\n"
+    )
+    return "run.py"

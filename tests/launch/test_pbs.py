@@ -62,6 +62,15 @@ def test_a_chain_of_jobs_ends_with_the_digest_of_an_unbroken_run(queue):
     assert result["digest"] == run_json(*problem)["digest"]
 
 
+def test_a_chain_of_jobs_ends_a_host_script(queue, script_that_is_warned_once):
+    assert queue.submit("-l", "walltime=01:00:00", "--", "exec", script_that_is_warned_once).returncode == 0
+    first, second = queue.drain()
+    assert statuses([first, second]) == [75, 0], second.stderr
+    assert "resuming from" in second.stderr
+    assert "on 2 ranks" in second.stderr
+    assert "equal to numpy's" in second.stdout
+
+
 def test_every_job_gets_the_same_words_and_folder(queue, mock_mpiwse, awkward_words, folder):
     options = ["-l", "walltime=08:09:00", "-N", "it's $(mine)"]
     arguments = ["plan:save,save,finish", *awkward_words]

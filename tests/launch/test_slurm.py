@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from mpiwse.cli.cslc import cslc
 from tests.commands import MPIWSE, ROOT, assert_refused, finish, run_json, start
 from tests.slurm import cancel, describe, needs_slurm, slurm, submit, wait_for, wait_until
 
@@ -43,16 +42,8 @@ def test_a_job_that_is_warned_of_its_limit_saves_requeues_and_ends_with_the_righ
     assert second["digest"] == run_json(*problem)["digest"]
 
 
-def test_a_host_script_saves_requeues_and_ends(folder):
-    program = ROOT / "workloads/csl/stencil"
-    cslc([str(program / "layout.csl"), "--arch=wse3", "--params=width:4,height:4,z:8", "--memcpy", "--channels=1"])
-    (folder / "run.py").write_text(
-        "import os, runpy, signal\n"
-        "if not os.environ.get('SLURM_RESTART_COUNT'):\n"
-        "    signal.raise_signal(signal.SIGUSR1)\n"
-        f"runpy.run_path({str(program / 'run.py')!r}, run_name='__main__')\n"
-    )
-    job = submit("--ntasks=2", SCRIPT, "exec", "run.py")
+def test_a_host_script_saves_requeues_and_ends(script_that_is_warned_once):
+    job = submit("--ntasks=2", SCRIPT, "exec", script_that_is_warned_once)
     assert outcome(job) == ("COMPLETED", "0:0", 1), log(job)
     assert "resuming from" in log(job)
     assert log(job).count("equal to numpy's") == 1
