@@ -18,7 +18,17 @@ from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
 from mpiwse.store.checkpoint import INDEX, OWN_FILE, is_index
 from mpiwse.store.components import OFF_GRID, array_shapes, split_name, spread, within
-from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, partial_name, publish, reason, sync
+from mpiwse.store.hdf5 import (
+    HDF5_ERRORS,
+    create_with_room,
+    newer_format,
+    open_hdf5,
+    partial_name,
+    publish,
+    reason,
+    reserve,
+    sync,
+)
 from mpiwse.store.sessions import is_session
 
 FORMAT = "mpiwse-fields"
@@ -131,9 +141,11 @@ def _create(path: Path, arrays: Mapping[str, TileArray]) -> None:
         for field, array in arrays.items():
             (name, pattern), layout = split_name(field), array.layout
             if name not in group:
-                dataset = group.create_dataset(name, shapes[name], layout.dtype, fill_time="never")
+                dataset = create_with_room(group, name, shapes[name], layout.dtype)
                 axes, origin = spread(pattern, layout.axes, OFF_GRID), spread(pattern, layout.origin, 0)
                 dataset.attrs.update(wafer_axes=axes, wafer_origin=origin)
+    # The ranks' cells interleave, so their writes need HDF5's buffer, and must not fail in it.
+    reserve(path)
 
 
 def _write_own_cells(path: Path, arrays: Mapping[str, TileArray]) -> None:

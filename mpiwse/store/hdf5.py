@@ -1,6 +1,8 @@
 """What field files, checkpoints and sessions share: opening HDF5, syncing, and putting a failure into words."""
 
+import errno
 import os
+import re
 import secrets
 import shutil
 from contextlib import suppress
@@ -9,14 +11,39 @@ from typing import Any
 
 # h5py raises all of these for a damaged file or a failed write.
 HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
+_UNBUFFERED = "mpiwse-unbuffered"
 
 
 def open_hdf5(path: Path, mode: str, **options: Any) -> Any:
     # Only now, since every CSL program imports this module, and few save anything.
     import h5py
 
+    if mode == "x":
+        # HDF5 keeps small writes back until it closes their dataset, and if they fail there, it crashes at exit.
+        h5py.register_driver(_UNBUFFERED, lambda access: access.set_sieve_buf_size(0))
+        options["driver"] = _UNBUFFERED
     # Many parallel file systems have no locks, and ranks never write one file at the same time.
     return h5py.File(path, mode, locking=False, **options)
+
+
+def create_with_room(group: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
+    """A dataset that has its place in the file at once, so that `reserve` covers it."""
+    import h5py
+
+    how = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    how.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    return group.create_dataset(name, shape, dtype, fill_time="never", dcpl=how)
+
+
+def reserve(path: Path) -> None:
+    """Claims the disk for the holes in a file, so that the writes that fill them do not fail."""
+    if hasattr(os, "posix_fallocate"):
+        with path.open("r+b") as file:
+            try:
+                os.posix_fallocate(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+            except OSError as error:
+                if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                    raise
 
 
 def library_version() -> str:
@@ -31,6 +58,8 @@ def reason(error: BaseException) -> str:
         error = error.__context__
     if number := getattr(error, "errno", None):
         return os.strerror(number)
+    if told := re.search(r"\berrno = ([1-9]\d*), error message", str(error)):
+        return os.strerror(int(told[1]))
     text = str(error).partition("\n")[0]
     if "signature not found" in text:
         return "it is not an HDF5 file"
