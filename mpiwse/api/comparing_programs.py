@@ -1,7 +1,7 @@
 """What `mpiwse diff` finds between the checkpoints of two CSL programs, a row of PEs at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -38,14 +38,12 @@ def _place(xs: NDArray[np.intp], y: int, length: int, flat: int) -> Index:
     return int(xs[flat // length]), y, flat % length
 
 
-def compare_programs(one: SavedLoad, other: SavedLoad, only: str | None) -> dict[str, Difference | str]:
+def _compare(one: SavedLoad, other: SavedLoad, only: str | None) -> dict[str, Difference | str]:
     """For each global, how it differs over all PEs, or why it cannot be compared. A place is [x, y, element]."""
     shapes = [load.description["pes"] for load in (one, other)]
     if shapes[0] != shapes[1]:
         return {"PEs": f"are {format_shape(shapes[0])} and {format_shape(shapes[1])}"}
     names = list(dict.fromkeys(one.names + other.names))
-    if only is not None and only not in names:
-        raise unknown("variable", only, names, str(one.path))
     comparisons: dict[str, Comparison] = defaultdict(Comparison)
     unlike: dict[str, str] = {}
     in_bytes = set()
@@ -63,7 +61,23 @@ def compare_programs(one: SavedLoad, other: SavedLoad, only: str | None) -> dict
                 comparisons[name].add(cells, _elements(memories[1], b), partial(_place, xs, y, cells.shape[1]))
                 if number_type(a.type) is None:
                     in_bytes.add(name)
-    found = {name: comparisons[name].result() for name in (names if only is None else [only])}
+    found = {name: comparisons[name].result() for name in names if only in (None, name)}
     # A small change in a byte can be a large one in the value, so no tolerance covers it.
     found |= {name: replace(found[name], relative=np.inf) for name in in_bytes if found[name].cells_differing}
     return {name: unlike.get(name, gap) for name, gap in found.items()}
+
+
+def compare_programs(
+    ours: Mapping[str, SavedLoad], theirs: Mapping[str, SavedLoad], only: str | None
+) -> dict[str, Difference | str]:
+    """Those that have the same prefix, which goes before their globals' names."""
+    loads = [*ours.values(), *theirs.values()]
+    if only is not None and only not in (names := {name: None for load in loads for name in load.names}):
+        raise unknown("variable", only, names, str(loads[0].path))
+    found: dict[str, Difference | str] = {}
+    for prefix, load in {**theirs, **ours}.items():
+        if prefix in ours and prefix in theirs:
+            found |= {prefix + name: gap for name, gap in _compare(load, theirs[prefix], only).items()}
+        else:
+            found[f"{prefix}program"] = f"only in {load.path}"
+    return found

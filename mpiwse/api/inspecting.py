@@ -102,6 +102,15 @@ def plane(field: StoredField, cut: tuple[int, int] | None) -> tuple[NDArray[Any]
     return field.read(where).squeeze(axis), (axis, index)
 
 
+def _gaps(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float64]:
+    if a.dtype.kind == b.dtype.kind and a.dtype.kind in "iu":
+        # A float cannot tell large integers apart.
+        return np.asarray(np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64), np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        gaps = np.abs(a.astype(np.float64) - b)
+    return np.where(np.isnan(gaps), np.inf, gaps)
+
+
 class Comparison:
     """Of two fields, a block at a time."""
 
@@ -117,9 +126,7 @@ class Comparison:
         if not unequal.size:
             return
         self._count += unequal.size
-        with np.errstate(over="ignore", invalid="ignore"):
-            gaps = np.abs(a.flat[unequal].astype(np.float64) - b.flat[unequal])
-        gaps[np.isnan(gaps)] = np.inf
+        gaps = _gaps(a.flat[unequal], b.flat[unequal])
         if self._worst.at is None or gaps.max() > self._worst.largest:
             at = int(unequal[np.argmax(gaps)])
             self._worst = Difference(0, float(gaps.max()), 0.0, place_of(at), a.flat[at].item(), b.flat[at].item())

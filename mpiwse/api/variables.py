@@ -2,6 +2,7 @@
 
 import re
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from mpiwse.csl.compiler.numbers import decode
 from mpiwse.csl.core.state import Cargo
 from mpiwse.csl.program import Symbol
 from mpiwse.store.checkpoint import Checkpoint
+from mpiwse.store.command import later_scripts
 from mpiwse.store.pieces import Slices
+from mpiwse.store.stored import open_checkpoint
 
 _RUN_BURSTS = 1 << 16
 _FLOATS: dict[str, np.dtype[Any]] = {"f32": np.dtype("<f4"), "f16": np.dtype("<f2"), "bf16": np.dtype(bfloat16)}
@@ -86,12 +89,7 @@ def typed(type_name: str, raw: bytes) -> Any:
 
 def number_type(type_name: str) -> np.dtype[Any] | None:
     """That of a number, or of an array's elements, if numpy has it."""
-    try:
-        kind = _type_named(type_name)
-    except (ValueError, InputError):
-        return None
-    while isinstance(kind, types.ArrayType):
-        kind = kind.element
+    kind = types.named(re.sub(r"^(\[[\d, ]+\])+", "", type_name))
     if isinstance(kind, types.FloatType):
         return _FLOATS.get(kind.name)
     if isinstance(kind, types.IntType) and kind.bits in (8, 16, 32, 64):
@@ -100,10 +98,10 @@ def number_type(type_name: str) -> np.dtype[Any] | None:
 
 
 class SavedLoad:
-    """The program that the script was calling when the checkpoint was saved."""
+    """One program of a checkpoint: by default, the one that the script was calling."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.number = str(checkpoint.result["call"]["load"])
+    def __init__(self, checkpoint: Checkpoint, number: str | None = None) -> None:
+        self.number = number or str(checkpoint.result["call"]["load"])
         self.description = checkpoint.problem["loads"][self.number]
         self.figures = checkpoint.result["figures"][self.number]
         self.path = checkpoint.folder
@@ -164,3 +162,15 @@ class SavedLoad:
             for name, symbol in symbols.items()
             if only in (None, name)
         }
+
+
+def saved_loads(checkpoint: Checkpoint, given: Path) -> dict[str, SavedLoad]:
+    """All the programs in it, and in those of later scripts if `given` is a command's folder, by a prefix for each."""
+    scripts = {"": checkpoint}
+    for folder in later_scripts(given):
+        scripts[f"{folder.name}/"] = open_checkpoint(folder, str(folder))
+    return {
+        script + f"load-{number}/" * (len(each.result["states"]) > 1): SavedLoad(each, number)
+        for script, each in scripts.items()
+        for number in each.result["states"]
+    }

@@ -1,7 +1,9 @@
 """`mpiwse inspect` and `mpiwse diff`."""
 
 import json
+import math
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -34,7 +36,7 @@ def inspect(
         if cut is not None and png is None:
             raise InputError("--slice needs --png FILE.png, to draw it in.")
         if stored.is_of_program:
-            views = [_of_program(stored.checkpoint, field, pe, png)]
+            views = [_of_program(stored.checkpoint, path_of(file, "FILE"), field, pe, png)]
         else:
             chosen = {field: stored.field(field)} if field is not None else stored.fields
             views = [_columns(chosen, pe)] if pe is not None else []
@@ -45,14 +47,16 @@ def inspect(
     print(json.dumps(as_json_value(merged)) if as_json else "\n".join(text for _, text in views))
 
 
-def _of_program(checkpoint: Any, name: str | None, pe: str | None, png: str | None) -> tuple[dict[str, Any], str]:
+def _of_program(
+    checkpoint: Any, given: Path, name: str | None, pe: str | None, png: str | None
+) -> tuple[dict[str, Any], str]:
     from mpiwse.cli import variables
 
     if png is not None:
         raise InputError("--png draws a stencil's field. For pictures of a CSL program, run it with --profile DIR.")
     if pe is None and name is not None:
         raise InputError(f"Each PE has its own variables. Say whose {name!r} to show, as in --pe 0,0.")
-    return variables.summary(checkpoint) if pe is None else variables.variables(checkpoint, _pe(pe), name)
+    return variables.summary(checkpoint, given) if pe is None else variables.variables(checkpoint, _pe(pe), name)
 
 
 def _pe(text: str) -> tuple[int, int]:
@@ -151,7 +155,7 @@ def _picture(stored: Any, name: str, text: str | None, png: str) -> tuple[dict[s
     return {"png": png}, f"{png}: {title}"
 
 
-def _differences(one: Any, other: Any, name: str | None) -> dict[str, Any]:
+def _differences(one: Any, other: Any, given: list[Path], name: str | None) -> dict[str, Any]:
     from mpiwse.api.inspecting import compare_files
 
     if one.is_of_program != other.is_of_program:
@@ -160,9 +164,9 @@ def _differences(one: Any, other: Any, name: str | None) -> dict[str, Any]:
     if not one.is_of_program:
         return compare_files(one, other, name)
     from mpiwse.api.comparing_programs import compare_programs
-    from mpiwse.api.variables import SavedLoad
+    from mpiwse.api.variables import saved_loads
 
-    return compare_programs(SavedLoad(one.checkpoint), SavedLoad(other.checkpoint), name)
+    return compare_programs(saved_loads(one.checkpoint, given[0]), saved_loads(other.checkpoint, given[1]), name)
 
 
 def diff(
@@ -179,15 +183,16 @@ def diff(
     from mpiwse.cli.summary import table
     from mpiwse.store.stored import open_stored
 
+    paths = [path_of(first, "A"), path_of(second, "B")]
     with (
         current_world().together(),
-        open_stored(path_of(first, "A"), or_csl=True) as one,
-        open_stored(path_of(second, "B"), or_csl=True) as other,
+        open_stored(paths[0], or_csl=True) as one,
+        open_stored(paths[1], or_csl=True) as other,
     ):
         allowed = parse_scalar(tolerance, 0.0, "--tolerance")
         if allowed < 0:
             raise InputError("--tolerance cannot be negative.")
-        found = _differences(one, other, field)
+        found = _differences(one, other, paths, field)
     rows, agree = [], True
     for name, gap in found.items():
         if isinstance(gap, str):
@@ -196,10 +201,10 @@ def diff(
             verdict, detail = "equal", ""
         else:
             verdict = "agrees" if allowed and gap.relative <= allowed else "DIFFERS"
-            detail = (
-                f"in {counted(gap.cells_differing, 'cell')}, by at most {gap.largest:.3g} ({gap.relative:.3g} of the "
-                f"largest value) at {list(gap.at)}: {gap.first:.9g} and {gap.second:.9g}"
-            )
+            share = f" ({gap.relative:.3g} of the largest value)" if math.isfinite(gap.relative) else ""
+            values = " and ".join(f"{v:.9g}" if isinstance(v, float) else str(v) for v in (gap.first, gap.second))
+            detail = f"in {counted(gap.cells_differing, 'cell')}, by at most {gap.largest:.3g}{share}"
+            detail += f" at {list(gap.at)}: {values}"
             detail = f"but differs {detail}" if verdict == "agrees" else detail
         agree &= verdict != "DIFFERS"
         rows.append((name, verdict, detail))

@@ -1,18 +1,30 @@
 """`mpiwse inspect`, of the checkpoint of a CSL program."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from mpiwse.api.variables import SavedLoad
 from mpiwse.cli.summary import table
 from mpiwse.common.units import counted, format_shape
 from mpiwse.csl.device.calls import describe_call
+from mpiwse.store import journal
 from mpiwse.store.checkpoint import Checkpoint
+from mpiwse.store.command import later_scripts
+from mpiwse.store.pieces import Damaged
 
 _MOST_NAMES, _WIDEST_VALUE = 24, 80
 
 
-def summary(checkpoint: Checkpoint) -> tuple[dict[str, Any], str]:
+def _journal_fault(checkpoint: Checkpoint) -> str | None:
+    try:
+        journal.require_whole(checkpoint.folder.resolve().parent, checkpoint.counters["journal"])
+    except Damaged as error:
+        return str(error)
+    return None
+
+
+def summary(checkpoint: Checkpoint, given: Path) -> tuple[dict[str, Any], str]:
     checkpoint.require_whole()
     load, call = SavedLoad(checkpoint), checkpoint.result["call"]
     described, names, in_flight = load.description, load.names, load.wavelets_in_flight()
@@ -38,9 +50,13 @@ def summary(checkpoint: Checkpoint) -> tuple[dict[str, Any], str]:
         ("so far", counted(checkpoint.counters["legs"], "leg")),
         ("pieces", f"{len(checkpoint.pieces)}, whole"),
     ]
+    fault, later = _journal_fault(checkpoint), [str(folder) for folder in later_scripts(given)]
+    rows.append(("journal", f"{fault}, so this cannot be resumed" if fault else "whole"))
+    rows += [("next script", folder) for folder in later]
     data = {"path": str(checkpoint.folder), "kind": "csl-checkpoint"}
     data |= {key: described[key] for key in ("pes", "machine", "queues", "seed")}
     found = {"call": describe_call(call), "cycle": load.cycle, "wavelets_in_flight": in_flight, "launches": launches}
+    found |= {"journal_fault": fault, "later_scripts": later}
     text = f"{checkpoint.folder}: checkpoint of a CSL program\n{table(rows)}"
     return data | found | {"variables": names, "legs": checkpoint.counters["legs"]}, text
 

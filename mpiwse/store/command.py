@@ -2,15 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from functools import partial
+from itertools import count, takewhile
 from pathlib import Path
 
 from mpiwse.common.errors import InputError
 from mpiwse.store.claim import Claim
-from mpiwse.store.folder import earlier_work_in, refusal_to_restart, require_usable
+from mpiwse.store.folder import checkpoints_in, earlier_work_in, refusal_to_restart, require_usable
 from mpiwse.store.hdf5 import reason
 
 _PREFIX = ".mpiwse-command-"
+
+
+def _script_folder(folder: Path, number: int) -> Path:
+    return folder if number == 1 else folder / f"script-{number}"
+
+
+def later_scripts(folder: Path) -> list[Path]:
+    """The folders of those after the first that have saved."""
+    return list(
+        takewhile(lambda each: each.is_dir() and checkpoints_in(each), map(partial(_script_folder, folder), count(2)))
+    )
 
 
 class CommandNotes:
@@ -56,4 +68,4 @@ class CommandNotes:
                 with suppress(FileExistsError):
                     (self._folder / f"{_PREFIX}script-{number}").touch(exist_ok=False)
                     break
-        return self._folder if number == 1 else self._folder / f"script-{number}"
+        return _script_folder(self._folder, number)

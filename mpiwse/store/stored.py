@@ -93,11 +93,11 @@ def open_stored(path: Path, label: str | None = None, or_csl: bool = False) -> I
     """
     label = label or str(path)
     if path.is_dir() or is_index(path):
-        yield _of_checkpoint(_open_checkpoint(path, label), or_csl)
+        yield _of_checkpoint(open_checkpoint(path, label), or_csl)
         return
     with fields.reading(path, label) as file:
         if str(file.attrs.get("format")) in FORMAT_VERSIONS:
-            yield _of_checkpoint(_open_checkpoint(path, label), or_csl)
+            yield _of_checkpoint(open_checkpoint(path, label), or_csl)
             return
         found = {name: _of_dataset(dataset, label) for name, dataset in fields.datasets_of(file, label).items()}
         result = json.loads(file.attrs["result"]) if file.attrs.get("format") == fields.FORMAT else None
@@ -111,7 +111,7 @@ def read_result(path: Path) -> dict[str, Any]:
         return stored.result
 
 
-def _open_checkpoint(path: Path, label: str) -> Checkpoint:
+def open_checkpoint(path: Path, label: str) -> Checkpoint:
     try:
         if path.is_dir():
             inner = [] if (path / INDEX).exists() else checkpoints_in(path)

@@ -1,5 +1,6 @@
 """Compiles one variant, and puts its parts together as an `Image`."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from mpiwse.csl.compiler.modules import global_place, open_module
 from mpiwse.csl.compiler.values import Cell, CellPlace, Closure
 from mpiwse.csl.compiler.variant import Variant
 from mpiwse.csl.isa import CONTROL_TASK, Instruction, Op, Shape
-from mpiwse.csl.program import Image
+from mpiwse.csl.program import Image, Symbol
 from mpiwse.csl.syntax import nodes
 from mpiwse.native.records import dtype_of
 
@@ -72,6 +73,16 @@ def _task_names(variant: Variant) -> dict[int, str]:
     names |= {number: f"'{binding.task.name}'" for number, binding in variant.tasks.items()}
     started_by_control = variant.control_tasks if variant.control_stride else variant.tasks | variant.control_tasks
     return names | {CONTROL_TASK + number: f"'{binding.task.name}'" for number, binding in started_by_control.items()}
+
+
+def _told_apart(symbols: list[Symbol]) -> list[Symbol]:
+    """Globals of modules that go by one name are numbered. Those in brackets are the compiler's own."""
+    counts, seen, named = Counter(symbol.name for symbol in symbols), Counter[str](), []
+    for symbol in symbols:
+        seen[symbol.name] += 1
+        is_shared = counts[symbol.name] > 1 and not symbol.name.startswith("(")
+        named.append(symbol._replace(name=f"{symbol.name}#{seen[symbol.name]}") if is_shared else symbol)
+    return named
 
 
 def _tabulated(rows: list[NDArray[np.int64]], pes: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
@@ -141,7 +152,7 @@ def compile_variant(cx: Context) -> Image:
         scratch=variant.static_names.get("scratch", -1),
         boot=variant.start.number,
         takes_commands=variant.takes_commands,
-        symbols=variant.symbols,
+        symbols=_told_apart(variant.symbols),
         launches=launches,
         variables=variables,
         task_names=_task_names(variant),
