@@ -73,7 +73,7 @@ def output_array_from_u32(data: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def _item_type(call: str, dtype: DTypeLike) -> np.dtype[Any]:
-    kind = np.dtype(dtype)
+    kind = np.dtype(dtype).newbyteorder("=")
     if kind.itemsize not in (2, 4):
         raise CallError(f"{call}: the tensor must have 16- or 32-bit items, such as np.float32, not {kind}.")
     return kind

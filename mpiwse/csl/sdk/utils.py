@@ -12,11 +12,20 @@ from mpiwse.csl.sdk.messages import CallError
 MAX_MESSAGE_LENGTH = 2**31 - 1024
 
 
+def _native(values: NDArray[Any]) -> NDArray[Any]:
+    """Data from a file may have the other order of bytes."""
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
 def memcpy_view(arr: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     """A writable view of the low part of each 32-bit item."""
     size = np.dtype(dtype).itemsize
     if not isinstance(arr, np.ndarray) or arr.itemsize != 4:
         raise CallError(f"memcpy_view: the array must have 32-bit items, such as np.uint32, but is {describe(arr)}.")
+    if not (arr.dtype.isnative and np.dtype(dtype).isnative):
+        raise CallError(
+            f"memcpy_view: both types must have native byte order, but are {arr.dtype} and {np.dtype(dtype)}."
+        )
     if size not in (1, 2, 4):
         raise CallError(f"memcpy_view: the view's type must have 8, 16 or 32 bits, and {np.dtype(dtype)} has not.")
     return arr[..., np.newaxis].view(dtype)[..., 0]
@@ -30,8 +39,8 @@ def input_array_to_u32(np_arr: NDArray[Any], sentinel: int | None, fast_dim_sz: 
             "Convert it first, as with .astype(np.float16)."
         )
     if np_arr.itemsize == 4:
-        return np_arr.ravel().view(np.uint32)
-    words = np_arr.ravel().view(np.uint16).astype(np.uint32)
+        return _native(np_arr).ravel().view(np.uint32)
+    words = _native(np_arr).ravel().view(np.uint16).astype(np.uint32)
     if sentinel is not None:
         if not 1 <= fast_dim_sz <= 2**16:
             raise CallError(f"input_array_to_u32: fast_dim_sz must be from 1 to 65536, not {fast_dim_sz}.")
@@ -47,7 +56,7 @@ def cast_uint32(x: Any) -> Any:
     values = np.asarray(x, np.float32 if type(x) is float else None)
     if values.itemsize > 4 or values.dtype.kind not in "biuf":
         raise CallError(f"cast_uint32: {x!r:.60} does not fit 32 bits. Give it a type such as np.float32 or np.int16.")
-    return values.view(f"u{values.itemsize}").astype(np.uint32)[()]
+    return _native(values).view(f"u{values.itemsize}").astype(np.uint32)[()]
 
 
 def float_to_hex(f: Any) -> str:
@@ -67,7 +76,7 @@ def calculate_cycles(timestamp_buf: Any) -> np.int64:
     packed = np.asarray(timestamp_buf, None if isinstance(timestamp_buf, np.ndarray) else np.float32)
     if packed.itemsize != 4 or packed.size != 3:
         raise CallError(f"calculate_cycles takes the three 32-bit items of one PE, not {describe(packed)}.")
-    return sub_ts(packed.ravel().view(np.uint16))
+    return sub_ts(_native(packed).ravel().view(np.uint16))
 
 
 def describe(value: Any) -> str:

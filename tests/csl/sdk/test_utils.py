@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mpiwse import InputError
-from mpiwse.csl.sdk import rpc, utils
+from mpiwse.csl.sdk import portmaps, rpc, utils
 
 
 def test_memcpy_view_writes_through_to_the_low_parts():
@@ -20,6 +20,20 @@ def test_input_array_to_u32_extends_with_zeros_or_an_index():
     assert utils.input_array_to_u32(values.T, None, 2).tolist() == [0xFFFF, 3, 2, 4]
     assert utils.input_array_to_u32(values, 0, 2).tolist() == [0xFFFF, 0x10002, 3, 0x10004]
     assert utils.input_array_to_u32(np.ones(1, np.float32), 1, 1).tolist() == [0x3F800000]
+
+
+def test_values_keep_their_meaning_in_the_other_order_of_bytes():
+    def swapped(values, kind):
+        return np.array(values, np.dtype(kind).newbyteorder())
+
+    assert utils.input_array_to_u32(swapped([1, 2], "i2"), None, 1).tolist() == [1, 2]
+    assert utils.input_array_to_u32(swapped([1], "f4"), None, 1).tolist() == [0x3F800000]
+    assert utils.cast_uint32(swapped([1], "i2")).tolist() == [1]
+    assert utils.calculate_cycles(swapped([1, 6 << 16, 0], "u4")) == 5
+    *_, data = portmaps.convert_input_tensor("{ A[i=0:1] -> [PE[0, 0] -> index[i]] }", swapped([1, 2], "f4"))
+    assert data.tolist() == [1, 2]
+    with pytest.raises(InputError, match="byte order"):
+        utils.memcpy_view(swapped([1], "u4"), np.uint16)
 
 
 def test_cast_uint32_keeps_bits():
