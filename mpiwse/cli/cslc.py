@@ -64,7 +64,7 @@ def cslc(words: Sequence[str]) -> int:
     for line in program.printed:
         print(line)
     for line in program.warnings:
-        print(line, file=sys.stderr)
+        print(f"cslc: warning: {line}", file=sys.stderr)
     if program.warnings and "--warnings-as-errors" in given:
         raise InputError(f"{counted(len(program.warnings), 'warning')}, with --warnings-as-errors.")
     write_output(program, folder)

@@ -151,7 +151,7 @@ def test_a_performance_counter_is_warned_of_at_its_line_and_must_exist():
     [warning] = program.warnings
     line = int(re.match(r"pe\.csl:(\d+).*performance counters count is not documented", warning)[1])
     assert "get_perf_cntr" in program.sources["pe.csl"].splitlines()[line - 1]
-    with pytest.raises(Fault, match="assert"):
+    with pytest.raises(Fault, match=rf"<time>:\d+ \(called at pe.csl:{line}\): @assert failed"):
         run_program(program, {}, {})
 
 
@@ -273,3 +273,22 @@ def test_the_empty_library_stands_in_for_a_module():
 def test_refusals_name_their_cause(library, body, message):
     with pytest.raises(CompileError, match=message):
         run_alone(imports(library), body, {}, arch="wse3")
+
+
+@pytest.mark.parametrize(
+    ("setup", "free", "reserved", "what"),
+    [
+        ("@set_local_color_config(@get_color(N), .{ .routes = .{ .rx = .{RAMP}, .tx = .{RAMP} } });", 20, 21, "colour"),
+        ("@bind_local_task(idle, @get_local_task_id(N));", 26, 28, "task ID"),
+        ("@bind_control_task(idle, @get_control_task_id(N));", 38, 37, "task ID"),
+        ("@initialize_queue(@get_input_queue(N), .{ .color = @get_color(0) });", 2, 1, "input queue"),
+    ],
+)
+def test_what_memcpy_keeps_for_itself_is_warned_of(setup, free, reserved, what):
+    def warnings(number):
+        code = f"const N = {number}; fn run() void {{}} task idle() void {{}} comptime {{ {setup} }}"
+        return compile_code(code, {}, arch="wse3", memcpy=True).warnings
+
+    assert warnings(free) == []
+    [warning] = warnings(reserved)
+    assert f"memcpy uses {what} {reserved}," in warning

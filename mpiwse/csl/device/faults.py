@@ -73,7 +73,7 @@ def _cause(program: Program, trouble: Trouble, pe: int, site: int, first: int, s
     return f"a FIFO whose action is '.fault' is {'empty' if first else 'full'}"
 
 
-def describe_fault(program: Program, mishap: Sequence[int]) -> str:
+def describe_fault(program: Program, mishap: Sequence[int], caller: str) -> str:
     trouble, pe, site, first, second = mishap
     if trouble == Trouble.HEAP_FULL:
         return (
@@ -81,7 +81,7 @@ def describe_fault(program: Program, mishap: Sequence[int]) -> str:
         )
     cause = _cause(program, Trouble(trouble), pe, site, first, second)
     excerpt = f"\n    {program.sites[site].text}" if site >= 0 else ""
-    return f"{pe_name(program, pe)}, {place(program, site)}: {cause}{excerpt}"
+    return f"{pe_name(program, pe)}, {place(program, site)}{caller}: {cause}{excerpt}"
 
 
 def describe_overrun(program: Program, site: int, record: int) -> str:

@@ -92,10 +92,13 @@ class Part:
         self._ledger.warnings[text] = None
 
     def _check_faults(self) -> None:
-        news = self._world.gather_all((self._tile.state["mishap"].tolist(), float(self._tile.state["latest"])))
+        trouble, pe, site, *_ = mishap = self._tile.state["mishap"].tolist()
+        caller = stalls.caller_of(self._tile, pe, site) if trouble and self._tile.holds(pe) else ""
+        fault = (pe, describe_fault(self._program, mishap, caller)) if trouble else None
+        news = self._world.gather_all((fault, float(self._tile.state["latest"])))
         self._ledger.now = max(self._ledger.now, *(latest for _, latest in news))
-        if mishaps := [mishap for mishap, _ in news if mishap[0]]:
-            self._fail(Fault(describe_fault(self._program, min(mishaps, key=lambda mishap: mishap[1]))))
+        if faults := [fault for fault, _ in news if fault]:
+            self._fail(Fault(min(faults)[1]))
 
     def _stall(self, headline: str, has_stopped: bool = True) -> NoReturn:
         lines = stalls.report(self._world, self._tile) or ["  Every PE is idle, and no wavelet is on its way."]

@@ -62,6 +62,14 @@ class _Fields:
         return self._record[name].tolist()
 
 
+def caller_of(tile: LoadedTile, pe: int, site: int) -> str:
+    """As `_Examination.callers`, for a PE that has stopped at this site."""
+    y, x = divmod(pe, tile.program.width)
+    found = _Examination(tile, (y - tile.bounds.y) * tile.bounds.width + x - tile.bounds.x)
+    pc = int(found.core["pc"])
+    return found.callers() if pc and found.image.code["site"][pc - 1] == site else ""
+
+
 class _Examination:
     """Of one PE."""
 

@@ -12,6 +12,7 @@ from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.conversion import color_value, fields_of
 from mpiwse.csl.compiler.expressions import integer_data
 from mpiwse.csl.compiler.lanes import of_table, spread
+from mpiwse.csl.compiler.reserved import warn_if_reserved
 from mpiwse.csl.compiler.routing import FIELDS, Configuration, has_filter
 from mpiwse.csl.compiler.values import Value, is_known
 from mpiwse.csl.errors import CompileError
@@ -108,6 +109,7 @@ def _filter(cx: Context, value: Value | None) -> dict[str, Any]:
 
 
 def _setup(cx: Context, color: int, value: Value) -> Any:
+    warn_if_reserved(cx, "colour", color)
     """A tuple of `routing.FIELDS`, or lanes of them."""
     swaps = ("color_swap_x", "color_swap_y")
     if not is_known(value.data):

@@ -12,6 +12,7 @@ from mpiwse.csl.compiler.builtins.routes import routable
 from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.conversion import mismatch
 from mpiwse.csl.compiler.memory import offset_by
+from mpiwse.csl.compiler.reserved import warn_if_reserved
 from mpiwse.csl.compiler.types import FunctionType, Type
 from mpiwse.csl.compiler.values import Closure, Value
 from mpiwse.csl.compiler.variant import Binding, Variant
@@ -101,6 +102,7 @@ def _bind(cx: Context, task: Value, number: Any, kind: str) -> None:
         raise CompileError("on a WSE-3, a data task ID is made from an input queue, not from a colour")
     if kind == "data" and number >= COLORS:
         raise CompileError(f"colour {number} carries no wavelets, so it has no data task: only 0 to {COLORS - 1} do")
+    warn_if_reserved(cx, "task ID", number)
     table = cx.variant.control_tasks if kind == "control" else cx.variant.tasks
     _record(table, number, Binding(closure, kind, cx.span), f"task ID {number}")
 
@@ -175,6 +177,8 @@ def _initialize_queue(cx: Context, queue: Value, config: Value | None = None) ->
         error.within("it was first initialised", first)
         raise error
     cx.variant.initialised_queues[queue.type, number] = cx.span
+    if is_input:
+        warn_if_reserved(cx, "input queue", number)
     if rank := rank_of(given):
         if not is_input:
             raise CompileError("an output queue has no '.priority'. Give one to the operation")
