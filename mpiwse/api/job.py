@@ -18,7 +18,7 @@ from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine, load_machine
 from mpiwse.stencil.engines.blocking import Blocking, choose_blocking, layouts_for
 from mpiwse.stencil.expr import walk
-from mpiwse.stencil.ir import Program
+from mpiwse.stencil.ir import LOCAL, Program
 from mpiwse.stencil.plain import plain_bytes
 from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.lowering import lower
@@ -202,7 +202,7 @@ def _check_sources(program: Program, settings: Settings, notices: list[str]) -> 
     given = {*from_input, *(f.name for f in program.named_fields if f.initial is not None)}
     given |= {name for name in shapes if split_name(name)[0] in settings.fields}
     for rotation in program.rotations:
-        levels = [name for name in rotation if name in shapes]
+        levels = [name for name in rotation if name in shapes and LOCAL not in name]
         if (left_out := [name for name in levels if name not in given]) and len(left_out) < len(levels):
             notices.append(
                 f"{', '.join(name for name in levels if name in given)} is given but the other time level "

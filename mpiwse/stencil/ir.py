@@ -29,6 +29,9 @@ MAX_STATEMENTS = 1000
 MAX_OPERATIONS = 20_000
 MAX_STEPS = 10**12
 
+# In the name of a field that the source keeps to itself, so that a user cannot give it.
+LOCAL = ".local"
+
 
 @dataclass(frozen=True)
 class Field:

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+from mpiwse.common.units import counted
+
 _FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 3.0, 300.0
 
 
@@ -19,6 +21,7 @@ class Progress:
             self._wavelets, self._said_at = wavelets, now
         elif self._say and now >= self._due:
             rate = (wavelets - self._wavelets) / (now - self._said_at)
-            self._say(f"{self._activity}: cycle {cycle:,.0f}, {active:,.0f} PEs active, {rate:,.0f} wavelets a second.")
+            pes = counted(int(active), "PE")
+            self._say(f"{self._activity}: cycle {cycle:,.0f}, {pes} active, {rate:,.0f} wavelets a second.")
             self._wavelets, self._said_at = wavelets, now
             self._due = now + min(max((now - self._started) / 2, _FIRST_LINE_SECONDS), _LONGEST_GAP_SECONDS)

@@ -60,5 +60,7 @@ def _end(error: Error, notes: CommandNotes | None) -> NoReturn:
 
 def _place_in_script() -> str:
     ours = f"{Path(__file__).parents[2]}{os.sep}", "<frozen", contextlib.__file__
-    frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(ours)]
+    # The outermost may be the program that started mpiwse.
+    stack = traceback.extract_stack()[ending.is_hosted :]
+    frames = [frame for frame in stack if not frame.filename.startswith(ours)]
     return called_at(frames[-1].filename, frames[-1].lineno or 0) if frames else ""

@@ -19,7 +19,7 @@ from mpiwse.stencil.fortran.rotations import Schedule, inherited, reads, touches
 from mpiwse.stencil.fortran.state import View
 from mpiwse.stencil.fortran.terms import Array, Element, Unknown, found
 from mpiwse.stencil.fortran.trace import Phase
-from mpiwse.stencil.ir import MAX_STATEMENTS, Assign, Field, Program, too_many_statements
+from mpiwse.stencil.ir import LOCAL, MAX_STATEMENTS, Assign, Field, Program, too_many_statements
 
 
 def assemble(memory: Memory, steps: int, swaps: list[tuple[Array, ...]]) -> Program:
@@ -129,7 +129,7 @@ def _make_names_unique(arrays: list[Array]) -> None:
     taken: set[str] = set()
     for array in sorted((a for a in arrays if a.role != "temporary"), key=lambda array: array.role != "result"):
         # The source does not show such a variable, so nothing checks what it holds at the end.
-        array.name += ".local" * (array.role == "local")
+        array.name += LOCAL * (array.role == "local")
         name, number = array.name, 1
         while array.name in taken:
             number += 1

@@ -89,7 +89,7 @@ def test_a_long_launch_says_its_cycle_its_active_pes_and_its_rate(monkeypatch):
     sender = main("for (@range(u32, 300)) |i| { dawdle(); send(2, i); }")
     receiver = "var word: u32;" + main("@mov32(&word, input(2, 300));")
     figures = run(sender, receiver, layout=eastward(2), say=lines.append, max_cycles=None).device.figures()
-    pattern = r"running 'main': cycle ([\d,]+), ([012]) PEs active, (\d+) wavelets a second\."
+    pattern = r"running 'main': cycle ([\d,]+), ([012]) PEs? active, (\d+) wavelets a second\."
     rows = [[int(text.replace(",", "")) for text in re.fullmatch(pattern, line).groups()] for line in lines]
     cycles, total = [row[0] for row in rows], figures["launches"]["main"]["cycles"]
     assert len(rows) > 2

@@ -142,6 +142,15 @@ def test_max_time_stops_a_script_and_sim_log_is_whole_in_the_end(folder, compile
         assert (folder / "sim.log").read_text() == log != ""
 
 
+def test_a_script_that_ends_too_soon_is_not_blamed_on_a_line_of_ours(folder, compiled):
+    (folder / "run.py").write_text(SCRIPT)
+    assert mpiwse("exec", "--checkpoint", "ck", "run.py", compiled, 7).returncode == 0
+    (folder / "run.py").write_text(SCRIPT.partition("try:")[0] + "sys.exit()")
+    done = mpiwse("exec", "--checkpoint", "ck", "--resume", "run.py", compiled, 7)
+    assert_refused(done, "ended")
+    assert "called at" not in done.stderr
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [(["--resume"], "needs --checkpoint"), (["--checkpoint", "ck", "--every", "500"], "with its unit")],
