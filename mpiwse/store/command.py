@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 
 from mpiwse.common.errors import InputError
@@ -14,15 +13,10 @@ from mpiwse.store.hdf5 import reason
 _PREFIX = ".mpiwse-command-"
 
 
-def _script_folder(folder: Path, number: int) -> Path:
-    return folder if number == 1 else folder / f"script-{number}"
-
-
 def later_scripts(folder: Path) -> list[Path]:
     """The folders of those after the first that have saved."""
-    return list(
-        takewhile(lambda each: each.is_dir() and checkpoints_in(each), map(partial(_script_folder, folder), count(2)))
-    )
+    saved = [each for each in folder.glob("script-[1-9]*") if each.is_dir() and checkpoints_in(each)]
+    return sorted(saved, key=lambda each: (len(each.name), each.name))
 
 
 class CommandNotes:
@@ -68,4 +62,4 @@ class CommandNotes:
                 with suppress(FileExistsError):
                     (self._folder / f"{_PREFIX}script-{number}").touch(exist_ok=False)
                     break
-        return _script_folder(self._folder, number)
+        return self._folder if number == 1 else self._folder / f"script-{number}"
