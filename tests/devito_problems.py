@@ -136,8 +136,8 @@ def snapshots_in_time_and_space():
     u, every = levels("u", grid), dv.ConditionalDimension("every", parent=grid.time_dim, factor=3)
     coarse = tuple(dv.ConditionalDimension(f"c{axis}", parent=axis, factor=2) for axis in grid.dimensions)
     full = levels("full", grid, save=5, time_dim=every)
-    # Devito takes h_x from either grid, as its sets happen to be ordered, so both have the same.
-    small = levels("small", unit_grid(6, 5, dimensions=coarse), save=5, time_dim=every)
+    # Devito takes h_x from either grid, by chance. Twice the spacing at every second point gives the same one.
+    small = levels("small", dv.Grid((6, 5), extent=(10.0, 8.0), dimensions=coarse), save=5, time_dim=every)
     traces = points("rec", grid, 4, 5, time_dim=every)
     step = dv.Eq(u.forward, u + 0.1 * u.laplace)
     return [step, dv.Eq(full, u), dv.Eq(small, u.dx), traces.interpolate(u)], [

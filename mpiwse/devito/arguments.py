@@ -93,6 +93,20 @@ class Arguments:
         return np.asarray(arrays[root])
 
 
+def disputed_scalars(operator: Any, given: Mapping[str, Any]) -> dict[str, list[float]]:
+    """The spacings and origins that the operator's grids disagree on, and that the call does not give.
+
+    Devito takes them from a set of the grids, so which one wins changes from run to run.
+    """
+    grids = [getattr(given.get(each.name, each), "grid", None) for each in operator.input]
+    values: dict[str, set[float]] = {each.name: set() for each in operator.parameters if each.name not in given}
+    for grid in {each.root for each in grids if each is not None}:
+        for symbol, value in (grid.spacing_map | grid.origin_map).items():
+            if symbol.name in values:
+                values[symbol.name].add(float(value))
+    return {name: sorted(found) for name, found in values.items() if len(found) > 1}
+
+
 class Clock:
     """The values of `time`, by step. With no time loop there is one step."""
 

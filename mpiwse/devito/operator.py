@@ -13,7 +13,7 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.settings import current_settings
 from mpiwse.csl.sdk.messages import notice
 from mpiwse.devito import running
-from mpiwse.devito.arguments import Arguments
+from mpiwse.devito.arguments import Arguments, disputed_scalars
 from mpiwse.devito.equations import Equation, phases_of
 from mpiwse.devito.job import Job
 from mpiwse.devito.records import RECORDS, Record
@@ -50,6 +50,11 @@ class Operator(DevitoOperator):  # type: ignore[misc]
     def apply(self, **given: Any) -> Any:
         began = time.perf_counter()
         arguments, machine = self.arguments(**given), running.current_machine()
+        for name, values in disputed_scalars(self, given).items():
+            _say(
+                f"the operator {self.name}: its grids give {name} as {' and '.join(f'{v:.9g}' for v in values)}. "
+                f"Devito takes one by chance, here {arguments[name]:.9g}. Pass {name}= to apply, or make them agree."
+            )
         try:
             jobs = self._jobs(arguments)
         except InputError as error:

@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from tests.devito_problems import PROBLEMS, at_random, field, levels, points, ru
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_it_agrees_with_devitos_own_kernel(name):
+def test_it_agrees_with_devitos_own_kernel(name, capsys):
     start, ours, theirs = run_both(PROBLEMS[name], opt="noop")
+    assert "by chance" not in capsys.readouterr().err
     assert worst_gap(start, theirs) > 0.1
     assert worst_gap(ours, theirs) < (1e-13 if "float64" in name else 1e-5)
 
@@ -46,6 +48,23 @@ def test_a_call_takes_subs_and_a_name_and_gives_a_summary():
     assert summary.globals["fdlike"].gpointss < summary.globals["fdlike-nosetup"].gpointss
     assert min(summary.oi.values()) > 0
     assert summary.modelled.cycles_per_step > 0
+
+
+def test_grids_that_disagree_on_a_spacing_get_a_notice(capsys):
+    grid = unit_grid(12, 10)
+    halved = tuple(dv.ConditionalDimension(f"c{axis}", parent=axis, factor=2) for axis in grid.dimensions)
+    u, small = field("u", grid), field("small", dv.Grid((6, 5), extent=(5.0, 4.0), dimensions=halved))
+    operator = Operator(dv.Eq(small, u.dxc), name="thinned", opt="noop")
+    operator.apply(h_x=1.0)
+    assert capsys.readouterr().err.count("by chance") == 0
+    with_unit_spacing = small.data.copy()
+
+    operator.apply()
+    (taken,) = re.findall(
+        r"give (\w+) as 0.5 and 1\. Devito takes one by chance, here (\S+)\. ", capsys.readouterr().err
+    )
+    assert taken[0] == "h_x"
+    np.testing.assert_array_equal(small.data, with_unit_spacing / float(taken[1]))
 
 
 def test_a_pickled_operator_still_runs_on_the_emulator():
