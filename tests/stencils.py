@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import traceback
 from dataclasses import replace
 from pathlib import Path
 
@@ -76,6 +77,19 @@ def run_on(world, workload, *, engine, blocking_seed=None, tiles=None, verify=Fa
     result = execute(job, world, Watcher())
     assert result.failure is None
     return result
+
+
+def computed_once(world, compute):
+    """What `compute()` gives on rank 0, on every rank. If it raises, all fail, so that none is left waiting."""
+    value = failure = None
+    if world.rank == 0:
+        try:
+            value = compute()
+        except Exception:
+            failure = traceback.format_exc()
+    value, failure = world.from_first((value, failure))
+    assert failure is None, failure
+    return value
 
 
 def leg(world, workload, folder, *, every=None, resume=True, **options):

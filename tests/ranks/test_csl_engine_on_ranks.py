@@ -1,12 +1,12 @@
 import pytest
 
-from mpiwse.fabric.world import World
-from tests.stencils import random_stencil, run_on
+from tests.stencils import computed_once, random_stencil, run_on
 
 pytestmark = pytest.mark.mpi(min_size=2)
 
 
 def test_fields_and_counted_cycles_do_not_depend_on_the_ranks(world):
     stencil = random_stencil({2: 12, 3: 16, 4: 10, 6: 13}.get(world.size, 21))
-    alone, spread = (run_on(each, stencil, engine="csl", steps=2, verify=True) for each in (World(), world))
+    alone = computed_once(world, lambda: run_on(None, stencil, engine="csl", steps=2, verify=True))
+    spread = run_on(world, stencil, engine="csl", steps=2, verify=True)
     assert (spread.digest, spread.counted) == (alone.digest, alone.counted)

@@ -3,13 +3,13 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from tests.stencils import BUILT_INS, random_stencil, run_on, with_numpy
+from tests.stencils import BUILT_INS, computed_once, random_stencil, run_on, with_numpy
 
 pytestmark = pytest.mark.mpi(min_size=2)
 
 
 def assert_same_as_one_rank(world, workload, tiles=None, seed=None, **problem):
-    alone = run_on(None, workload, engine="numpy", **problem)
+    alone = computed_once(world, lambda: run_on(None, workload, engine="numpy", **problem))
     for engine, blocking_seed in (("numpy", None), ("fused", seed)):
         spread = run_on(
             world,
