@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import mpiwse as mw
+from mpiwse.api.executing import execute
 from mpiwse.api.job import Checkpoints, Settings
-from mpiwse.api.running import execute, prepare_together
+from mpiwse.api.running import prepare_together
 from mpiwse.api.stepping import Watcher
 from mpiwse.api.workloads import Problem
 from mpiwse.fabric.world import World

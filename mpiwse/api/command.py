@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from math import prod
 
+from mpiwse.api.executing import execute
 from mpiwse.api.job import Settings, prepare
 from mpiwse.api.result import Result
-from mpiwse.api.running import execute, prepare_together
+from mpiwse.api.running import prepare_together
 from mpiwse.api.stepping import Watcher
 from mpiwse.api.workloads import Problem
 from mpiwse.common import stopping

@@ -68,8 +68,8 @@ def run(
 ) -> None:
     """Run a stencil on an emulated wafer."""
     from mpiwse.api.command import run_from_command_line
+    from mpiwse.api.executing import failure_of
     from mpiwse.api.job import Settings
-    from mpiwse.api.running import failure_of
     from mpiwse.api.workloads import Problem
     from mpiwse.cli.progress import Progress
     from mpiwse.cli.summary import summarise
