@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import format_shape
+from mpiwse.store.arrays import StoredField
 from mpiwse.store.pieces import Slices
-from mpiwse.store.stored import Stored, StoredField
+from mpiwse.store.stored import Stored
 
 Index = tuple[int, ...]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mpiwse.api.result import Result
+from mpiwse.api.sources import Fill, given_shapes, only_field_for, settle_sources
 from mpiwse.api.workloads import Problem, is_built_in, load_program
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.options import parse_shape
@@ -15,19 +16,19 @@ from mpiwse.common.units import counted, format_shape
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import Layout
 from mpiwse.fabric.tiling import Tiling
+from mpiwse.fabric.world import World
 from mpiwse.machine import Machine, load_machine
 from mpiwse.stencil.engines.blocking import Blocking, choose_blocking, layouts_for
-from mpiwse.stencil.expr import walk
-from mpiwse.stencil.ir import LOCAL, Program
+from mpiwse.stencil.ir import Program
 from mpiwse.stencil.plain import plain_bytes
 from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.model import model
 from mpiwse.stencil.plan.plan import Plan
-from mpiwse.store.components import array_shapes, split_name
 
 if TYPE_CHECKING:
     from mpiwse.stencil.emit.program import Emitted
+    from mpiwse.store.inputs import Input
 
 ENGINES = ("fused", "numpy", "csl")
 _SOURCE_SUFFIXES = (".py", ".mlir", ".toml", ".f90", ".f", ".for", ".f95", ".f03", ".f08")
@@ -54,6 +55,7 @@ class Settings:
     verify: bool = False
     gather: bool = False
     checkpoints: Checkpoints | None = None
+    fill: Fill = field(default_factory=Fill)
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,10 @@ class Job:
     tiling: Tiling
     blocking: Blocking
     layouts: dict[str, Layout]
-    # The fields that the input file gives.
+    input: "Input | None"
+    # The fields that the input file gives, and the arrays that are read although nobody gave them values.
     from_input: list[str]
+    unset: list[str]
     # All that is known without running.
     forecast: Result
     # For the csl engine.
@@ -98,8 +102,16 @@ class Job:
             check_output(output, self.output_bytes)
 
 
-def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) -> Job:
-    """Sends no messages, and gives the same job on every rank."""
+def look_at_input(settings: Settings, world: World) -> "Input | None":
+    if settings.input is None:
+        return None
+    from mpiwse.store.inputs import Input
+
+    return Input.look(settings.input, world)
+
+
+def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int, file: "Input | None" = None) -> Job:
+    """Sends no messages, and gives the same job on every rank. `file` saves it a look at the input."""
     engine = str(settings.engine).lower()
     if engine == "csl" and settings.checkpoints:
         raise InputError(
@@ -113,11 +125,15 @@ def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) 
         raise InputError(
             f"--output {settings.output} has the name of a source file. It is HDF5: use a name like out.h5."
         )
+    file = file or look_at_input(settings, World())
     notices: list[str] = []
-    program = load_program(problem, notices.append, settings.input, settings.fields)
+    program = load_program(problem, notices.append, given_shapes(file, settings.fields, settings.fill))
+    if file and (name := only_field_for(file, program)):
+        return prepare(problem, settings, ranks, cache_bytes, file.as_field(name))
     _require_wafer(program, machine)
     tiling = _tiling(program, settings, ranks, notices)
-    from_input = _check_sources(program, settings, notices)
+    program, from_input, unset, remarks = settle_sources(program, file, settings.fields, settings.fill)
+    notices += remarks
 
     plan = lower(program)
     footprint = fit(plan, machine)
@@ -153,7 +169,7 @@ def prepare(problem: Problem, settings: Settings, ranks: int, cache_bytes: int) 
         notices=tuple(notices),
         version=__version__,
     )
-    return Job(settings, machine, plan, tiling, blocking, layouts, from_input, forecast, emitted)
+    return Job(settings, machine, plan, tiling, blocking, layouts, file, from_input, unset, forecast, emitted)
 
 
 def _require_wafer(program: Program, machine: Machine) -> None:
@@ -183,29 +199,3 @@ def _tiling(program: Program, settings: Settings, ranks: int, notices: list[str]
             f"so {counted(ranks - tiling.count, 'rank')} will be idle."
         )
     return tiling
-
-
-def _check_sources(program: Program, settings: Settings, notices: list[str]) -> list[str]:
-    shapes = {field.name: field.shape for field in program.named_fields}
-    for name in settings.fields:
-        if name not in array_shapes(shapes):
-            raise unknown("field", str(name), array_shapes(shapes), "fields")
-    from_input = []
-    if settings.input is not None:
-        from mpiwse.store.inputs import check_input
-
-        from_input = check_input(settings.input, shapes)
-        if any(node.op == "step" for node in walk(*(statement.value for statement in program.step))):
-            notices.append(
-                "the step number starts from 0 with --input. To continue a run, use --checkpoint and --resume."
-            )
-    given = {*from_input, *(f.name for f in program.named_fields if f.initial is not None)}
-    given |= {name for name in shapes if split_name(name)[0] in settings.fields}
-    for rotation in program.rotations:
-        levels = [name for name in rotation if name in shapes and LOCAL not in name]
-        if (left_out := [name for name in levels if name not in given]) and len(left_out) < len(levels):
-            notices.append(
-                f"{', '.join(name for name in levels if name in given)} is given but the other time level "
-                f"{', '.join(left_out)} is not, so that starts from its default, noise in [1, 2)."
-            )
-    return from_input

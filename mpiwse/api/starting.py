@@ -6,20 +6,19 @@ from functools import partial
 from typing import Any
 
 from mpiwse.api.job import Job
+from mpiwse.api.sources import arrays_of
 from mpiwse.fabric.memory import TileArray
 from mpiwse.stencil.initial import fill_default, fill_from, require_shape
 from mpiwse.stencil.python.definition import blaming_the_source
-from mpiwse.store.components import Pattern, array_shapes, split_name, within
+from mpiwse.store.components import Pattern, split_name, within
 
 
 def fill_fields(job: Job, arrays: Mapping[str, TileArray]) -> None:
-    """From `fields=`, or else the input file, or else the stencil's `init=`, or else the default noise."""
+    """From `fields=`, or else the input file, or else `--fill` or the stencil's `init=`, or else the default noise."""
     given = _given_by_field(job)
     from_input = {name: arrays[name] for name in job.from_input if name not in given}
-    if job.settings.input is not None:
-        from mpiwse.store.inputs import read_fields
-
-        read_fields(job.settings.input, from_input)
+    if job.input:
+        job.input.read(from_input, arrays_of(job.program))
     for field in job.program.named_fields:
         if field.name in from_input:
             continue
@@ -34,7 +33,7 @@ def fill_fields(job: Job, arrays: Mapping[str, TileArray]) -> None:
 def _given_by_field(job: Job) -> dict[str, Any]:
     """`fields=` has whole arrays, and each of their components is a field."""
     shapes = {field.name: field.shape for field in job.program.named_fields}
-    whole_shapes, given = array_shapes(shapes), {}
+    whole_shapes, given = arrays_of(job.program), {}
     for field in shapes:
         name, pattern = split_name(field)
         if name not in job.settings.fields:

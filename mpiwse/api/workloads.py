@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from mpiwse.api.csl_programs import refuse_if_for_sdk
 from mpiwse.api.script import command_programs
@@ -12,7 +11,6 @@ from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.options import Scalar, parse_shape, whole_number
 from mpiwse.common.resources import shipped
 from mpiwse.common.units import format_shape
-from mpiwse.stencil.initial import shape_of
 from mpiwse.stencil.ir import Program
 from mpiwse.stencil.python.definition import Stencil, trace
 from mpiwse.stencil.python.loading import load_python
@@ -48,10 +46,16 @@ def is_built_in(workload: Workload) -> bool:
     return isinstance(workload, str) and workload.lower() in built_ins()
 
 
-def load_program(
-    problem: Problem, notify: Notify, input_file: Path | None = None, fields: Mapping[str, Any] | None = None
-) -> Program:
-    """Fortran may take the shapes of its arrays from the starting values, in `input_file` and `fields`."""
+def file_of(workload: Workload) -> Path | None:
+    """The user's file that has it."""
+    if isinstance(workload, Stencil):
+        path = Path(workload.function.__code__.co_filename)
+        return path if path.is_file() else None
+    return None if is_built_in(workload) else Path(workload)
+
+
+def load_program(problem: Problem, notify: Notify, shapes: Shapes | None = None) -> Program:
+    """Fortran may take the sizes of its arrays from `shapes`, which are those of the starting values."""
     if problem.size is not None and problem.grid is not None:
         raise InputError("--size and --grid both give the size. Use one of them.")
     if problem.size is not None and str(problem.size).lower() not in SIZES:
@@ -64,7 +68,7 @@ def load_program(
         raise InputError("-D defines a macro for a .F90 file. For a scalar parameter, use --set.")
 
     if isinstance(source, Path) and is_fortran:
-        program = _load_fortran(source, problem, grid, steps, _shapes(input_file, fields or {}), notify)
+        program = _load_fortran(source, problem, grid, steps, shapes or {}, notify)
     elif isinstance(source, Path) and source.suffix.lower() == ".mlir":
         from mpiwse.stencil.mlir import load_mlir
 
@@ -79,15 +83,6 @@ def load_program(
         program = trace(stencil, _grid_for(stencil, problem, grid), steps, problem.parameters)
     rank = 1 + max((axis for field in program.fields.values() for axis in field.axes), default=0)
     return program if problem.axes is None else program.on_axes(_axis_order(problem.axes, rank))
-
-
-def _shapes(input_file: Path | None, fields: Mapping[str, Any]) -> Shapes:
-    shapes = {}
-    if input_file is not None:
-        from mpiwse.store.inputs import shapes_in
-
-        shapes = shapes_in(input_file)
-    return shapes | {name: shape_of(source, name) for name, source in fields.items()}
 
 
 def _load_fortran(

@@ -19,9 +19,13 @@ def compile_stencil(
     axes: run.Axes = None,
     macros: run.Macros = None,
     machine: run.MachineName = "wse3",
+    inputs: run.Inputs = None,
+    fills: run.Fills = None,
 ) -> None:
     """Write a stencil as a CSL program, with its run.py and commands.sh."""
     from mpiwse.api.compiling import compile_to
+    from mpiwse.api.job import Settings
+    from mpiwse.api.sources import Fill
     from mpiwse.api.workloads import Problem
     from mpiwse.cli.progress import Progress
     from mpiwse.cli.summary import modelled_rows, table, title
@@ -29,8 +33,9 @@ def compile_stencil(
     world = current_world()
     with world.together():
         problem = Problem(workload, size, grid, steps, run.parameters_of(assignments or []), entry, axes, macros or [])
+        settings = Settings(machine, "csl", input=run.input_of(inputs), fill=Fill.parse(fills))
         folder = path_of(out, "--out")
     with Progress(silent=world.rank > 0) as progress:
-        result = compile_to(problem, machine, folder, progress.notice)
+        result = compile_to(problem, settings, folder, progress.notice)
     command = f"mpiwse sdk -- bash {shlex.quote(str(folder / 'commands.sh'))}"
     print(f"{title(result)}\n{table([*modelled_rows(result), ('written', str(folder)), ('to run it', command)])}")

@@ -14,7 +14,7 @@ from mpiwse.common.options import parse_scalar
 from mpiwse.common.units import counted, format_duration, format_shape
 from mpiwse.fabric.world import current_world
 
-_FILE_HELP = "An --output file, a checkpoint, or a --checkpoint folder for its newest."
+_FILE_HELP = "An --output or --input file, a checkpoint, or a --checkpoint folder for its newest."
 
 
 def inspect(
@@ -75,22 +75,10 @@ def _summary(stored: Any) -> tuple[dict[str, Any], str]:
         ("field", f"{name}: {format_shape(f.shape) or 'scalar'} {f.dtype.name}") for name, f in stored.fields.items()
     ]
     if result:
-        measured, modelled = result["measured"], result["modelled"]
-        settings = "".join(f", {name}={value}" for name, value in result["parameters"].items())
-        step = result["completed_steps"]
-        rows += [
-            ("run", f"{result['workload']} on {format_shape(result['pes'])} PEs of {result['machine']}{settings}"),
-            ("step", f"{step:,} of {result['steps']:,}"),
-            (
-                "measured",
-                f"{measured['gpts_per_s']:.3g} GPts/s on {counted(result['ranks'], 'rank')}, {result['engine']} engine",
-            ),
-        ]
-        if modelled["cycles_per_step"]:
-            rows.append(
-                ("modelled", f"{modelled['gpts_per_s']:,.6g} GPts/s, {modelled['cycles_per_step']:,} cycles a step")
-            )
-        rows += [("digest", result["digest"])] * bool(result["digest"])
+        try:
+            rows += _run_rows(result)
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise InputError(f"{stored.path}: is damaged: its record of the run lacks a figure.") from None
     if checkpoint:
         checkpoint.require_whole()
         spent = f"{format_duration(checkpoint.counters['seconds'])} in {counted(checkpoint.counters['legs'], 'leg')}"
@@ -103,6 +91,27 @@ def _summary(stored: Any) -> tuple[dict[str, Any], str]:
         "counters": checkpoint and checkpoint.counters,
     }
     return data, f"{stored.path}: {kind}\n{table(rows)}"
+
+
+def _run_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
+    measured, modelled = result["measured"], result["modelled"]
+    settings = "".join(f", {name}={value}" for name, value in result["parameters"].items())
+    step = result["completed_steps"]
+    rows = [
+        ("run", f"{result['workload']} on {format_shape(result['pes'])} PEs of {result['machine']}{settings}"),
+        ("step", f"{step:,} of {result['steps']:,}"),
+        (
+            "measured",
+            f"{measured['gpts_per_s']:.3g} GPts/s on {counted(result['ranks'], 'rank')}, {result['engine']} engine",
+        ),
+    ]
+    if modelled["cycles_per_step"]:
+        rows.append(
+            ("modelled", f"{modelled['gpts_per_s']:,.6g} GPts/s, {modelled['cycles_per_step']:,} cycles a step")
+        )
+    if result["digest"]:
+        rows.append(("digest", result["digest"]))
+    return rows
 
 
 def _statistics(name: str, field: Any) -> tuple[dict[str, Any], str]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,6 +30,17 @@ Entry = Annotated[str | None, option(metavar="NAME", help="Which function of the
 Axes = Annotated[str | None, option(metavar="xyz", help="The wafer's axis for each axis of the array.")]
 Macros = Annotated[list[str] | None, option("-D", metavar="NAME[=VALUE]", help="A macro for a .F90 file.")]
 MachineName = Annotated[str, option(metavar="wse2|wse3|FILE.toml", help="The machine. Default: wse3.")]
+Inputs = Annotated[
+    list[str] | None, option("--input", metavar="FILE", help="Starting values: HDF5, NetCDF-4, .npz or .npy.")
+]
+Fills = Annotated[
+    list[str] | None,
+    option(
+        "--fill",
+        metavar="NAME=VALUE",
+        help="A field's starting value, or noise. Repeats. `noise` alone fills the rest.",
+    ),
+]
 
 
 def run(
@@ -50,7 +62,8 @@ def run(
     ] = "fused",
     ranks: Annotated[str | None, option(metavar="N", help="Start this many MPI ranks.")] = None,
     tiles: Annotated[str | None, option(metavar="AxB", help="Tiles along x and y, one for each rank.")] = None,
-    input: Annotated[str | None, option(metavar="FILE.h5", help="Initial fields.")] = None,
+    inputs: Inputs = None,
+    fills: Fills = None,
     output: Annotated[str | None, option(metavar="FILE.h5", help="Where to write the final fields.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check the result against a plain evaluation.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show tiling, memory and modelled figures only.")] = False,
@@ -70,6 +83,7 @@ def run(
     from mpiwse.api.command import run_from_command_line
     from mpiwse.api.executing import failure_of
     from mpiwse.api.job import Settings
+    from mpiwse.api.sources import Fill
     from mpiwse.api.workloads import Problem
     from mpiwse.cli.progress import Progress
     from mpiwse.cli.summary import summarise
@@ -79,12 +93,15 @@ def run(
         problem = Problem(workload, size, grid, steps, parameters_of(assignments or []), entry, axes, macros or [])
         if output and output.endswith("/"):
             raise InputError(f"--output needs the name of a file, not {output!r}.")
-        files = (
-            None if input is None else path_of(input, "--input"),
-            None if output is None else path_of(output, "--output"),
-        )
         settings = Settings(
-            machine, engine, tiles, {}, *files, verify, False, _checkpoints(checkpoint, every, max_time, resume)
+            machine,
+            engine,
+            tiles,
+            fill=Fill.parse(fills),
+            input=input_of(inputs),
+            output=None if output is None else path_of(output, "--output"),
+            verify=verify,
+            checkpoints=_checkpoints(checkpoint, every, max_time, resume),
         )
     with Progress(silent=world.rank > 0) as progress:
         result = run_from_command_line(problem, settings, ranks, dry_run, progress, sys.argv[1:])
@@ -120,6 +137,12 @@ def _checkpoints(folder: str | None, every: str | None, max_time: str | None, re
         None if max_time is None else parse_duration(max_time, "--max-time"),
         resume,
     )
+
+
+def input_of(inputs: list[str] | None) -> Path | None:
+    if inputs and len(inputs) > 1:
+        raise InputError("--input takes one file. Put several arrays in one, as with np.savez('in.npz', u=u, c=c).")
+    return path_of(inputs[0], "--input") if inputs else None
 
 
 def parameters_of(assignments: list[str]) -> dict[str, str]:

@@ -127,3 +127,17 @@ class TileArray:
         """The owned cells in small boxes. Over all ranks each cell comes once, unless `copies` is set."""
         if copies or self.layout.is_original(self.place):
             yield from self.owned.blocks(cells)
+
+
+def copy_cells(values: NDArray[Any], cells: NDArray[Any]) -> bool:
+    """Rounds floats. False if a value is beyond the range of the cells, or is not the whole number that they need."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        cells[...] = values
+    if cells.dtype.kind == "i":
+        return bool(np.all(cells == values))
+    return values.itemsize <= cells.itemsize or not np.any(np.isinf(cells) & np.isfinite(values))
+
+
+def numbers_of(dtype: np.dtype[Any]) -> str:
+    """What `copy_cells` takes, in words."""
+    return f"{'whole ' if dtype.kind == 'i' else ''}numbers that fit {dtype}"

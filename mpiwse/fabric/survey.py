@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mpiwse.common.box import Box
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
 
@@ -29,39 +31,53 @@ def scramble(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return np.asarray(mixed)
 
 
+class Digest:
+    """A fingerprint of arrays' names, shapes, types and bits. `docs/files.md` defines it.
+
+    The ranks add each cell once, in any blocks and any order: sums modulo 2**64 have none.
+    """
+
+    def __init__(self, arrays: Mapping[str, tuple[tuple[int, ...], np.dtype[Any]]]) -> None:
+        self._arrays = arrays
+        self._sums = {name: np.zeros(_LANES, np.uint64) for name in sorted(arrays)}
+
+    def add(self, name: str, where: tuple[slice, ...], cells: NDArray[Any]) -> None:
+        """Sums each 32-bit word times a weight that depends on its index."""
+        shape, dtype = self._arrays[name]
+        along = [_weights(axis, size)[:, part] for axis, (size, part) in enumerate(zip(shape, where, strict=True))]
+        # In the order of memory, with three axes.
+        order = sorted(range(cells.ndim), key=lambda axis: -cells.strides[axis])
+        x, y, z = [np.ones((_LANES, 1), np.uint64)] * (3 - cells.ndim) + [along[axis] for axis in order]
+        cells = cells.transpose(order)[(None,) * (3 - cells.ndim)]
+        column = (z[:, :, None] * _weights(3, dtype.itemsize // 4)[:, None, :]).reshape(_LANES, -1)
+        for block in Box.of_shape(cells.shape).blocks(_BLOCK_CELLS):
+            xs, ys, _ = block.slices()
+            bits = np.ascontiguousarray(_with_one_nan(cells[xs, ys]), dtype).view(np.uint32).astype(np.uint64)
+            for lane in range(_LANES):
+                columns = np.einsum("xyz,z->xy", bits, column[lane])
+                self._sums[name][lane : lane + 1] += x[lane, xs] @ columns @ y[lane, ys]
+
+    def total(self, world: World) -> str:
+        totals = np.array(world.gather_all(list(self._sums.values()))).sum(axis=0)
+        summary = [
+            f"{name} {self._arrays[name][1]} {list(self._arrays[name][0])} {sums.tolist()}\n"
+            for name, sums in zip(self._sums, totals, strict=True)
+        ]
+        return hashlib.sha256("".join(summary).encode()).hexdigest()[:32]
+
+
 def digest(world: World, arrays: Mapping[str, TileArray]) -> str:
-    """A fingerprint of the arrays' names, shapes, types and bits. `docs/files.md` defines it."""
-    names = sorted(arrays)
-    totals = np.array(world.gather_all([_weighted_sums(arrays[name]) for name in names])).sum(axis=0)
-    summary = [
-        f"{name} {arrays[name].layout.dtype} {list(arrays[name].layout.shape)} {sums.tolist()}\n"
-        for name, sums in zip(names, totals, strict=True)
-    ]
-    return hashlib.sha256("".join(summary).encode()).hexdigest()[:32]
+    sums = Digest({name: (array.layout.shape, array.layout.dtype) for name, array in arrays.items()})
+    for name, array in arrays.items():
+        for block in array.blocks():
+            sums.add(name, *array.as_user_array(block))
+    return sums.total(world)
 
 
-def _weighted_sums(array: TileArray) -> NDArray[np.uint64]:
-    """Sums each 32-bit word times a weight that depends on its index. Sums modulo 2**64 have no order."""
-    layout = array.layout
-    words = layout.dtype.itemsize // 4
-    sums = np.zeros(_LANES, np.uint64)
-
-    def weights(stream: int, count: int) -> NDArray[np.uint64]:
-        lanes = np.arange(_LANES, dtype=np.uint64)[:, None] + np.uint64(stream * _LANES)
-        return scramble((lanes << np.uint64(40)) + np.arange(count, dtype=np.uint64)) | np.uint64(1)
-
-    along = [
-        weights(layout.axes.index(axis), extent) if axis in layout.axes else np.ones((_LANES, 1), np.uint64)
-        for axis, extent in enumerate(layout.box.shape)
-    ]
-    along_column = (along[2][:, :, None] * weights(3, words)[:, None, :]).reshape(_LANES, -1)
-    for block in array.blocks(cells=_BLOCK_CELLS):
-        x, y, _ = block.slices(layout.box.lo)
-        bits = _with_one_nan(array[block]).view(np.uint32).astype(np.uint64)
-        for lane in range(_LANES):
-            columns = np.einsum("xyz,z->xy", bits, along_column[lane])
-            sums[lane : lane + 1] += along[0][lane, x] @ columns @ along[1][lane, y]
-    return sums
+@lru_cache(maxsize=8)
+def _weights(stream: int, count: int) -> NDArray[np.uint64]:
+    lanes = np.arange(_LANES, dtype=np.uint64)[:, None] + np.uint64(stream * _LANES)
+    return scramble((lanes << np.uint64(40)) + np.arange(count, dtype=np.uint64)) | np.uint64(1)
 
 
 def _with_one_nan(cells: NDArray[Any]) -> NDArray[Any]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import format_shape
-from mpiwse.fabric.memory import TileArray
+from mpiwse.fabric.memory import TileArray, copy_cells, numbers_of
 from mpiwse.fabric.survey import scramble
 
 _BLOCK_CELLS = 2**16
@@ -49,10 +49,8 @@ def fill_from(array: TileArray, name: str, source: Any) -> None:
             _require_pointwise(source, where, values, name)
         else:
             values = source[where] if source.ndim else source
-        with np.errstate(over="ignore", invalid="ignore"):
-            cells[...] = values
-        if cells.dtype.kind == "i" and not np.all(cells == values):
-            raise InputError(f"field {name!r} must hold whole numbers.")
+        if not copy_cells(values, cells):
+            raise InputError(f"field {name!r} must hold {numbers_of(cells.dtype)}.")
 
 
 def require_shape(source: Any, name: str, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from mpiwse.common.errors import InputError
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import TileArray
-from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, sync
+from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, open_in_memory, sync
 from mpiwse.store.pieces import Arrays, Damaged, Piece, Slices, Table, box_of, cells_of, dtype_named, opened, read_part
 
 FORMAT, CSL_FORMAT = "mpiwse-checkpoint", "mpiwse-csl-checkpoint"
@@ -104,15 +104,16 @@ class Checkpoint:
     @staticmethod
     def open(index: Path) -> Checkpoint:
         with opened(index) as descriptor, os.fdopen(descriptor, "rb", closefd=False) as raw:
-            head, rest = _HEAD.fullmatch(raw.read(_HEAD_BYTES)), raw.read()
-        is_whole = head is not None and head[3].decode() == xxhash.xxh3_64_hexdigest(rest)
+            data = raw.read()
+        head = _HEAD.fullmatch(data[:_HEAD_BYTES])
+        is_whole = head is not None and head[3].decode() == xxhash.xxh3_64_hexdigest(data[_HEAD_BYTES:])
         # The head's own version counts only with the attribute's: one flipped bit must not pass for an upgrade.
-        form, version = head[1].decode() if head else "", _format_version(index)
+        form, version = head[1].decode() if head else "", _format_version(data)
         if version > FORMAT_VERSIONS.get(form, version):
             raise InputError(newer_format(index, version, FORMAT_VERSIONS[form]))
         if not is_whole or head is None or form not in FORMAT_VERSIONS or int(head[2]) != version:
             raise Damaged(f"{index} is altered or cut off: its checksum does not match")
-        with open_hdf5(index, "r") as file:
+        with open_in_memory(data) as file:
             record = {key: json.loads(file.attrs[key]) for key in ("problem", "counters", "result")}
             record |= json.loads(file["manifest"][()])
             return Checkpoint(index.parent, form, file.attrs["creator"], int(file.attrs["step"]), **record)
@@ -167,8 +168,8 @@ class Checkpoint:
                 self.read_into(name, *array.as_user_array(array.owned))
 
 
-def _format_version(index: Path) -> int:
+def _format_version(index: bytes) -> int:
     """0 if it cannot be read. HDF5 has checksums on the way to a number, but can loop for ever on damaged text."""
-    with suppress(*HDF5_ERRORS), open_hdf5(index, "r") as file:
+    with suppress(*HDF5_ERRORS), open_in_memory(index) as file:
         return int(file.attrs["format_version"])
     return 0

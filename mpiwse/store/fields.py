@@ -1,7 +1,8 @@
-"""Field files, which `--output` writes and `--input` reads, with serial HDF5."""
+"""Writes the field file of `--output`, with serial HDF5."""
 
 import json
 import os
+import secrets
 import shutil
 import stat
 from collections.abc import Iterator, Mapping
@@ -9,73 +10,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from mpiwse.common.errors import InputError
-from mpiwse.common.units import format_bytes, format_shape
+from mpiwse.common.units import format_bytes
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
 from mpiwse.store.checkpoint import INDEX, OWN_FILE, is_index
-from mpiwse.store.components import OFF_GRID, array_shapes, split_name, spread, within
-from mpiwse.store.hdf5 import (
-    HDF5_ERRORS,
-    create_with_room,
-    newer_format,
-    open_hdf5,
-    partial_name,
-    publish,
-    reason,
-    reserve,
-    sync,
-)
-from mpiwse.store.sessions import is_session
+from mpiwse.store.components import OFF_GRID, array_shapes, names_in, split_name, spread, within
+from mpiwse.store.hdf5 import HDF5_ERRORS, create_with_room, open_hdf5, partial_name, publish, reason, reserve, sync
+from mpiwse.store.listing import FIELDS
+from mpiwse.store.ownership import reason_to_keep
+from mpiwse.store.record import FORMAT, FORMAT_VERSION, record_checksum
 
-FORMAT = "mpiwse-fields"
-FORMAT_VERSION = 1
-
-
-@contextmanager
-def reading(path: Path, label: str) -> Iterator[Any]:
-    try:
-        file = open_hdf5(path, "r")
-    except HDF5_ERRORS as error:
-        raise InputError(f"{label}: cannot be read: {reason(error)}.") from None
-    with file:
-        yield file
-
-
-def datasets_of(file: Any, label: str) -> dict[str, Any]:
-    """The fields of an open file, each checked to be one."""
-    if file.attrs.get("format") == FORMAT and (version := file.attrs["format_version"]) > FORMAT_VERSION:
-        raise InputError(newer_format(label, version, FORMAT_VERSION))
-    if is_session(file):
-        raise InputError(f"{label}: is the session of a command program. Open it with km.Session.restore.")
-    group = file.get("fields")
-    if not isinstance(group, h5py.Group) or not len(group):
-        raise InputError(f"{label}: has no datasets under /fields, such as /fields/u.")
-    datasets = {name: group.get(name) for name in group}
-    for name, dataset in datasets.items():
-        where = f"{label}: /fields/{name}"
-        if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "fiub":
-            raise InputError(f"{where} is not a dataset of real numbers.")
-        if not dataset.size:
-            raise InputError(f"{where} has shape {format_shape(dataset.shape or (0,))}, and so no cells.")
-        _require_virtual_sources(dataset, where)
-    return datasets
-
-
-def _require_virtual_sources(dataset: Any, where: str) -> None:
-    """HDF5 would silently give zeros for a missing one."""
-    for source in dataset.virtual_sources() if dataset.is_virtual else ():
-        own = Path(dataset.file.filename)
-        places = [own] if source.file_name == "." else [own.parent / source.file_name, Path(source.file_name)]
-        found = next((place for place in places if place.is_file()), None)
-        if found:
-            with open_hdf5(found, "r") as file:
-                if source.dset_name in file:
-                    continue
-        raise InputError(f"{where} is a virtual dataset, and its part in {source.file_name} is missing.")
+# The oldest layout in which HDF5's own structures have checksums.
+_LAYOUT = ("v108", "v108")
 
 
 def check_output(path: Path, size: int) -> None:
@@ -90,6 +38,8 @@ def check_output(path: Path, size: int) -> None:
                 raise _unwritable(path, "it is read-only")
         if OWN_FILE.fullmatch(target.name) and is_index(target.with_name(INDEX)):
             raise _unwritable(path, "it is part of a checkpoint")
+        if cause := reason_to_keep(target, FORMAT, [FIELDS]):
+            raise _unwritable(path, cause)
         if not target.parent.is_dir():
             raise _unwritable(path, f"there is no folder {path.parent}")
         trial = partial_name(target)
@@ -128,15 +78,28 @@ class FieldFile:
     def publish(self, result: Mapping[str, Any]) -> None:
         with self._world.together(), _writing(self._path):
             if self._world.rank == 0:
-                with open_hdf5(self._partial, "r+") as file:
+                with open_hdf5(self._partial, "r+", libver=_LAYOUT) as file:
                     file.attrs["result"] = json.dumps(result)
-                publish(self._partial, self._target)
+                    fields = {name: dataset.attrs for name, dataset in file[FIELDS].items()}
+                    file.attrs["checksum"] = record_checksum(file.attrs, fields)
+                self._put_in_place()
+
+    def _put_in_place(self) -> None:
+        """The place was free when the run began. If it has been taken since, neither file is lost."""
+        if not reason_to_keep(self._target, FORMAT, [FIELDS]):
+            publish(self._partial, self._target)
+            return
+        beside = self._target.with_stem(f"{self._target.stem[:48]}-{secrets.token_hex(4)}")
+        publish(self._partial, beside)
+        raise InputError(
+            f"--output {self._path}: another file took this name during the run. The result is in {beside}."
+        )
 
 
 def _create(path: Path, arrays: Mapping[str, TileArray]) -> None:
-    with open_hdf5(path, "x") as file:
+    with open_hdf5(path, "x", libver=_LAYOUT) as file:
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, creator=f"mpiwse {__version__}")
-        group = file.create_group("fields")
+        group = file.create_group(FIELDS)
         shapes = array_shapes({field: array.layout.shape for field, array in arrays.items()})
         for field, array in arrays.items():
             (name, pattern), layout = split_name(field), array.layout
@@ -144,6 +107,8 @@ def _create(path: Path, arrays: Mapping[str, TileArray]) -> None:
                 dataset = create_with_room(group, name, shapes[name], layout.dtype)
                 axes, origin = spread(pattern, layout.axes, OFF_GRID), spread(pattern, layout.origin, 0)
                 dataset.attrs.update(wafer_axes=axes, wafer_origin=origin)
+                if pattern and (unused := [each for each in names_in(name, shapes[name], axes) if each not in arrays]):
+                    dataset.attrs["unused"] = " ".join(unused)
     # The ranks' cells interleave, so their writes need HDF5's buffer, and must not fail in it.
     reserve(path)
 
@@ -152,7 +117,7 @@ def _write_own_cells(path: Path, arrays: Mapping[str, TileArray]) -> None:
     with open_hdf5(path, "r+") as file:
         for field, array in arrays.items():
             name, pattern = split_name(field)
-            dataset = file["fields"][name]
+            dataset = file[FIELDS][name]
             for block in array.blocks():
                 where, cells = array.as_user_array(block)
                 dataset[within(pattern, where)] = cells

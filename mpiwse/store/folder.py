@@ -3,6 +3,7 @@
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,17 +13,22 @@ from typing import Any
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import format_bytes
 from mpiwse.fabric.memory import TileArray
+from mpiwse.fabric.sharing import require_shared_folder
 from mpiwse.fabric.world import World
 from mpiwse.store.checkpoint import FORMAT, INDEX, OWN_FILE, Checkpoint, is_index, piece_name, write_index
 from mpiwse.store.claim import CLAIM, Claim
 from mpiwse.store.hdf5 import HDF5_ERRORS, reason, sync
-from mpiwse.store.pieces import Arrays, Damaged, write_piece
+from mpiwse.store.pieces import Arrays, Damaged, Unreadable, write_piece
 
 KEPT = 2
 _CHECKPOINT = re.compile(r"checkpoint-(\d{13})")
 _PARTIAL = re.compile(r"\.mpiwse-partial-[0-9a-f]{16}")
 _MARKER = "mpiwse-checkpoints.txt"
 _MARKER_TEXT = "mpiwse has saved checkpoints here. While this file exists, it will not start afresh in this folder.\n"
+# A network file system's stale handles and failed reads mostly pass.
+_RETRY_SECONDS = (0.2, 1.0, 5.0)
+
+Accept = Callable[[Checkpoint], Mapping[str, TileArray]]
 
 
 def _name_for(step: int) -> str:
@@ -73,6 +79,11 @@ class CheckpointFolder:
                 for entry in self._path.iterdir():
                     if _PARTIAL.fullmatch(entry.name):
                         _remove(entry)
+        try:
+            require_shared_folder(self._world, self._path, f"--checkpoint {self._path}")
+        except InputError:
+            self.__exit__()
+            raise
         return self
 
     def _take(self) -> None:
@@ -120,19 +131,12 @@ class CheckpointFolder:
                     f"and the disk has {format_bytes(free)} free."
                 )
 
-    def restore_newest(
-        self, accept: Callable[[Checkpoint], Mapping[str, TileArray]], notify: Callable[[str], None]
-    ) -> Checkpoint:
+    def restore_newest(self, accept: Accept, notify: Callable[[str], None]) -> Checkpoint:
         """Restores the newest whole checkpoint into the arrays that `accept` gives, unless that raises."""
         damage: dict[Path, str] = {}
         for folder in self._from_first(lambda: checkpoints_in(self._path)):
             try:
-                checkpoint: Checkpoint = self._from_first(partial(Checkpoint.open, folder / INDEX))
-                with self._world.together():
-                    checkpoint.require_format(self._format)
-                    if folder.name != (name := _name_for(checkpoint.step)):
-                        raise InputError(f"{folder}: holds step {checkpoint.step:,}. Name it {name}, or move it away.")
-                    checkpoint.restore(accept(checkpoint))
+                checkpoint = self._restore_patiently(folder, accept)
             except Damaged as error:
                 damage[folder] = str(error)
                 continue
@@ -148,6 +152,26 @@ class CheckpointFolder:
                 f"--checkpoint {self._path}: no whole checkpoint to resume from: {reports}. "
                 "Nothing was changed. To start afresh, use another folder."
             )
+
+    def _restore_patiently(self, folder: Path, accept: Accept) -> Checkpoint:
+        for pause in _RETRY_SECONDS:
+            with suppress(Unreadable):
+                return self._restore(folder, accept)
+            time.sleep(pause)
+        try:
+            return self._restore(folder, accept)
+        except Unreadable as error:
+            error.args = (f"{error} Nothing was changed: try again. If the disk has lost it, move {folder.name} away.",)
+            raise
+
+    def _restore(self, folder: Path, accept: Accept) -> Checkpoint:
+        checkpoint: Checkpoint = self._from_first(partial(Checkpoint.open, folder / INDEX))
+        with self._world.together():
+            checkpoint.require_format(self._format)
+            if folder.name != (name := _name_for(checkpoint.step)):
+                raise InputError(f"{folder}: holds step {checkpoint.step:,}. Name it {name}, or move it away.")
+            checkpoint.restore(accept(checkpoint))
+        return checkpoint
 
     def _set_aside(self, folder: Path) -> str:
         """So that it is neither counted among those kept, nor in the way when its step is reached again."""

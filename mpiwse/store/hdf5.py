@@ -1,6 +1,7 @@
 """What field files, checkpoints and sessions share: opening HDF5, syncing, and putting a failure into words."""
 
 import errno
+import io
 import os
 import re
 import secrets
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 # h5py raises all of these for a damaged file or a failed write.
-HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
+HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
 _UNBUFFERED = "mpiwse-unbuffered"
 
 
@@ -22,8 +23,30 @@ def open_hdf5(path: Path, mode: str, **options: Any) -> Any:
         # HDF5 keeps small writes back until it closes their dataset, and if they fail there, it crashes at exit.
         h5py.register_driver(_UNBUFFERED, lambda access: access.set_sieve_buf_size(0))
         options["driver"] = _UNBUFFERED
+    if mode == "r" and (held := held_open(path)):
+        return h5py.File(held.reopen())
     # Many parallel file systems have no locks, and ranks never write one file at the same time.
     return h5py.File(path, mode, locking=False, **options)
+
+
+def open_in_memory(data: bytes) -> Any:
+    """So that HDF5 sees the very bytes that were checked, and no failure of the disk passes for damage."""
+    import h5py
+
+    return h5py.File(io.BytesIO(data), "r")
+
+
+def held_open(path: Path) -> Any:
+    """This process's handle on the file, if it has one. HDF5 will not open it again without the caller's lock."""
+    import h5py
+
+    for each in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET):
+        file = h5py.h5i.get_file_id(each)
+        with suppress(OSError):
+            is_plain = file.get_access_plist().get_driver() == h5py.h5fd.SEC2
+            if is_plain and os.path.samestat(os.fstat(file.get_vfd_handle()), path.stat()):
+                return file
+    return None
 
 
 def create_with_room(group: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Any:

@@ -64,6 +64,10 @@ class Damaged(InputError):
     """A file of a checkpoint is missing, cut off or altered. The message names it."""
 
 
+class Unreadable(InputError):
+    """The system failed to read a file of a checkpoint. That may pass, and says nothing of the file."""
+
+
 def box_of(where: Slices) -> Box:
     return Box.of_spans([(0, 1)] * (3 - len(where)) + [(part.start, part.stop) for part in where])
 
@@ -186,12 +190,12 @@ def opened(path: Path) -> Iterator[int]:
     try:
         with path.open("rb", buffering=0) as raw:
             yield raw.fileno()
-    except FileNotFoundError:
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise Damaged(f"{path} is missing") from None
     except PermissionError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     except OSError as error:
-        raise Damaged(f"{path} cannot be read: {error.strerror}") from None
+        raise Unreadable(f"{path}: cannot be read: {error.strerror}.") from None
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, partial_name
 
 FORMAT = "mpiwse-session"
 FORMAT_VERSION = 1
+_MEMBERS = ("description", "run", "tensors")
 _CHUNK_BYTES = 2**24
 
 
@@ -29,9 +30,13 @@ class Pages(NamedTuple):
 
 def write_session(path: Path, description: Mapping[str, Any], tables: Mapping[str, Pages]) -> None:
     """The file appears whole, or an older one stays as it was."""
+    from mpiwse.store.ownership import reason_to_keep
+
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"{path}: cannot be written: it is not a regular file.")
+    if cause := reason_to_keep(target, FORMAT, _MEMBERS):
+        raise InputError(f"{path}: cannot be written: {cause}.")
     partial = partial_name(target)
     try:
         with open_hdf5(partial, "x", libver=("v110", "v110")) as file:
@@ -56,15 +61,17 @@ def write_session(path: Path, description: Mapping[str, Any], tables: Mapping[st
             partial.unlink()
 
 
-def is_session(file: Any) -> bool:
-    return isinstance(name := file.attrs.get("format"), bytes) and name == FORMAT.encode()
+def _is_session(file: Any) -> bool:
+    # Text of any other kind lies in a heap that has no checksum, and on which HDF5 can loop for ever.
+    is_fixed_text = "format" in file.attrs and file.attrs.get_id("format").dtype.kind == "S"
+    return is_fixed_text and bool(np.array_equal(file.attrs["format"], FORMAT.encode()))
 
 
 class SessionFile:
     def __init__(self, path: Path, file: Any) -> None:
         self._path, self._file = path, file
         with _reading(path):
-            if not is_session(file):
+            if not _is_session(file):
                 raise InputError(f"{path}: is not a session that Session.save wrote.")
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:
                 raise InputError(newer_format(path, version, FORMAT_VERSION))

@@ -36,7 +36,7 @@ def test_the_digest_sees_one_bit_and_a_swap():
 
 
 def test_a_time_level_left_at_its_default_is_announced():
-    with pytest.warns(UserWarning, match="u is given but the other time level u_prev is not"):
+    with pytest.warns(UserWarning, match="no values are given for u_prev, so it starts from noise"):
         mw.run("acoustic", grid=(6, 6, 6), steps=1, fields={"u": 0})
 
 

@@ -23,12 +23,13 @@ AT_REST = dict.fromkeys(("u", "u_prev"), lambda x, y: 1 + np.sin(x + 2 * y) / 2)
 
 def test_a_wrong_plan_fails_and_leaves_the_old_output(monkeypatch, tmp_path):
     output = tmp_path / "out.h5"
-    output.write_text("earlier work")
+    mw.run("jacobian", grid=(4, 4, 4), steps=1, engine="numpy", output=output)
+    earlier = output.read_bytes()
     skew_the_plan(monkeypatch, 1.0001)
     with pytest.raises(mw.RunError, match="did not verify") as failure:
         mw.run("jacobian", grid=(9, 9, 9), steps=1, verify=True, output=output)
     assert failure.value.result.verification.difference == pytest.approx(1e-4, rel=0.2)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier work"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]
 
 
 def test_a_long_run_that_drifts_by_rounding_alone_is_judged_against_float64():

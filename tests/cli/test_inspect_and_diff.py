@@ -9,7 +9,7 @@ from matplotlib.image import imread
 
 import mpiwse as mw
 from mpiwse.api import inspecting
-from mpiwse.store import stored
+from mpiwse.store import arrays, stored
 from tests.commands import assert_refused, mpiwse
 from tests.stencils import leg
 
@@ -82,7 +82,7 @@ def test_no_tolerance_hides_a_nan_or_a_shape(folder):
 
 
 def test_both_stream_and_give_what_numpy_gives(folder, monkeypatch):
-    monkeypatch.setattr(stored, "_BLOCK_CELLS", 5000)
+    monkeypatch.setattr(arrays, "_BLOCK_CELLS", 5000)
     values = (1e6 + np.random.default_rng(0).random((100, 100, 100))).astype(np.float32)
     values[70, 3, 3] = np.nan
     write("big.h5", a=values, b=values + (np.arange(100) == 60)[:, None, None])

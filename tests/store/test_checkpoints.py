@@ -19,6 +19,7 @@ from mpiwse.store import claim, pieces
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.folder import CheckpointFolder
 from mpiwse.store.stored import open_stored
+from tests.commands import ROOT
 from tests.stencils import leg, random_stencil
 
 GRID = (9, 8, 40)
@@ -151,6 +152,36 @@ def test_damage_is_named_and_the_checkpoint_before_is_used(saved, file, damage):
     assert str(saved / file) in result.notices[0]
     assert names()[:2] == ["checkpoint-0000000000006", "checkpoint-0000000000008"]
     assert names()[2].startswith("damaged-checkpoint-0000000000006")
+
+
+@pytest.mark.parametrize("failures", [1, 99])
+def test_an_error_of_the_disk_is_tried_again_and_is_no_damage(saved, monkeypatch, failures):
+    before, calls, real_preadv = contents("ck"), iter(range(999)), os.preadv
+
+    def preadv(*arguments):
+        if next(calls) < failures:
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+        return real_preadv(*arguments)
+
+    monkeypatch.setattr(os, "preadv", preadv)
+    monkeypatch.setattr("mpiwse.store.folder._RETRY_SECONDS", (0, 0))
+    if failures == 1:
+        assert acoustic(6).resumed_from == 6
+    else:
+        with pytest.raises(mw.InputError, match=r"Stale file handle. Nothing was changed"):
+            acoustic(8)
+    assert contents("ck") == before
+
+
+def test_the_manuals_recipe_reads_a_checkpoint_and_fails_on_a_missing_piece(folder):
+    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.DOTALL)
+    saved = Path("ck/checkpoint-0000000005000")
+    shutil.copytree(ROOT / "tests/released/0.1.0/checkpoints/checkpoint-0000000000003", saved)
+    exec(recipe, scope := {})
+    np.testing.assert_array_equal(scope["u"], mw.run("acoustic", grid=(5, 6, 7), steps=3).fields["u"])
+    (saved / "piece-00001.h5").unlink()
+    with pytest.raises(FileNotFoundError):
+        exec(recipe, {})
 
 
 def test_a_piece_from_another_checkpoint_is_damage(saved):

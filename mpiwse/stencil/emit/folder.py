@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,11 @@ _RECORD = ".mpiwse-emitted.json"
 _MARGINS = (7, 2)
 
 
-def write_program(plan: Plan, machine: Machine, folder: Path) -> None:
-    """Raises an `InputError`, and writes nothing, if the plan cannot be emitted or a file is in the way."""
+def write_program(plan: Plan, machine: Machine, folder: Path, unset: Sequence[str] = ()) -> None:
+    """Raises an `InputError`, and writes nothing, if the plan cannot be emitted or a file is in the way.
+
+    An input to the program must give the arrays that are `unset`.
+    """
     program, emitted = plan.program, emit(plan, machine, fit(plan, machine))
     (width, height), origin = program.pes, program.active.lo
     files = {name: text.encode() for name, text in emitted.sources.items()}
