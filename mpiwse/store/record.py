@@ -77,9 +77,7 @@ def require_digest(
     mismatch = _altered(path, label, "its fields do not match its digest")
     unused = {name for each in listing.datasets.values() for name in str(each.attributes.get("unused")).split()}
     with world.together():
-        # HDF5 has no limit on the cells that a damaged shape can claim.
-        sizes = (np.prod(each.shape, dtype=float) * each.dtype.itemsize for each in listing.datasets.values())
-        if any(field.dtype.name not in _TYPES for field in fields.values()) or sum(sizes) > path.stat().st_size:
+        if any(field.dtype.name not in _TYPES for field in fields.values()):
             raise mismatch
         parts = {name: part for whole, field in fields.items() for name, part in field.components(whole).items()}
         parts = {name: part for name, part in parts.items() if name not in unused}
