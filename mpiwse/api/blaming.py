@@ -2,12 +2,15 @@
 
 import os
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import dropwhile, takewhile
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
+from mpiwse.common import hosted
 from mpiwse.common.errors import Error
 from mpiwse.csl.sdk.messages import called_at
 
@@ -36,6 +39,20 @@ def report_failure(error: BaseException) -> int:
             f"{sys.executable} -m pip install {error.name.partition('.')[0]}"
         )
     return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+
+
+def fail_on_stray_errors() -> None:
+    """Python prints an exception that ends a thread or an `atexit` handler, and then exits with 0."""
+
+    def noting(hook: Callable[[Any], object]) -> Callable[[Any], None]:
+        def note(stray: Any) -> None:
+            if isinstance(stray.exc_value, Error):
+                hosted.set_status(stray.exc_value.status)
+            hook(stray)
+
+        return note
+
+    sys.unraisablehook, threading.excepthook = noting(sys.unraisablehook), noting(threading.excepthook)
 
 
 def _say(text: str, end: str = "\n") -> None:

@@ -12,8 +12,8 @@ _NOT_FATAL = {0, signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH}
 _ONLY_STOPPING = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
 
-def before_exit(normally: Callable[[], None], abruptly: Callable[[int], None], die_by_signal: bool) -> None:
-    """`abruptly` gets the exit status. Unless `die_by_signal`, a signal to itself ends with 128 plus its number.
+def before_exit(normally: Callable[[], None], abruptly: Callable[[int], int], die_by_signal: bool) -> None:
+    """`abruptly` may change the exit status. Unless `die_by_signal`, a signal to itself gives 128 plus its number.
 
     The calls are wrapped, and no handlers set: a handler would keep a signal from outside waiting on compiled code.
     """
@@ -22,7 +22,7 @@ def before_exit(normally: Callable[[], None], abruptly: Callable[[int], None], d
     def exit_now(status: int) -> NoReturn:
         try:
             if os.getpid() == pid:
-                abruptly(status % 256)
+                status = abruptly(status % 256)
         finally:
             real_exit(status)
 

@@ -6,30 +6,143 @@ shifts all of it out, and the script would print its cycles modulo 65536 without
 
 import ast
 import builtins
+import operator
+import os
 import sys
+import sysconfig
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
 _HELPER = "__mpiwse_widened__"
-_SHIFTS = (16, 32, 48)
+_OPERATORS = {"<<": operator.lshift, "<<=": operator.ilshift, "*": operator.mul, "*=": operator.imul}
+_SHIFTS = range(8, 64, 8)
+_FACTORS = {1 << bits for bits in _SHIFTS}
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def install() -> None:
+    """On every rank, since kernels travel. From now on, the user's modules are compiled as the script is."""
+    setattr(builtins, _HELPER, _widened)
+    is_installed, get_code = _test_for_installed(), SourceFileLoader.get_code
+
+    def get_widened_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        """Rewritten code is neither looked for in __pycache__, nor left there."""
+        path = loader.get_filename(name)
+        if not is_installed(name or loader.name, path) and (tree := _rewritten(loader.get_data(path), path)):
+            return compile(tree, path, "exec", dont_inherit=True)
+        return get_code(loader, name)
+
+    # Not a finder, which a module that is loaded by its path would pass by.
+    SourceFileLoader.get_code = get_widened_code  # type: ignore[method-assign, assignment]
 
 
 def compile_with_wide_shifts(source: str | bytes, filename: str) -> CodeType:
+    return compile(_rewritten(source, filename) or source, filename, "exec", dont_inherit=True)
+
+
+def _test_for_installed() -> Callable[[str, str], bool]:
+    libraries = [Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1]]
+    users = {Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry}
+    # Such as the folders of `pip install -e`.
+    roots = {Path(entry).resolve() for entry in sys.path[0 if sys.flags.safe_path else 1 :]} - users
+
+    def is_installed(name: str, source: str) -> bool:
+        if not _PACKAGE_FOLDERS.isdisjoint(source.split(os.sep)):
+            return True
+        path = Path(source).resolve()
+        root = Path(*path.parts[: -1 - name.count(".") - (path.stem == "__init__")])
+        # The script's own folder comes first on the path.
+        is_beside_script = bool(sys.path) and root == Path(sys.path[0]).resolve()
+        return any(map(path.is_relative_to, libraries)) or (root in roots and not is_beside_script)
+
+    return is_installed
+
+
+def _rewritten(source: str | bytes, filename: str) -> ast.Module | None:
+    """None if nothing in it could join words."""
     tree, changed = ast.parse(source, filename), False
-    for node in list(ast.walk(tree)):
-        match node:
-            case ast.BinOp(op=ast.LShift(), right=ast.Constant(value=int(bits))) if bits in _SHIFTS:
-                call = ast.Call(ast.Name(_HELPER, ast.Load()), [node.left, ast.Constant(bits)], [])
-                for new in (call, call.func, call.args[1]):
-                    ast.copy_location(new, node.left)
-                node.left, changed = call, True
-                setattr(builtins, _HELPER, _widened)
-    return compile(tree if changed else source, filename, "exec", dont_inherit=True)
+    # Not by recursion, which a long sum would exhaust.
+    nodes: list[ast.AST] = [tree]
+    while nodes:
+        node = nodes.pop()
+        if _is_jitted(node):
+            continue
+        for field, value in ast.iter_fields(node):
+            for index, child in enumerate(value if isinstance(value, list) else [value]):
+                if new := _replacement(child):
+                    if isinstance(value, list):
+                        value[index] = new
+                    else:
+                        setattr(node, field, new)
+                    changed = True
+        nodes += ast.iter_child_nodes(node)
+    return tree if changed else None
 
 
-def _widened(value: Any, bits: int) -> Any:
-    """Changes only a numpy scalar of which the shift would leave nothing."""
-    numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.integer) and 8 * value.itemsize <= bits:
-        return numpy.int64(value)
+def _is_jitted(node: ast.AST) -> bool:
+    """Numba could not call the helper, and widens integers itself."""
+    decorators = [ast.unparse(each) for each in getattr(node, "decorator_list", ())]
+    return any(word in text for text in decorators for word in ("jit", "vectorize", "cfunc", "numba"))
+
+
+def _replacement(node: Any) -> ast.AST | None:
+    match node:
+        case ast.BinOp(left, op, right) if symbol := _joining(left, op, right):
+            return _call(node, ast.Constant(symbol), left, right)
+        case ast.AugAssign(ast.Name(name) as target, op, right) if symbol := _joining(target, op, right):
+            left = ast.copy_location(ast.Name(name, ast.Load()), target)
+            return ast.copy_location(ast.Assign([target], _call(node, ast.Constant(f"{symbol}="), left, right)), node)
+        case ast.Call(ast.Attribute(attr="left_shift") | ast.Name("left_shift") as function, [left, right], []):
+            return _call(node, function, left, right)
+    return None
+
+
+def _joining(left: ast.expr, op: ast.operator, right: ast.expr) -> str | None:
+    match left, op, right:
+        case ast.Constant(), ast.LShift(), _:
+            return None
+        case _, ast.LShift(), ast.Constant(bits):
+            return "<<" if bits in _SHIFTS else None
+        case _, ast.LShift(), _:
+            return "<<"
+        case _, ast.Mult(), _ if _may_be_factor(left) or _may_be_factor(right):
+            return "*"
+    return None
+
+
+def _may_be_factor(node: ast.expr) -> bool:
+    match node:
+        case ast.Constant(int(number)):
+            return number in _FACTORS
+        case ast.BinOp(ast.Constant(int(base)), ast.Pow()):
+            return base == 2 or base in _FACTORS
+        case ast.BinOp(ast.Constant(1), ast.LShift()):
+            return True
+    return False
+
+
+def _call(place: ast.AST, op: ast.expr, left: ast.expr, right: ast.expr) -> ast.Call:
+    call = ast.Call(ast.Name(_HELPER, ast.Load()), [op, left, right], [])
+    for new in (call, call.func, op):
+        ast.copy_location(new, place)
+    return call
+
+
+def _widened(op: Any, left: Any, right: Any) -> Any:
+    """Changes only a scalar of which the shift would leave nothing, and a product that numpy 2 would refuse."""
+    if numpy := sys.modules.get("numpy"):
+        if op in ("*", "*="):
+            left, right = _for_factor(numpy, left, right, op), _for_factor(numpy, right, left, op)
+        elif isinstance(left, numpy.integer) and type(right) is int and right in _SHIFTS and 8 * left.itemsize <= right:
+            left = numpy.int64(left)
+    return (_OPERATORS[op] if isinstance(op, str) else op)(left, right)
+
+
+def _for_factor(numpy: Any, value: Any, factor: Any, op: str) -> Any:
+    kinds = numpy.integer if op == "*=" else (numpy.integer, numpy.ndarray)
+    if type(factor) is int and factor in _FACTORS and isinstance(value, kinds) and value.dtype.kind in "iu":
+        return value.astype(numpy.int64) if factor > numpy.iinfo(value.dtype).max else value
     return value

@@ -13,7 +13,7 @@ from mpiwse.cli.flags import Command, Flag
 from mpiwse.common import hosted, stopping
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.options import parse_duration, whole_number
-from mpiwse.common.settings import Settings, current_settings
+from mpiwse.common.settings import Settings, current_settings, device_options
 from mpiwse.csl.profile.filters import parse_colors, parse_cycles, parse_pes
 
 _QUEUES = ("auto", "real", "elastic")
@@ -75,20 +75,23 @@ def execute(words: Sequence[str], command: Command = EXEC) -> int:
     from mpiwse.devito.records import report_sections
     from mpiwse.devito.swapping import install, require_emitted
 
+    hosted.is_hosted = True
     given, rest = command.read(words)
     if "--version" in given:
         print(f"Python {platform.python_version()}")
         return 0
     report = _path(given["--report"][-1], "--report") if "--report" in given else None
     script, settings = _script(command, given, rest), _settings(given)
+    if settings.devito:
+        hosted.require_honoured("A Devito script", hosted.DEVITO_OPTIONS, device_options(settings))
+        hosted.honoured.update(device_options(settings))
+    if script.kind == "file" and Path(script.text) in command_programs().values():
+        hosted.require_honoured("A command program", hosted.COMMAND_OPTIONS, device_options(settings))
     install(settings)
-    hosted.is_reporting = report is not None
-    status = host(
-        script, settings, "--ranks" in given, report, lambda: report_sections() | {"command_runs": hosted.results}
-    )
-    if settings.emit and status == 0:
-        require_emitted()
-    return status
+    if settings.emit:
+        hosted.check_at_end(require_emitted)
+    last = {name: values[-1] for name, values in given.items()}
+    return host(script, settings, last, report, lambda: report_sections() | hosted.results)
 
 
 def cs_python(words: Sequence[str]) -> int:

@@ -49,7 +49,7 @@ class Event(NamedTuple):
 
 
 class Hazard(NamedTuple):
-    # "pages", "exclusive", "port", "registers" or "unclaimed".
+    # "pages", "exclusive", "port" or "registers".
     kind: str
     text: str
 

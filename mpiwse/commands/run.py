@@ -18,6 +18,7 @@ from mpiwse.commands.engines.stream import Stream
 from mpiwse.commands.errors import (
     BadCall,
     CommandRejected,
+    CommandTimeout,
     EngineTimeout,
     HazardWarning,
     KernelFailed,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _PACKAGE = str(Path(__file__).parent)
 _EXITED = 4
 _SETTLING_SECONDS = 10.0
+_LOADED: list["Run"] = []
 
 
 class Run:
@@ -45,13 +47,15 @@ class Run:
         self._pending: set[int] = set()
         self._events: dict[int, Event] = {}
         self._missed: dict[int, Missed] = {}
-        # Failures that the script has seen through `event`.
-        self._looked_at: set[int] = set()
+        # Commands whose failure the script has seen through `event`, or that were in a wait which raised one.
+        self._told: set[int] = set()
         self._engines = Engines()
         self._is_idle = True
         self._hazards: dict[tuple[str, ...], Hazard] = {}
         self._first_sequence, self._measured = sequence, 0.0
         self._ended: tuple[dict[str, Any], CoreStates, Trace] | None = None
+        _LOADED.append(self)
+        hosted.check_at_end(_stop_all)
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -96,6 +100,7 @@ class Run:
             awaited = self._pending.intersection(asked)
             self._await(awaited, len(awaited), timeout)
         for handle in self._failed(asked):
+            self._told.update(asked)
             self._claim(handle)
         claimed = {handle: self._claim(handle) for handle in set(asked)}
         return [claimed[handle] for handle in asked] if isinstance(handles, Iterable) else claimed[asked[0]]
@@ -114,7 +119,7 @@ class Run:
         return count
 
     def event(self, handle: int) -> Event | None:
-        self._looked_at.update(self._failed([handle]))
+        self._told.update(self._failed([handle]))
         return self._events.get(handle)
 
     def upload(self, stream_or_graph: Graph | Stream) -> Upload:
@@ -136,6 +141,7 @@ class Run:
         if handle.end is None:
             raise _overdue(handle, timeout)
         if handle._error:
+            self._engines.told.add(handle._number)
             raise handle._error
         assert handle.end is not None
         return handle.end
@@ -155,7 +161,10 @@ class Run:
         self._advance(timeout, start=start, engine=handle._number)
         if handle.end is None:
             self.cancel(handle)
+            self._engines.told.add(handle._number)
             raise _overdue(handle, timeout)
+        if handle._error:
+            self._engines.told.add(handle._number)
         return handle._as_hostfed()
 
     def inspect(self, group: tuple[int, int] | None = None) -> list[dict[str, Any]]:
@@ -167,7 +176,10 @@ class Run:
         return [state | {"busy": is_busy} for state, is_busy in zip(states, busy, strict=True)]
 
     def stop(self, timeout: float = 10.0) -> dict[str, Any]:
-        """Cancels graphs and streams, finishes every command, and gives `result()`."""
+        """Cancels graphs and streams, finishes every command, and gives `result()`.
+
+        Raises the first failure that the script has not been told of.
+        """
         if not self._ended:
             try:
                 if not self._is_idle or self._unsent:
@@ -176,10 +188,10 @@ class Run:
                     )
                     if not reply.is_idle:
                         raise WaitTimeout(sorted(self._pending), timeout)
-                for handle in self._failed(sorted(self._events.keys() - self._looked_at))[:1]:
-                    self._report(("unclaimed",), Hazard("unclaimed", f"No wait has raised this: {self._error(handle)}"))
-            finally:
-                self._end("none" if self._is_idle else "aborted")
+            except BaseException:
+                self._end("aborted")
+                raise
+            self._close("none")
         return self.result()
 
     def result(self) -> dict[str, Any]:
@@ -191,6 +203,19 @@ class Run:
 
     def trace(self) -> Trace:
         return self._after_stop("trace")[2]
+
+    def _close(self, error_name: str) -> None:
+        error = self._untold_failure()
+        if error:
+            is_late = isinstance(error, CommandTimeout) or getattr(error, "reason_name", "") == "deadline"
+            error_name = "deadline" if is_late else "aborted"
+        self._end(error_name)
+        if error:
+            raise error
+
+    def _untold_failure(self) -> KomorebiError | None:
+        commands = [self._error(handle) for handle in self._failed(sorted(self._events.keys() - self._told))[:1]]
+        return next(iter(commands + self._engines.untold_failures()), None)
 
     def _queue(self, commands: list[Command]) -> range:
         self._require_running()
@@ -249,6 +274,9 @@ class Run:
             raise KomorebiError("a graph or a stream is running. Wait for it, or cancel it, before the save.")
         if (self._unsent or not self._is_idle) and not self._advance(_SETTLING_SECONDS, until_idle=True).is_idle:
             raise WaitTimeout(sorted(self._pending), _SETTLING_SECONDS)
+        # What it wrote is undefined, and the file would not say so.
+        if error := self._untold_failure():
+            raise error
 
     def _advance(self, timeout: float, **orders: Any) -> Reply:
         self._require_running()
@@ -266,7 +294,7 @@ class Run:
         self._events |= {event.handle: event for event in reply.news.events}
         self._pending.difference_update([event.handle for event in reply.news.events])
         self._missed |= reply.news.missed
-        self._engines.hear(reply.news.progress, reply.news.endings)
+        self._engines.hear(reply.news.progress, reply.news.endings, reply.news.missed_by_engine)
         if reply.failure:
             self._end("trap" if isinstance(reply.failure, Crash) else "deadline")
         for key, hazard in reply.hazards:
@@ -307,6 +335,7 @@ class Run:
             return
         session, card = self._session, self._session._card
         session._run = None
+        _LOADED.remove(self)
         summary: Summary = session._call("summary")
         busy = 0 if summary.first_issued is None else max(summary.last_acknowledged - summary.first_issued, 0)
         assumed = [f"{card.name} has no dispatcher: its costs, and those of the cores' runtime, are blackhole's."]
@@ -332,7 +361,13 @@ class Run:
         self._ended = result, self._states(0, self._loaded.cores), Trace(summary.trace)
         session._call("unload")
         if hosted.is_reporting:
-            hosted.results.append(result)
+            hosted.results["command_runs"].append(result)
+
+
+def _stop_all() -> None:
+    """When the script ends, since a command that it has left behind may fail."""
+    for run in list(_LOADED):
+        run.stop()
 
 
 def _overdue(handle: EngineHandle, timeout: float) -> EngineTimeout:

@@ -22,6 +22,7 @@ from mpiwse.commands.program import MOST_DEPTH, Program
 from mpiwse.commands.run import Run
 from mpiwse.commands.tensor import Tensor
 from mpiwse.commands.words import seconds, several, whole
+from mpiwse.common import hosted
 from mpiwse.common.settings import current_settings
 from mpiwse.fabric.hostlink import link_for_script
 from mpiwse.machine.card import DEFAULT_CARD, Card, load_card
@@ -49,6 +50,7 @@ class Session:
         self._open(replace(profile, width=width, height=height))
 
     def _open(self, card: Card) -> None:
+        hosted.admit("A command program", hosted.COMMAND_OPTIONS if hosted.is_hosted else ["--machine"])
         self._card, self._costs = card, Costs(card)
         self.machine, self.grid, self.dram_banks = card.name, (card.width, card.height), card.dram_banks
         self.clock_hz = card.clock_hz
@@ -64,20 +66,24 @@ class Session:
     def __enter__(self) -> "Session":
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         try:
-            if self._run and kind is None:
+            if self._run and (error is None or (isinstance(error, SystemExit) and not error.code)):
                 self._run.stop()
+            elif self._run:
+                self._run._end("aborted")
         finally:
             self.close()
 
     def close(self) -> None:
-        """Abandons a loaded run, and frees the machine's memory."""
-        if self._run:
-            self._run._end("aborted")
-        if self._handle is not None:
-            self._link.close(self._handle)
-            self._handle = None
+        """Abandons a loaded run, and frees the machine's memory. Raises a failure that no call has raised yet."""
+        try:
+            if self._run:
+                self._run._close("aborted")
+        finally:
+            if self._handle is not None:
+                self._link.close(self._handle)
+                self._handle = None
 
     @property
     def tensors(self) -> dict[str, Tensor]:

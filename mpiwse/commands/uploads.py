@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from mpiwse.commands.device.device import Start
 from mpiwse.commands.engines.executors import Ending, Issued, Progress
 from mpiwse.commands.engines.images import GraphImage, Image
-from mpiwse.commands.errors import NO_NODE, BadCall, EngineError, EngineRejected, Reason
+from mpiwse.commands.errors import NO_NODE, BadCall, EngineError, EngineRejected, KomorebiError, Reason
 from mpiwse.commands.records import Missed
 
 _MOST_KEPT = 8
@@ -78,6 +78,9 @@ class Engines:
         self.running: dict[int, EngineHandle] = {}
         self._kept: dict[int, Upload] = {}
         self._started = 0
+        # By number: the first failure of each, and those of which the script has been told.
+        self._failures: dict[int, KomorebiError] = {}
+        self.told: set[int] = set()
 
     def start(
         self, upload: Any, bindings: Any, kept: bool | None, is_hostfed: bool
@@ -94,6 +97,7 @@ class Engines:
             self._kept.pop(upload.req, None)
             if upload.keep and len(self._kept) == _MOST_KEPT:
                 handle._fail(Reason.KEPT, f"{_MOST_KEPT} graphs are kept already. Release one.", None)
+                self._note_failure(handle)
                 return handle, None
             if upload.keep:
                 self._kept[upload.req] = upload
@@ -111,11 +115,12 @@ class Engines:
         self.uploads.remove(self._own(upload))
         self._kept = {req: kept for req, kept in self._kept.items() if kept is not upload}
 
-    def hear(self, progress: list[Progress], endings: dict[int, Ending]) -> None:
+    def hear(self, progress: list[Progress], endings: dict[int, Ending], missed: dict[int, Missed]) -> None:
         for number, kind, value, reason, place, why in progress:
             handle = self.running[number]
             if reason is not None:
                 handle._fail(reason, str(why.error(None)) if isinstance(why, Missed) else why, place)
+                self._note_failure(handle)
             elif kind == "end":
                 registers = endings[number].registers
                 first_two = (registers[0] & _LOW_24_BITS, registers[1]) if handle.kind == "graph" else None
@@ -125,6 +130,15 @@ class Engines:
                 handle.events.append(EngineEvent(kind, value))
         for number, ending in endings.items():
             self.running.pop(number)._ending = ending
+        for number, timeout in missed.items():
+            self._failures.setdefault(number, timeout.error(None))
+
+    def untold_failures(self) -> list[KomorebiError]:
+        return [error for number, error in self._failures.items() if number not in self.told]
+
+    def _note_failure(self, handle: EngineHandle) -> None:
+        if handle._error and handle._error.reason != Reason.CANCELLED:
+            self._failures[handle._number] = handle._error
 
     def _own(self, upload: Any) -> Upload:
         if not isinstance(upload, Upload) or upload not in self.uploads:

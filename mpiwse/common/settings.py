@@ -33,6 +33,15 @@ class Settings(NamedTuple):
     # Whether Devito's operators are swapped for ours, and the absolute path of the folder for their CSL.
     devito: bool = False
     emit: str | None = None
+    # A file of `mpiwse sdk`, by which it learns that a script could not honour its options.
+    status_file: str | None = None
+
+
+def device_options(settings: Settings) -> list[str]:
+    """Those that are in force, and that a device must honour. The others qualify these, or are the host's own."""
+    names = ("machine", "queues", "max_cycles", "seed", "profile", "checkpoint", "emit", "report")
+    given = [name for name in names if getattr(settings, name) != Settings._field_defaults[name]]
+    return [f"--{name.replace('_', '-')}" for name in given]
 
 
 def current_settings() -> Settings:

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 from types import FrameType
 
 STOPPED_STATUS = 75
@@ -14,13 +15,23 @@ _started = time.monotonic()
 _received: list[str] = [name for name in [os.environ.pop(_PENDING_VARIABLE, "")] if name]
 
 
-def listen() -> None:
+def listen(heard: Callable[[], None] | None = None) -> None:
+    """`heard` is called at each signal, even in the middle of a wait."""
+
     def note(number: int, _: FrameType | None) -> None:
         _received.append(signal.Signals(number).name)
+        if heard:
+            heard()
 
     for number in SIGNALS:
         signal.signal(number, note)
-        # Reads and writes under way, in HDF5 or MPI, go on rather than fail.
+    if not heard:
+        let_calls_finish()
+
+
+def let_calls_finish() -> None:
+    """Reads and writes under way, in HDF5 or MPI, go on rather than fail."""
+    for number in SIGNALS:
         signal.siginterrupt(number, False)
 
 

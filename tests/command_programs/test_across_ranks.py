@@ -30,6 +30,18 @@ def test_the_worked_examples_give_their_values_and_the_same_times(ranks):
         assert example == examples(1)[name], name
 
 
+def test_shapes_mean_the_same_wherever_a_group_lies_among_the_ranks():
+    script = Path(__file__).with_name("placements.py")
+    alone = mpiwse_json("exec", script)
+    for name, outcomes in alone["constants"].items():
+        assert len(set(outcomes)) == 1, name
+        assert "ValueError: " in outcomes[0], name
+    assert alone["wrong"] == []
+    assert alone["hazards"] == ["pages"]
+    for ranks in (2, 3):
+        assert mpiwse_json("exec", "--ranks", ranks, script) == alone
+
+
 FAILING = """
 import mpiwse.commands as km
 
@@ -64,8 +76,8 @@ def test_a_failure_on_any_rank_reaches_the_script(folder):
     done = mpiwse("exec", "--report", "report.json", "failing.py", ranks=3)
     divide, lonely, combine = done.stdout.splitlines()
     assert divide == "range(80, 120) ZeroDivisionError: division by zero"
-    assert lonely.startswith("range(0, 40) ValueError: reduce was not called alike on every rank")
-    assert combine == "range(0, 40) OSError: cannot combine"
+    assert lonely.startswith("range(0, 41) ValueError: reduce was not called alike on every rank")
+    assert combine == "range(0, 41) OSError: cannot combine"
     assert done.returncode == 1
     assert "kernel 'divide' (command 1) failed on cores 80 to 119 (MPI rank 2)" in done.stderr
     assert 'failing.py", line 10, in divide\n    1 / 0' in done.stderr

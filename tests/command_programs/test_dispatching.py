@@ -206,7 +206,7 @@ def test_a_core_that_has_given_up_changes_nothing_more(session):
 
     run = session.load(km.Program("stall", {"stall": kernel}))
     run.submit("stall", (0, 3))
-    with pytest.warns(km.HazardWarning, match="No wait has raised this: command 1 timed out"):
+    with pytest.raises(km.CommandTimeout, match="command 1 timed out"):
         run.stop()
     assert np.hstack([rows.read(), pages.read()])[:3].tolist() == [[1, 2, 3], [1, 0, 0], [1, 2, 3]]
 

@@ -196,6 +196,7 @@ def test_a_saved_session_is_whole_or_refused(session, tmp_path):
     path.write_bytes(whole[:-100])
     with pytest.raises(mw.InputError, match="cut off"):
         km.Session.restore(path)
+    path.unlink()
     session.save(path)
     with h5py.File(path, "r+") as file:
         file.attrs["format_version"] = 2

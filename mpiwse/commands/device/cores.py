@@ -7,7 +7,7 @@ import numpy as np
 
 from mpiwse.commands.device import pages
 from mpiwse.commands.device.broadcast import Broadcast
-from mpiwse.commands.device.lanes import Lanes, fixed
+from mpiwse.commands.device.lanes import Lanes, fixed, lane_shape
 from mpiwse.commands.device.messages import Messages
 from mpiwse.commands.device.reducing import Combine, Reduction
 from mpiwse.commands.errors import BadCall
@@ -91,7 +91,7 @@ class Cores:
         """Adds each lane's first `count` of [lanes, n, ...] to `start`, one by one, as the card's accumulator does."""
         tiles = self._lanes.each(tiles, "tiles")
         if tiles.ndim < 2:
-            raise BadCall(f"tiles must have the shape [lanes, n, ...], not {tiles.shape}.")
+            raise BadCall(f"tiles must have the shape [lanes, n, ...], not {lane_shape(tiles)}.")
         counts = np.clip(self._lanes.integers(tiles.shape[1] if count is None else count, "count"), 0, tiles.shape[1])
         total = self._accumulator(start, tiles.shape[:1] + tiles.shape[2:])
         for index in range(counts.max()):
@@ -105,7 +105,8 @@ class Cores:
         lanes = self._lanes
         left, right = lanes.each(left, "left"), lanes.each(right, "right")
         if left.ndim != 3 or right.ndim != 3 or left.shape[2] != right.shape[1]:
-            raise BadCall(f"matmul takes [lanes, m, k] and [lanes, k, n], not {left.shape} and {right.shape}.")
+            shapes = f"{lane_shape(left)} and {lane_shape(right)}"
+            raise BadCall(f"matmul takes [lanes, m, k] and [lanes, k, n], not {shapes}.")
         left, right = map(_cut, (left, right), FIDELITIES[lanes.tile.loaded.compute["math_fidelity"]])
         (_, rows, inner), columns = left.shape, right.shape[2]
         total = self._accumulator(start, (len(self), rows, columns))
@@ -128,7 +129,9 @@ class Cores:
         cycles = self._lanes.each(cycles, "cycles")
         if cycles.ndim > 1 or not ((cycles >= 0) & (cycles <= _MOST_CYCLES)).all():
             raise BadCall("cycles must be a number from 0 to 2**52 for each lane.")
-        self._lanes.clock += np.ceil(cycles).astype(np.int64) * self._lanes.chosen(where)
+        chosen = self._lanes.chosen(where)
+        if not self._lanes.spends_nothing:
+            self._lanes.clock += np.ceil(cycles).astype(np.int64) * chosen
 
     def stall(self, where: Any = None) -> None:
         """These cores go no further, and never report."""
@@ -193,7 +196,7 @@ class Cores:
     def _accumulator(self, start: Any, shape: tuple[int, ...]) -> Array:
         given = self._lanes.each(0 if start is None else start, "start")
         if np.ndim(start) and given.shape != shape:
-            raise BadCall(f"start must have the shape of the result, {shape}, not {given.shape}.")
+            raise BadCall(f"start must have the shape of the result, {shape[1:]} for each lane, not {given.shape[1:]}.")
         return self._held(given.astype(np.float32) if np.ndim(start) else np.full(shape, given[0], np.float32))
 
     def _held(self, values: Array) -> Array:

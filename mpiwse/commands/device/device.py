@@ -9,7 +9,7 @@ import numpy as np
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.device.dispatcher import Dispatcher, News
 from mpiwse.commands.device.grid import STATE_TABLE, Crash, Grid
-from mpiwse.commands.device.memory import Memory, Stored, Table
+from mpiwse.commands.device.memory import Memory
 from mpiwse.commands.engines.executors import executor_for
 from mpiwse.commands.engines.images import Image
 from mpiwse.commands.errors import ProgramError
@@ -77,9 +77,7 @@ class Device:
             demands = self._world.gather_all(Demand.here(len(shares[self._world.rank]) * paging.page_bytes))
             with self._world.together():
                 require_memory(demands, f"tensor {name!r}")
-        self._memory.tensors[address] = Stored(
-            paging, Table(self._world, f"tensor {name!r}", paging.page_bytes, shares)
-        )
+        self._memory.add(address, f"tensor {name!r}", paging)
 
     def free(self, address: int) -> None:
         del self._memory.tensors[address]
@@ -135,8 +133,8 @@ class Device:
 
     def busy(self, first: int, count: int) -> Array:
         """For each of these cores, whether it has a command to finish."""
-        mine = self._memory.tiles.of(self._world.rank)
-        here = slice(max(first - mine.start, 0), max(first + count - mine.start, 0))
+        mine, room = self._memory.tiles.of(self._world.rank), self._memory.tiles.room(self._world.rank)
+        here = slice(*(min(max(core, mine.start), mine.stop) - room.start for core in (first, first + count)))
         parts = self._world.gather_first(self._grid.timeline.busy(here, self._dispatcher.now))
         return np.concatenate([np.zeros(0, bool), *parts])
 

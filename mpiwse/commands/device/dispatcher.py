@@ -45,6 +45,8 @@ class News:
 
     events: list[Event] = field(default_factory=list)
     missed: dict[int, Missed] = field(default_factory=dict)
+    # The first timeout of each graph or stream, which may have ended without hearing of it.
+    missed_by_engine: dict[int, Missed] = field(default_factory=dict)
     progress: list[Progress] = field(default_factory=list)
     endings: dict[int, Ending] = field(default_factory=dict)
 
@@ -202,6 +204,8 @@ class Dispatcher:
         ticks = costs.ticks(self.now - flight.issued)
         if job.engine:
             job.engine.hear(job.tag, missed or result)
+            if missed:
+                self.news.missed_by_engine.setdefault(job.engine.number, missed)
         elif missed:
             self.news.missed[job.tag] = missed
             self.news.events.append(Event(job.tag, "timeout", slot, ticks, None))

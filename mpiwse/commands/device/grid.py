@@ -14,8 +14,9 @@ import numpy as np
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.device import pages
 from mpiwse.commands.device.cores import Cores
-from mpiwse.commands.device.lanes import NEVER, Lanes, Tile
+from mpiwse.commands.device.lanes import NEVER, Lanes, Tile, lane_shape
 from mpiwse.commands.device.memory import Memory
+from mpiwse.commands.device.moving import hand_over
 from mpiwse.commands.device.steps import Abandoned, Steps
 from mpiwse.commands.device.timeline import Even, Timeline
 from mpiwse.commands.device.watch import Span, Watch
@@ -59,7 +60,7 @@ class Grid:
         memory.run_shapes |= {STATE_TABLE: (1, CORE_STATE.itemsize), pages.PORTS_TABLE: (pages.PORTS, pages.PORT_BYTES)}
         memory.run_shapes |= {pages.buffer_table(b.index): (b.pages, b.page_bytes) for b in loaded.buffers.values()}
         self.state = memory.by_core(STATE_TABLE, CORE_STATE)[:, 0, 0]
-        self.state["core"] = cores = np.arange(self._tile.cores.start, self._tile.cores.stop)
+        self.state["core"] = cores = np.arange(self._tile.room.start, self._tile.room.stop)
         # The dispatcher is taken to be beside core 0.
         self.timeline = Timeline(costs.between(0, cores), self.state["commands"])
         self._dram_free = 0
@@ -67,17 +68,20 @@ class Grid:
     def execute(self, command: Command, label: str, issued: int, deadline: int, flying: list[Span]) -> Outcome:
         """Collective. `flying` has the other commands in flight."""
         assert command.first is not None
-        loaded, costs, mine = self._loaded, self._costs, self._tile.cores
+        loaded, costs, memory = self._loaded, self._costs, self._tile.memory
         counters = loaded.dynamic.counters if loaded.dynamic and loaded.is_dynamic(command.handler) else 0
         group = range(command.first, command.first + command.cores - counters)
+        if command.handler and (move := memory.tiles.make_uneven(group)):
+            hand_over(move, memory, self.timeline, self.watch)
+        mine = memory.tiles.of(self._world.rank)
         held = range(max(group.start, mine.start), min(group.stop, mine.stop))
-        self._steps.holders = self._tile.memory.tiles.holders(group.start, len(group))
+        self._steps.holders = memory.tiles.holders(group.start, len(group))
         if command.handler:
             self.watch.begin(loaded.name_of(command.handler), label, flying)
 
         lanes, summary, failure = None, [0], None
         if held:
-            here = slice(held.start - mine.start, held.stop - mine.start)
+            here = slice(held.start - self._tile.room.start, held.stop - self._tile.room.start)
             start = self.timeline.start(here, issued)
             if isinstance(start, Even):
                 taken = start.time + start.nearest, start.time + start.farthest
@@ -148,7 +152,7 @@ class Grid:
             lanes.give_up(np.flatnonzero(late | is_dram_late), "deadline", "data" if is_dram_late else "complete")
             records = np.concatenate([records, *lanes.given_up])
             records = records[np.argsort(records["core"])]
-            at = records["core"] - self._tile.cores.start
+            at = records["core"] - self._tile.room.start
             self.timeline.settle()
             self.state["commands"][at] -= 1
             records["commands"] = self.state["commands"][at]
@@ -177,7 +181,7 @@ def _result_word(lanes: Lanes, returned: Any) -> int:
     if values.dtype.kind not in "biu" or values[0].size != 1:
         raise BadCall(
             f"a result word is a whole number for each lane, and the kernel returns {values.dtype} of shape "
-            f"{values.shape}. For the bits of float32, use .view('u4')."
+            f"{lane_shape(values)}. For the bits of float32, use .view('u4')."
         )
     return int(values[0].item()) & MASK
 

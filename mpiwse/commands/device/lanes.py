@@ -26,7 +26,7 @@ class Tile:
 
     def __init__(self, memory: Memory, costs: Costs, loaded: Loaded, watch: Watch, steps: Steps) -> None:
         self.memory, self.costs, self.loaded, self.watch, self.steps = memory, costs, loaded, watch, steps
-        self.cores = memory.tiles.of(memory.world.rank)
+        self.room = memory.tiles.room(memory.world.rank)
         self.wait_limit = costs.of_seconds(loaded.wait)
 
     def free_l1(self) -> int:
@@ -48,6 +48,8 @@ class Lanes:
         self.tile, self.command, self.group, self.held = tile, command, group, held
         self._first_clock, self.deadline = clock, deadline
         self.read_bytes = self.written_bytes = 0
+        # In the empty turn that ends a loop over messages, which the card does not take.
+        self.spends_nothing = False
         self.given_up: list[Array] = []
         self.notes: list[str] = []
         # Views of L1 that the kernel has, each with the rows of lanes that have given up, as they were then.
@@ -74,22 +76,27 @@ class Lanes:
 
     @property
     def in_tile(self) -> slice:
-        return slice(self.held.start - self.tile.cores.start, self.held.stop - self.tile.cores.start)
+        return slice(self.held.start - self.tile.room.start, self.held.stop - self.tile.room.start)
 
     def each(self, values: Any, what: str) -> Array:
-        """One value, or an array with the lanes first."""
+        """From one value, or an array with first the lanes or all cores of the group."""
         array = numbers(values, what)
         if not array.ndim:
             return np.broadcast_to(array, len(self))
+        if len(array) == len(self.group):
+            return array[self.held.start - self.group.start : self.held.stop - self.group.start]
         if len(array) != len(self):
-            raise BadCall(f"{what} needs one entry for each of the {len(self)} lanes first, not shape {array.shape}.")
+            raise BadCall(
+                f"{what} needs one entry for each lane first, not shape {array.shape}. To give every lane the same "
+                "array, use np.broadcast_to(array, (len(cores), *array.shape))."
+            )
         return array
 
     def integers(self, values: Any, what: str, most_axes: int = 1) -> Array:
         array = self.each(values, what)
         if (array.dtype.kind not in "biu" and array.size) or array.ndim > most_axes:
             shapes = "[lanes]" + " or [lanes, n]" * (most_axes > 1)
-            raise BadCall(f"{what} must be whole numbers of shape {shapes}, not {array.dtype} of shape {array.shape}.")
+            raise BadCall(f"{what} must be whole numbers of shape {shapes}, not {array.dtype} {lane_shape(array)}.")
         return array.astype(np.int64, copy=False)
 
     def chosen(self, where: Any, most_axes: int = 1) -> Array:
@@ -97,8 +104,15 @@ class Lanes:
         self.expire("compute")
         mask = self.each(True if where is None else where, "where")
         if mask.dtype != bool or mask.ndim > most_axes:
-            raise BadCall(f"where must be a boolean for each lane, not {mask.dtype} of shape {mask.shape}.")
+            raise BadCall(f"where must be a boolean for each lane, not {mask.dtype} of shape {lane_shape(mask)}.")
         return np.asarray(mask & (self.clock < NEVER).reshape(-1, *[1] * (mask.ndim - 1)))
+
+    def chosen_of(self, items: Array, where: Any) -> Array:
+        """For each of [lanes] or [lanes, n] items."""
+        mask = self.chosen(where, items.ndim)
+        if mask.shape[1:] not in ((), (1,), items.shape[1:]):
+            raise BadCall(f"where has shape {lane_shape(mask)}, but chooses among {lane_shape(items)}.")
+        return np.broadcast_to(mask[:, None] if mask.ndim < items.ndim else mask, items.shape)
 
     def use_channel(self, call: str) -> None:
         if not self.command.exclusive:
@@ -150,6 +164,11 @@ class Lanes:
     @cached_property
     def _gone(self) -> Array:
         return np.zeros(len(self), bool)
+
+
+def lane_shape(array: Array, *more: int, first: str = "lanes") -> str:
+    """In words that are the same on every rank."""
+    return f"[{', '.join(map(str, (first, *array.shape[1:], *more)))}]"
 
 
 def fixed(array: Array) -> Array:

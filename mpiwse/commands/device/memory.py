@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +13,46 @@ from mpiwse.fabric.world import World
 from mpiwse.machine.card import Card
 
 
+class Move(NamedTuple):
+    """A core that goes from one rank to another."""
+
+    core: int
+    giver: int
+    taker: int
+
+
 class Tiles:
-    """Each rank holds a run of the cores in their order, so that its part of any group is a slice."""
+    """Each rank holds a run of the cores in their order, so that its part of any group is a slice.
+
+    No kernel runs with as many lanes on each of several ranks. If one did, a constant of that length would pass for
+    an array over the lanes, which one rank would refuse. So the first core of a tile can be lent to the rank before.
+    """
 
     def __init__(self, cores: int, ranks: int) -> None:
-        tiling = Tiling.choose((cores, 1), ranks)
-        self.edges = [tiling.span(0, place)[0] for place in range(tiling.count)] + [cores] * (ranks - tiling.count + 1)
+        # A tile that lends a core keeps one.
+        tiling = Tiling.choose((cores, 1), min(ranks, max(cores // 2, 1)))
+        self._usual = [tiling.span(0, place)[0] for place in range(tiling.count)] + [cores] * (ranks - tiling.count + 1)
+        self.edges = list(self._usual)
+        self.make_uneven(range(cores))
 
     def of(self, rank: int) -> range:
         return range(self.edges[rank], self.edges[rank + 1])
+
+    def room(self, rank: int) -> range:
+        """The cores that the rank may come to hold, by which it indexes its arrays."""
+        return range(self._usual[rank], min(self._usual[rank + 1] + 1, self._usual[-1]))
+
+    def make_uneven(self, group: range) -> Move | None:
+        """Moves an edge, if all of the group's ranks hold as many of its cores."""
+        holders = self.holders(group.start, len(group))
+        each, rest = divmod(len(group), len(holders))
+        if len(holders) == 1 or rest or self.edges[holders.start + 1 : holders.stop] != list(group[each::each]):
+            return None
+        second = holders[1]
+        core = self._usual[second]
+        is_lent = self.edges[second] > core
+        self.edges[second] = core if is_lent else core + 1
+        return Move(core, second - 1, second) if is_lent else Move(core, second, second - 1)
 
     def holders(self, first: int, count: int) -> range:
         return range(bisect_right(self.edges, first) - 1, bisect_right(self.edges, first + count - 1))
@@ -44,19 +74,19 @@ def by_home(homes: Array) -> Iterator[tuple[int, Any]]:
 
 
 class Table:
-    """Pages of one size. `shares` has the page numbers of each rank."""
+    """Pages of one size. `shares` has the page numbers of each rank, and `room` those that this one has rows for."""
 
-    def __init__(self, world: World, name: str, page_bytes: int, shares: list[range]) -> None:
-        self._world, self.name, self.shares, self.mine = world, name, shares, shares[world.rank]
-        self.rows = np.zeros((len(self.mine), page_bytes), np.uint8)
+    def __init__(self, world: World, name: str, page_bytes: int, shares: list[range], room: range) -> None:
+        self._world, self.name, self.shares, self.room = world, name, shares, room
+        self.rows = np.zeros((len(room), page_bytes), np.uint8)
 
     def homes(self, pages: Array) -> Array:
-        if self.mine.step > 1:
-            return pages % self.mine.step
+        if self.room.step > 1:
+            return pages % self.room.step
         return np.searchsorted([share.stop for share in self.shares], pages, "right")
 
     def local(self, pages: Array) -> Array:
-        return np.asarray((pages - self.mine.start) // self.mine.step)
+        return np.asarray((pages - self.room.start) // self.room.step)
 
     def scatter(self, first: int, count: int, pages: Array | None) -> None:
         """Collective. Only rank 0 has the pages."""
@@ -80,11 +110,12 @@ class Table:
             theirs[...] = landed
 
     def _part(self, rank: int, first: int, count: int) -> tuple[slice, slice]:
-        """Where a rank's share of these pages lies in its own rows, and among them."""
+        """Where a rank's share of these pages lies in its rows (only if it is this rank), and among them."""
         share = self.shares[rank]
         lo, hi = (min(len(range(share.start, end, share.step)), len(share)) for end in (first, first + count))
         start = share[lo] - first if lo < hi else 0
-        return slice(lo, hi), slice(start, start + (hi - lo) * share.step, share.step)
+        lent = share.start - self.room.start
+        return slice(lent + lo, lent + hi), slice(start, start + (hi - lo) * share.step, share.step)
 
 
 class Stored(NamedTuple):
@@ -106,20 +137,35 @@ class Memory:
     def shares(self, paging: Paging) -> list[range]:
         if paging.shard_grid is None:
             return [range(rank, paging.pages, self.world.size) for rank in range(self.world.size)]
-        edges = [self._rows_before(core, paging.shard_grid) for core in self.tiles.edges]
-        return [range(lo, hi) for lo, hi in pairwise(edges)]
+        return [self._rows_of(cores, paging.shard_grid) for cores in map(self.tiles.of, range(self.world.size))]
+
+    def add(self, address: int, name: str, paging: Paging) -> None:
+        rank, shares = self.world.rank, self.shares(paging)
+        room = self._rows_of(self.tiles.room(rank), paging.shard_grid) if paging.shard_grid else shares[rank]
+        self.tensors[address] = Stored(paging, Table(self.world, name, paging.page_bytes, shares, room))
 
     def table(self, key: int | str) -> Table:
         if isinstance(key, int):
             return self.tensors[key].table
         if key not in self.of_run:
-            pages, page_bytes = self.run_shapes[key]
-            shares = [range(t.start * pages, t.stop * pages) for t in map(self.tiles.of, range(self.world.size))]
-            self.of_run[key] = Table(self.world, key, page_bytes, shares)
+            room = self._pages_of(key, self.tiles.room(self.world.rank))
+            self.of_run[key] = Table(self.world, key, self.run_shapes[key][1], self._shares_in_l1(key), room)
         return self.of_run[key]
 
+    def follow_edges(self) -> None:
+        for key in self.keys_in_l1():
+            self.table(key).shares = self._shares_in_l1(key)
+
+    def keys_in_l1(self) -> list[int | str]:
+        """Of the tables whose pages belong to cores."""
+        return [*(address for address, tensor in self.tensors.items() if tensor.paging.shard_grid), *self.of_run]
+
+    def rows_of_core(self, key: int | str, core: int) -> slice:
+        pages, first = self._pages_of(key, range(core, core + 1)), self.table(key).room.start
+        return slice(pages.start - first, pages.stop - first)
+
     def by_core(self, key: str, dtype: Any) -> Array:
-        """A run's table as [this rank's cores, pages, values]."""
+        """A run's table as [this rank's room for cores, pages, values]."""
         pages, page_bytes = self.run_shapes[key]
         values: Array = self.table(key).rows.view(dtype)
         return values.reshape(-1, pages, page_bytes // np.dtype(dtype).itemsize)
@@ -138,7 +184,7 @@ class Memory:
                     raise BadCall(
                         f"{table.name} is on shard_grid {paging.shard_grid}, which lacks some of these cores."
                     )
-                values = paging.values_of(table.rows[lo - table.mine.start : hi - table.mine.start])
+                values = paging.values_of(table.rows[lo - table.room.start : hi - table.room.start])
                 skipped, rest = divmod(address - start, values.strides[1])
                 if rest:
                     raise BadCall(f"address {address:#x} is in the middle of a word or a tile of {table.name}.")
@@ -149,6 +195,19 @@ class Memory:
         return min(
             (a for a, tensor in self.tensors.items() if tensor.paging.shard_grid), default=self.card.memory_bytes
         )
+
+    def _shares_in_l1(self, key: int | str) -> list[range]:
+        return [self._pages_of(key, self.tiles.of(rank)) for rank in range(self.world.size)]
+
+    def _pages_of(self, key: int | str, cores: range) -> range:
+        if isinstance(key, str):
+            return range(cores.start * self.run_shapes[key][0], cores.stop * self.run_shapes[key][0])
+        shard_grid = self.tensors[key].paging.shard_grid
+        assert shard_grid
+        return self._rows_of(cores, shard_grid)
+
+    def _rows_of(self, cores: range, shard_grid: tuple[int, int]) -> range:
+        return range(self._rows_before(cores.start, shard_grid), self._rows_before(cores.stop, shard_grid))
 
     def _rows_before(self, core: int, shard_grid: tuple[int, int]) -> int:
         y, x = divmod(core, self.card.width)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiwse.commands.device.lanes import NEVER, Lanes, fixed
+from mpiwse.commands.device.lanes import NEVER, Lanes, fixed, lane_shape
 from mpiwse.commands.errors import BadCall, unknown_choice
 from mpiwse.commands.formats import Array, numbers
 from mpiwse.commands.program import Dynamic
@@ -59,8 +59,11 @@ class Messages:
         if self._has_ended:
             raise BadCall("the loop over the messages has ended, so no core would take these.")
         ranks = lanes.integers(to, "to", 2)
-        mask = lanes.chosen(where, ranks.ndim)
-        mask = np.broadcast_to(mask[:, None] if mask.ndim < ranks.ndim else mask, ranks.shape)
+        mask = lanes.chosen_of(ranks, where)
+        words, handler, body = (
+            values if values is None or isinstance(values, str) else _by_lane(lanes, values, what)
+            for values, what in ((words, "words"), (handler, "handler"), (body, "body"))
+        )
         columns = self._columns(mask, ranks, lanes.command.handler if handler is None else handler, words, body)
         sent = np.zeros(mask.shape, bool)
         sent[mask] = self._send_new(np.nonzero(mask)[0], columns)
@@ -69,17 +72,29 @@ class Messages:
     def __iter__(self) -> Iterator["Packet"]:
         if self._has_begun:
             raise BadCall("a command has one loop over its messages.")
-        self._has_begun, size = True, self._dynamic.packet_messages
-        while (generation := self._next_generation()) is not None:
+        self._has_begun = True
+        for letters in self._turns():
+            packet = Packet(self, self._take(letters))
+            yield packet
+            packet._close()
+        self._end()
+
+    def _turns(self) -> Iterator[_Letters]:
+        """Every rank takes as many, so that the body of the loop runs as often on each."""
+        size, was_empty = self._dynamic.packet_messages, True
+        while (generation := self._next_generation()) is not None or not was_empty:
+            was_empty = generation is None
+            if generation is None:
+                # A constant may be as long as all other packets on one number of ranks. It fails here on any.
+                self._lanes.spends_nothing = True
+                yield self._outbox[0]
+                self._lanes.spends_nothing = False
+                continue
             letters, place, rounds = generation
             order = np.argsort(place // size, kind="stable")
             edges = np.searchsorted(place[order] // size, np.arange(rounds + 1))
-            # Every rank takes as many turns, so that the body of the loop runs as often on each.
             for turn in range(rounds):
-                packet = Packet(self, self._take(letters.taking(order[edges[turn] : edges[turn + 1]])))
-                yield packet
-                packet._close()
-        self._end()
+                yield letters.taking(order[edges[turn] : edges[turn + 1]])
 
     def _finish(self) -> None:
         if self._has_begun and not self._has_ended:
@@ -219,9 +234,9 @@ class Packet:
             raise BadCall("this packet belongs to an earlier turn of the loop.")
         mask = np.asarray(True if where is None else where)
         mask = mask if mask.ndim else np.broadcast_to(mask, len(self))
-        if mask.dtype != bool or len(mask) != len(self) or mask.ndim > most_axes:
-            raise BadCall(f"where must be a boolean for each of {len(self)} messages, not {mask.dtype} {mask.shape}.")
-        return mask
+        if (mask.dtype != bool and mask.size) or len(mask) != len(self) or mask.ndim > most_axes:
+            raise BadCall("where must be one boolean, or have one for each message.")
+        return mask.astype(bool, copy=False)
 
     def _settle(self, where: Any) -> Array:
         if (twice := (mask := self._mask(where)) & self._settled).any():
@@ -244,6 +259,11 @@ def _places(keys: Array) -> Array:
     return np.asarray(index - np.maximum.accumulate(starts))
 
 
+def _by_lane(lanes: Lanes, values: Any, what: str) -> Array:
+    array = numbers(values, what)
+    return lanes.each(array, what) if array.ndim else array
+
+
 def _for_each(values: Any, mask: Array, what: str, width: int, are_words: bool = True) -> Array:
     """One value, or one for each message, or (if `width`) a row for each. Gives a row for each message in `mask`."""
     array = numbers(values, what)
@@ -251,5 +271,7 @@ def _for_each(values: Any, mask: Array, what: str, width: int, are_words: bool =
         raise BadCall(f"{what} must be whole numbers, not {array.dtype}. For the bits of float32, use .view('u4').")
     array = array if array.ndim else np.broadcast_to(array, mask.shape)
     if array.shape[: mask.ndim] != mask.shape or array.ndim > mask.ndim + (bool(width) or not are_words):
-        raise BadCall(f"{what} has shape {array.shape}, but the messages have shape {mask.shape}.")
+        shape = lane_shape(mask, first="messages")
+        rows = f", or {shape[:-1]}, k] for a row each" if width or not are_words else ""
+        raise BadCall(f"{what} must be one value, or have the shape {shape}{rows}.")
     return np.asarray(array[mask] if array.ndim > mask.ndim else array[mask][:, None])

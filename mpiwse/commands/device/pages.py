@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiwse.commands.device.lanes import NEVER, Lanes
+from mpiwse.commands.device.lanes import NEVER, Lanes, lane_shape
 from mpiwse.commands.device.memory import Memory, Stored, by_home
 from mpiwse.commands.device.watch import Watch
 from mpiwse.commands.errors import BadCall
@@ -42,7 +42,10 @@ def serve(memory: Memory, watch: Watch, request: Request) -> Array | None:
     table.rows[local] = request.data
     if request.bumps:
         number, receivers, times = request.bumps
-        port, at = memory.by_core(PORTS_TABLE, np.int64)[:, number], receivers - memory.tiles.edges[memory.world.rank]
+        port, at = (
+            memory.by_core(PORTS_TABLE, np.int64)[:, number],
+            receivers - memory.tiles.room(memory.world.rank).start,
+        )
         if len(early := receivers[times < port[at, _CLEARED]]):
             text = (
                 f"emits to port {number} of core {early.min()} before that core has taken the previous turn. The "
@@ -72,9 +75,9 @@ def read(lanes: Lanes, address: Any, pages: Any, where: Any, buffer: int | None)
 def write(lanes: Lanes, address: Any, pages: Any, values: Any, where: Any, buffer: int | None) -> None:
     tensor, wanted, mask = _item(lanes, address, pages, where, buffer, "coutput")
     values, shape = numbers(values, "the values to write"), (*wanted.shape, *tensor.paging.page_shape)
-    # Broadcasting along the lanes would be right or wrong by the number of lanes that a rank happens to hold.
-    if values.ndim and values.shape != shape:
-        raise BadCall(f"these pages of {tensor.table.name} take values of shape {shape}, not {values.shape}.")
+    if values.ndim and (values := lanes.each(values, "the values to write")).shape != shape:
+        needed = lane_shape(wanted, *tensor.paging.page_shape)
+        raise BadCall(f"these pages of {tensor.table.name} take values of shape {needed}, not {lane_shape(values)}.")
     values = np.broadcast_to(values, shape)[mask]
     if buffer is not None:
         values = narrow(values, lanes.tile.buffer(buffer).format)
@@ -91,8 +94,7 @@ def _item(
     """The tensor, the pages, and which of those are moved."""
     tensor = lanes.tile.memory.in_dram(whole(address, "an address"))
     wanted = lanes.integers(pages, "pages", 2)
-    mask = lanes.chosen(where, wanted.ndim)
-    mask = np.broadcast_to(mask[:, None] if mask.ndim < wanted.ndim else mask, wanted.shape).copy()
+    mask = lanes.chosen_of(wanted, where).copy()
     if buffer is not None:
         through = lanes.tile.buffer(buffer)
         sizes = mask.reshape(len(lanes), -1).sum(1) * tensor.paging.page_bytes

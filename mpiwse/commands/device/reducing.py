@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mpiwse.commands.device.lanes import ALL, Lanes
+from mpiwse.commands.device.lanes import ALL, Lanes, lane_shape
 from mpiwse.commands.device.steps import Circle
 from mpiwse.commands.errors import BadCall, unknown_choice
 from mpiwse.commands.formats import BFLOAT16, FORMATS, Array, narrow
@@ -111,7 +111,7 @@ class Reduction:
         try:
             if len(left) and not self._failure:
                 if (result := np.asarray(self._combine(left, right))).shape != left.shape:
-                    raise BadCall(f"the combine function must keep the shape {left.shape}, and gives {result.shape}.")
+                    raise BadCall(f"the combine function must keep the shape {lane_shape(left, first='pairs')}.")
                 return result.astype(left.dtype, casting="same_kind", copy=False)
         except Exception as error:
             self._failure = error

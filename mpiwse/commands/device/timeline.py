@@ -51,6 +51,14 @@ class Timeline:
         self.settle()
         return np.asarray(self._free[cores] + self.reach[cores] > now)
 
+    def free_at(self, core: int) -> int:
+        self.settle()
+        return int(self._free[core])
+
+    def adopt(self, core: int, free_at: int) -> None:
+        self.settle()
+        self._free[core], self._latest = free_at, max(self._latest, free_at)
+
     def settle(self) -> None:
         """Brings the arrays up to date."""
         if even := self._even:

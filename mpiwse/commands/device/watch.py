@@ -54,7 +54,7 @@ class Watch:
         return found
 
     def reading(self, table: Table, local: Array, cores: Array) -> None:
-        uses = self._uses_of(table)
+        uses = self.uses_of(table)
         self._check(table, local, cores, uses[_WRITE, local], "reads", "writes")
         earlier = uses[_READ, local]
         differs = earlier["core"] != cores
@@ -64,15 +64,18 @@ class Watch:
         uses["epoch"][_OTHER_READ, local[shared]], uses["core"][_OTHER_READ, local[shared]] = self.epoch, cores[shared]
 
     def writing(self, table: Table, local: Array, cores: Array) -> None:
-        uses = self._uses_of(table)
+        uses = self.uses_of(table)
         for use, verb in ((_WRITE, "writes"), (_READ, "reads"), (_OTHER_READ, "reads")):
             self._check(table, local, cores, uses[use, local], "writes", verb)
         uses["epoch"][_WRITE, local], uses["core"][_WRITE, local] = self.epoch, cores
         self._check(table, local, cores, uses[_WRITE, local], "writes", "writes")
 
-    def _uses_of(self, table: Table) -> Array:
+    def has_seen(self, table: Table) -> bool:
+        return table in self._uses
+
+    def uses_of(self, table: Table) -> Array:
         if table not in self._uses:
-            self._uses[table] = np.zeros((3, len(table.mine)), _USES)
+            self._uses[table] = np.zeros((3, len(table.room)), _USES)
         return self._uses[table]
 
     def _check(self, table: Table, local: Array, cores: Array, earlier: Array, verb: str, other_verb: str) -> None:
@@ -84,7 +87,7 @@ class Watch:
             clashes = np.flatnonzero((epochs >= span.first) & (epochs <= span.last) & (earlier["core"] != cores))
             if len(clashes):
                 at = clashes[np.argmin(local[clashes])]
-                page, is_same = table.mine[local[at]], span.last == self.epoch
+                page, is_same = table.room[local[at]], span.last == self.epoch
                 other = "the same command" if is_same else f"{span.label}, which is in flight with it,"
                 self.report(
                     "pages",

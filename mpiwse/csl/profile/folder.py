@@ -2,6 +2,7 @@
 
 import fcntl
 import html
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from mpiwse.common.errors import InputError
 
 PAGE = "index.html"
-# It has a line for each program. Without it, no file in the folder is taken for ours.
+# It has a line for each program. It is written last, so a file that is newer, or in a folder without it, is not ours.
 _LIST = ".mpiwse-profile"
 _OURS = re.compile(r"index\.html|trace\.json|lines\.csv|(activity|memory|links-[a-z]+|routes-\d+)\.png")
 _LISTING = """<!DOCTYPE html>
@@ -27,8 +28,8 @@ def begin(folder: Path) -> None:
     """Removes what an earlier profile wrote there, and nothing else."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / _LIST).exists() and (taken := _files_in(folder) + _numbered(folder)):
-            raise InputError(f"--profile {folder}: its {taken[0].name} is not from a profile. Choose another folder.")
+        if not (folder / _LIST).exists():
+            _refuse_any(folder, _files_in(folder) + _numbered(folder))
         with _locked(folder) as titles:
             for path in _files_in(folder):
                 path.unlink()
@@ -43,6 +44,11 @@ def begin(folder: Path) -> None:
     except OSError as error:
         reason = "it is a file" if folder.is_file() else error.strerror
         raise InputError(f"--profile {folder}: cannot be written: {reason}. Choose another folder.") from None
+
+
+def is_empty(folder: Path) -> bool:
+    """Whether no program has been enrolled since `begin`."""
+    return not (folder / _LIST).is_file() or not (folder / _LIST).stat().st_size
 
 
 def enrol(folder: Path, title: str) -> int:
@@ -71,15 +77,31 @@ def _locked(folder: Path) -> Iterator[list[str]]:
     """The programs' titles, which may be changed."""
     # A command often starts by removing its output folder.
     folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / _LIST).exists():
+        _refuse_any(folder, _all_files_in(folder))
     with (folder / _LIST).open("a+", encoding="utf-8", errors="replace") as file:
         # Some cluster file systems have no locks.
         with suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_EX)
+        written = os.fstat(file.fileno()).st_mtime_ns
+        _refuse_any(folder, [path for path in _all_files_in(folder) if path.lstat().st_mtime_ns > written])
         file.seek(0)
         titles = file.read().splitlines()
-        yield titles
-        file.truncate(0)
-        file.writelines(f"{title}\n" for title in titles)
+        try:
+            yield titles
+        finally:
+            file.truncate(0)
+            file.writelines(f"{title}\n" for title in titles)
+
+
+def _refuse_any(folder: Path, taken: list[Path]) -> None:
+    if taken:
+        name = taken[0].relative_to(folder)
+        raise InputError(f"--profile {folder}: its {name} is not from a profile. Choose another folder.")
+
+
+def _all_files_in(folder: Path) -> list[Path]:
+    return [path for home in (folder, *_numbered(folder)) for path in _files_in(home)]
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
 from mpiwse.common.settings import Settings
 from mpiwse.csl.device.device import Device
@@ -39,8 +40,8 @@ class Profiler:
         try:
             with folder.home_of(self._folder, self._number) as home:
                 self._write_profile(home, self._program, recording, self._scope, report, failure)
-        except OSError as error:
-            notice(f"error: {self._refusal(error)}")
+        except (OSError, InputError) as error:
+            hosted.fail_option(error if isinstance(error, InputError) else InputError(self._refusal(error)))
             return
         for omission in self._scope.omissions(recording):
             warn(omission)

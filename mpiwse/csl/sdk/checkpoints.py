@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 from typing import NoReturn
 
-from mpiwse.common import stopping
+from mpiwse.common import hosted, stopping
 from mpiwse.common.errors import Error, InputError
 from mpiwse.common.settings import Settings
 from mpiwse.csl.device.keeping import Saved, Schedule
@@ -32,10 +32,11 @@ def replayer_for(settings: Settings) -> Replayer | None:
 def _begin(folder: Path, settings: Settings, notes: CommandNotes | None) -> Replayer:
     if notes and notes.stopped.exists():
         raise Saved("an earlier script of this command has saved and stopped, so this one waits for --resume.")
-    if not ending.is_hosted:
+    if not hosted.is_hosted:
         # Only the main thread may set a handler.
         with contextlib.suppress(ValueError):
             stopping.listen()
+    stopping.let_calls_finish()
     schedule = Schedule(
         notes.next_folder() if notes else folder,
         settings.resume,
@@ -49,7 +50,7 @@ def _begin(folder: Path, settings: Settings, notes: CommandNotes | None) -> Repl
 def _end(error: Error, notes: CommandNotes | None) -> NoReturn:
     """With no exception, which the script might catch, and then go on or write half of its results."""
     if error.status == InputError.status:
-        notice(f"error: {error}{_place_in_script()}")
+        hosted.fail_option(InputError(f"{error}{_place_in_script()}"))
     else:
         notice(str(error))
         if notes:
@@ -61,6 +62,6 @@ def _end(error: Error, notes: CommandNotes | None) -> NoReturn:
 def _place_in_script() -> str:
     ours = f"{Path(__file__).parents[2]}{os.sep}", "<frozen", contextlib.__file__
     # The outermost may be the program that started mpiwse.
-    stack = traceback.extract_stack()[ending.is_hosted :]
+    stack = traceback.extract_stack()[hosted.is_hosted :]
     frames = [frame for frame in stack if not frame.filename.startswith(ours)]
     return called_at(frames[-1].filename, frames[-1].lineno or 0) if frames else ""

@@ -7,39 +7,38 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from mpiwse.common import hosted
+from mpiwse.common.errors import InputError
 from mpiwse.common.settings import current_settings
 from mpiwse.csl.sdk.reports import add_to_report
 
 if TYPE_CHECKING:
     from mpiwse.csl.device.replay import Replayer
 
-# Whether `mpiwse exec` runs the script; and if not, the loads to write of.
-is_hosted = False
+# The loads to write of, if `mpiwse exec` does not run the script.
 _watched: list[Any] | None = None
 # Of a script that has checkpoints.
 replayer: "Replayer | None" = None
 
 
-def write_outputs(loads: list[Any], status: int, ranks: int) -> None:
+def write_outputs(loads: list[Any], status: int, ranks: int, **sections: list[dict[str, Any]]) -> None:
+    """One that cannot be written does not keep the others from it."""
     try:
-        if report := current_settings().report:
-            add_to_report(Path(report), status, ranks, [load.report() for load in loads])
         for load in loads:
             load.write_profile()
+        if report := current_settings().report:
+            sections["loads"] = [load.report() for load in loads]
+            add_to_report(Path(report), status or hosted.status, ranks, sections)
+    except InputError as error:
+        hosted.fail_option(error)
     finally:
         if replayer:
             replayer.close()
 
 
-def leave_to_host() -> None:
-    """`mpiwse exec` knows the status, and calls `write_outputs` itself."""
-    global is_hosted
-    is_hosted = True
-
-
 def watch(loads: list[Any]) -> None:
     global _watched
-    if not is_hosted and _watched is None:
+    if not hosted.is_hosted and _watched is None:
         _watched = loads
         atexit.register(_at_exit, loads, os.getpid())
 

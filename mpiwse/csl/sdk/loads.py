@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from mpiwse.common import hosted
 from mpiwse.common.errors import RunError
 from mpiwse.common.settings import current_settings
 from mpiwse.common.units import counted
@@ -34,6 +35,7 @@ class Load:
 
     def __init__(self, program: Program, origin: Path, owner: object, layout: StoredLayout | None = None) -> None:
         _refuse_one_script_per_rank()
+        hosted.admit("A CSL program", hosted.CSL_OPTIONS)
         for earlier in LOADS:
             if earlier._owner() is None:
                 earlier._close()
@@ -110,6 +112,11 @@ class Load:
             wanted = np.dtype(dtype)
         except TypeError:
             raise CallError(f"{call}: dtype must be a numpy type such as 'float32', not {dtype!r:.60}.") from None
+        if self.streams.was_cut_short:
+            raise RunError(
+                f"{call}: stop() did not wait for the program's end, so {name} is unfinished. To wait longer, set "
+                "--max-cycles. If the program has no end, read it before stop()."
+            )
         raw = self.device.read_symbol(name, region)
         if not wanted.itemsize or wanted.hasobject or raw.shape[-1] % wanted.itemsize:
             raise CallError(f"{call}: {name} has {counted(raw.shape[-1], 'byte')}, so it cannot be read as {wanted}.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpiwse.common.errors import RunError
 from mpiwse.common.settings import current_settings
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device
@@ -35,6 +36,7 @@ class Streams:
         self._open: dict[Stream, list[Transfer]] = {stream: [] for stream in streams}
         self._sent = dict.fromkeys(streams, 0)
         self._vain_polls = 0
+        self.was_cut_short = False
 
     def send(self, stream: Stream, words: NDArray[np.uint32]) -> Transfer:
         if len(words):
@@ -66,6 +68,7 @@ class Streams:
             while transfers:
                 self._finish_first(stream)
         if not self._come_to_rest():
+            self.was_cut_short = True
             warn("stop: the program is still running, so its memory is unfinished. To wait longer, set --max-cycles.")
         for stream in self._open:
             if left := self._device.waiting_at(stream.port):
@@ -108,7 +111,10 @@ class Streams:
             self._device.wait_for_entry(stream.port, self._allowance(stream, target))
         elif isinstance(target, Path):
             if not self._come_to_rest():
-                warn(f"receive_tofile: the program is still running, so {target} has only what it has sent so far.")
+                raise RunError(
+                    f"receive_tofile: the program is still running, so {target} would be incomplete. To wait longer, "
+                    "set --max-cycles. If the program has no end, use receive."
+                )
             words = np.empty(self._device.waiting_at(stream.port), "<u4")
             self._fill(stream, words)
             write_words(target, words)

@@ -18,7 +18,7 @@ runner.launch("jacobi", 1000, nonblock=False)
 
 
 def test_every_script_of_a_command_is_reported_and_profiled_whatever_its_ranks_and_its_end(folder):
-    (folder / "r.json").write_text('{"loads": ["stale"]}')
+    (folder / "r.json").touch()
     (folder / "stall.py").write_text(STALL)
     script = f"""WIDTH=6 HEIGHT=3 Z=16 STEPS=2 bash "{STENCIL}/commands.sh"
         cs_python --ranks 3 "{STENCIL}/run.py" --name out --steps 2

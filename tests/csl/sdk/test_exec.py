@@ -99,15 +99,6 @@ def test_a_missing_package_comes_with_the_way_to_install_it(folder):
     assert re.search(re.escape(sys.prefix) + r"/bin/python\S* -m pip install absent_package\n", done.stderr)
 
 
-def test_numpy_scalars_are_shifted_as_under_numpy_1(folder):
-    code = """
-import numpy as np
-w = np.array([1, 2, 3], np.uint16)
-print(w[0] + (w[1] << 16) + (w[2] << 32), (np.uint32(1) << 16).dtype, (w << 16).dtype, 1 << 48)
-"""
-    assert run(folder, code).stdout == f"{1 + 2 * 2**16 + 3 * 2**32} uint32 uint16 {2**48}\n"
-
-
 def test_waiting_ranks_leave_the_cores_alone_and_end_on_an_interrupt(folder):
     (folder / "run.py").write_text("import time\nopen('ready', 'w').close()\ntime.sleep(100)")
     job = start([MPIWSE, "exec", "run.py"], ranks=3)

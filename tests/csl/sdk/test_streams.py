@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from mpiwse import InputError
+from mpiwse import InputError, RunError
 from mpiwse.cli.cslc import cslc
 from mpiwse.csl.errors import Stall
 from mpiwse.csl.sdk.enums import EAST, LEFT, NORTH, RAMP, RIGHT, SOUTH, TOP, WSE2, WSE3
@@ -165,8 +165,19 @@ comptime {{ @bind_local_task(count, @get_local_task_id(9)); @activate(@get_local
     layout.create_code_region("count.csl", "count", 1, 1)
     runner = started(layout)
     runner.stop()
-    assert (runner.read_symbol(0, 0, "n", "int32")[0] == int(turns)) != is_endless
+    if is_endless:
+        with pytest.raises(RunError, match="n is unfinished"):
+            runner.read_symbol(0, 0, "n", "int32")
+    else:
+        assert runner.read_symbol(0, 0, "n", "int32")[0] == int(turns)
     assert ("still running" in capsys.readouterr().err) == is_endless
+
+
+def test_receive_tofile_fails_if_the_program_is_still_running(monkeypatch):
+    runner = started(adder(4))
+    monkeypatch.setattr("mpiwse.csl.device.device.Device.advance", lambda _: False)
+    with pytest.raises(RunError, match="would be incomplete"):
+        runner.receive_tofile(OUT, "sums.bin")
 
 
 def test_wrong_calls_name_their_fix_and_do_no_harm(capsys):

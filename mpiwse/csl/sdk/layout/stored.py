@@ -69,7 +69,9 @@ def load_layout(folder: Path) -> StoredLayout | None:
                 raise InputError(f"{path}: is from a newer mpiwse. Compile the layout again.")
             presets = [Preset(name, x, y, file[f"arr_{n}"]) for n, (name, x, y) in enumerate(index["presets"])]
             return StoredLayout([Stream(*each) for each in index["streams"]], presets)
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from None
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path}: is damaged. Compile the layout again.") from None
 
 
