@@ -19,7 +19,8 @@ def report_without_mpi(error: Error) -> int:
     from mpiwse.fabric.launcher import current_launcher
 
     launcher = current_launcher()
-    if launcher and launcher.rank:
+    # Where the launcher gives no rank count, rank 0 cannot know that there are others, and may have no error.
+    if launcher and launcher.rank > (0 if launcher.size else 1):
         time.sleep(_TIME_TO_EXPLAIN_SECONDS)
     else:
         report(error)

@@ -14,21 +14,19 @@ from typing import Any, NoReturn
 import psutil
 
 from mpiwse.common.errors import InputError
+from mpiwse.fabric.slurm_step import Step, current_step, number_in, outside_step
 
 OPEN_MPI = "Open MPI's mpiexec"
-# Name, then the variables that give a process its rank and the rank count. Slurm is last,
-# because an mpiexec inside a job starts its own helpers with srun.
+# Name, then the variables that give a process its rank and the rank count. Any of them may run within a step of srun.
 _LAUNCHERS = (
     (OPEN_MPI, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("a PMI launcher (MPICH's mpiexec, or srun)", "PMI_RANK", "PMI_SIZE"),
     ("MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("MPICH's mpiexec -pmi-port", "PMI_ID", None),
+    ("a PMI launcher (such as MPICH's mpiexec)", "PMI_RANK", "PMI_SIZE"),
     ("Cray's mpiexec", "PALS_RANKID", None),
     ("Cray's aprun", "ALPS_APP_PE", None),
-    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("a PMIx launcher", "PMIX_RANK", None),
 )
-# Slurm gives the shell of a batch or interactive job a step number from here up.
-_FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0
 
 NO_MPI_ADVICE = (
     f"Load your site's MPI module, or install one into this environment: {sys.executable} -m pip install mpich"
@@ -57,18 +55,23 @@ class Library:
 
 
 def current_launcher() -> Launcher | None:
-    def number(variable: str | None) -> int | None:
-        text = os.environ.get(variable or "", "")
-        return int(text) if text.isdecimal() else None
-
+    """None also for srun's only task, and under an `srun --pty` shell: either may start ranks of its own."""
+    step = current_step()
     for name, rank_variable, size_variable in _LAUNCHERS:
-        rank, size = number(rank_variable), number(size_variable)
-        if rank is None or (size_variable and size is None):
-            continue
-        if name == "srun" and (number("SLURM_STEP_ID") or 0) >= _FIRST_SPECIAL_SLURM_STEP:
-            continue
-        return Launcher(name, rank, size)
-    return None
+        rank = number_in(rank_variable)
+        if rank is not None and not (step and _is_from_srun(rank_variable, step)):
+            return Launcher(name, rank, number_in(size_variable) if size_variable else None)
+    return Launcher("srun", *step) if step and step.runs_this_on_several_tasks() else None
+
+
+def _is_from_srun(rank_variable: str, step: Step) -> bool:
+    """srun's MPI plug-ins set other launchers' variables."""
+    if rank_variable == "PMI_RANK":
+        # Only hydra sets the first. A size of 1 may be left from an enclosing step.
+        return "MPI_LOCALRANKID" not in os.environ and number_in("PMI_SIZE") in (None, 1, step.tasks)
+    if rank_variable == "PMIX_RANK":
+        return os.environ.get("PMIX_NAMESPACE", "").startswith("slurm.")
+    return rank_variable in ("PALS_RANKID", "ALPS_APP_PE") and number_in(rank_variable) == step.task
 
 
 def in_batch_job() -> bool:
@@ -142,7 +145,14 @@ def launch_command(ranks: int, command: Sequence[str]) -> tuple[list[str], dict[
             "OMPI_MCA_rmaps_base_oversubscribe": "1",
             "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
         }
-    return [str(find_mpiexec(library)), "-n", str(ranks), *command], defaults | dict(os.environ)
+    mpiexec, environment = find_mpiexec(library), outside_step(os.environ)
+    if current_step():
+        # mpiexec starts its helpers with srun, which would wait for the CPUs that this step holds.
+        defaults["SLURM_OVERLAP"] = "1"
+    if "SLURM_JOB_ID" in environment and mpiexec.resolve().with_name("hydra_pmi_proxy").exists():
+        # Hydra's ranks would inherit the PMIx variables that srun gives those helpers, and MPICH would follow them.
+        environment["SLURM_MPI_TYPE"] = "none"
+    return [str(mpiexec), "-n", str(ranks), *command], defaults | environment
 
 
 def become_launcher(ranks: int, command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
