@@ -17,6 +17,13 @@ from mpiwse.common.units import counted, format_bytes
 # The interpreter, its libraries and the bounded buffers of one rank.
 RANK_OVERHEAD_BYTES = 200 * 2**20
 _DEFAULT_CACHE_BYTES = 2 * 2**20
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# For versions 1 and 2 of control groups: the limit, the use, and the parts of that which the kernel can take back.
+# Files in tmpfs and shared memory are not among those.
+_MEMORY_FILES = (
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+    ("memory.max", "memory.current", ("active_file", "inactive_file", "slab_reclaimable")),
+)
 
 
 class Demand(NamedTuple):
@@ -58,46 +65,72 @@ def require_memory(demands: Sequence[Demand], purpose: str) -> None:
 
 
 def available_memory() -> int:
-    """Free memory, or the limit of the batch job or container if that is less."""
-    return min([psutil.virtual_memory().available, *_control_group_limits()])
+    """Free memory, or what is left of the limit of the batch job or container if that is less."""
+    return min([psutil.virtual_memory().available, *_room_in_control_groups()])
 
 
-def _control_group_limits() -> Iterator[int]:
-    for line in _read(Path("/proc/self/cgroup")).splitlines():
+def _room_in_control_groups() -> Iterator[int]:
+    for group in _control_groups("memory"):
+        for limit_file, use_file, reclaimable in _MEMORY_FILES:
+            if (limit := read_or_nothing(group / limit_file)).isdecimal():
+                parts = dict(line.split() for line in read_or_nothing(group / "memory.stat").splitlines())
+                used = int(read_or_nothing(group / use_file) or 0) - sum(
+                    int(parts.get(name, 0)) for name in reclaimable
+                )
+                yield max(int(limit) - max(used, 0), 0)
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's group and of those above it, whose limits all hold."""
+    for line in read_or_nothing(_OWN_GROUPS).splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        root = Path("/sys/fs/cgroup", "memory" if controllers else "")
-        for folder in (Path(group), *Path(group).parents):
-            file = "memory.limit_in_bytes" if controllers else "memory.max"
-            if (limit := _read(root / str(folder).lstrip("/") / file)).isdecimal():
-                yield int(limit)
+        if not controllers or controller in controllers.split(","):
+            root = _GROUPS / controller if controllers else _GROUPS
+            yield from (root / str(folder).lstrip("/") for folder in (Path(group), *Path(group).parents))
 
 
 def cache_bytes_per_core() -> int:
     """The largest share of any one cache that a core can count on when all are busy."""
     shares = []
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        size, sharers = _read(cache / "size"), _read(cache / "shared_cpu_map").replace(",", "")
+        size, sharers = read_or_nothing(cache / "size"), read_or_nothing(cache / "shared_cpu_map").replace(",", "")
         if size.removesuffix("K").isdecimal() and sharers:
             shares.append(int(size.removesuffix("K")) * 1024 // max(int(sharers, 16).bit_count(), 1))
     return max(shares, default=_DEFAULT_CACHE_BYTES)
 
 
+def usable_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(usable_cpus())
 
 
-def _read(path: Path) -> str:
+def core_quota() -> int:
+    """A container may see every CPU, and still be given the time of only this many."""
+    quotas = [os.cpu_count() or 1]
+    for group in _control_groups("cpu"):
+        text = (
+            read_or_nothing(group / "cpu.max")
+            or f"{read_or_nothing(group / 'cpu.cfs_quota_us')} {read_or_nothing(group / 'cpu.cfs_period_us')}"
+        )
+        quota, _, period = text.partition(" ")
+        if quota.isdecimal() and period.isdecimal():
+            quotas.append(-(-int(quota) // int(period)))
+    return min(quotas)
+
+
+def read_or_nothing(path: Path) -> str:
     try:
-        return path.read_text().strip()
+        return path.read_text(errors="replace").strip()
     except OSError:
         return ""
 
 
 def peak_memory() -> int:
     """The most that this process has held. Unlike getrusage, Linux's own figure starts afresh at exec."""
-    for line in _read(Path("/proc/self/status")).splitlines():
+    for line in read_or_nothing(Path("/proc/self/status")).splitlines():
         if line.startswith("VmHWM:"):
             return int(line.split()[1]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
