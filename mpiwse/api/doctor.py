@@ -1,6 +1,5 @@
 """What `mpiwse doctor` finds. Each part is tried, not just looked for."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mpiwse.common.cache import can_cache
 from mpiwse.common.errors import Error
 from mpiwse.common.units import counted, format_bytes
 from mpiwse.common.version import __version__
@@ -106,5 +106,7 @@ def _kernels() -> tuple[State, str]:
 
     mpiwse.run("jacobian", grid=(max(current_world().size, 8), 8, 8), steps=3, verify=True, gather=False)
     folder = cache_folder()
-    cache = f"cached in {folder}" if os.access(folder, os.W_OK) else f"cannot cache in {folder}: set MPIWSE_CACHE"
+    cache = f"cached in {folder}"
+    if not can_cache(folder):
+        cache = f"compiled in every run, since {folder} is not for you alone to write: MPIWSE_CACHE moves it"
     return "ok", f"Numba {version('numba')} for {processor()[0]}, {cache}"

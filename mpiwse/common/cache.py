@@ -1,36 +1,94 @@
-"""Things that are kept only to save time. Any of them may be missing, damaged or shared."""
+"""Things that are kept only to save time. Any of them may be missing, damaged or shared.
+
+Entries are pickles and machine code, so whoever can change one can run code as us. An entry is ROOT/FOLDER/NAME, and is
+used only if all three are this user's alone to write. Each is checked once it is open, so it cannot be swapped later.
+"""
 
 import hashlib
 import os
-from contextlib import suppress
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _CHECKSUM_BYTES = 32
 
 
 def cache_root() -> Path:
-    if chosen := os.environ.get("MPIWSE_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mpiwse")
+    """Within a folder that is shared, each user has a root of their own."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mpiwse")
+    root = Path(os.path.realpath(os.environ.get("MPIWSE_CACHE") or default))
+    with suppress(OSError):
+        if not _is_private(root.stat()):
+            return root / f"user-{os.geteuid()}"
+    return root
 
 
 def read_cached(path: Path) -> bytes | None:
-    """None unless it is there, and whole."""
+    """None unless it is there, whole, and ours."""
     try:
-        stored = path.read_bytes()
+        with _opened(path.parent, create=False) as folder, ExitStack() as stack:
+            # Opening a pipe would wait for a writer.
+            entry = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            stack.callback(os.close, entry)
+            status = os.fstat(entry)
+            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+                return None
+            with open(entry, "rb", closefd=False) as file:
+                checksum, data = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
         return None
-    data = stored[_CHECKSUM_BYTES:]
-    return data if hashlib.sha256(data).digest() == stored[:_CHECKSUM_BYTES] else None
+    return data if checksum == _checksum(path, data) else None
 
 
 def write_cached(path: Path, data: bytes) -> None:
     """Processes that write at once each rename a whole file into place, so none needs a lock."""
-    partial = path.with_suffix(f".{os.urandom(8).hex()}")
+    partial = f"{path.stem}.{os.urandom(8).hex()}"
+    with suppress(OSError), _opened(path.parent, create=True) as folder:
+        try:
+            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+                file.write(_checksum(path, data) + data)
+            os.replace(partial, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            os.unlink(partial, dir_fd=folder)
+
+
+def can_cache(path: Path) -> bool:
+    """Whether this folder of the root can take entries."""
+    with suppress(OSError), _opened(path, create=True):
+        return os.access(path, os.W_OK)
+    return False
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    """It covers the name, since a whole entry under another's name is the wrong code."""
+    return hashlib.sha256(os.fsencode(f"{path.parent.name}/{path.name}\0") + data).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    # What a POSIX ACL grants to others shows in the group's bits.
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+@contextmanager
+def _opened(path: Path, create: bool) -> Iterator[int]:
+    """The descriptor of a folder of the root. Raises OSError unless both are private, and neither is a link."""
+    if create:
+        os.makedirs(path.parent, 0o700, exist_ok=True)
+    with _private_folder(path.parent) as root:
+        if create:
+            with suppress(FileExistsError):
+                os.mkdir(path.name, 0o700, dir_fd=root)
+        with _private_folder(Path(path.name), root) as folder:
+            yield folder
+
+
+@contextmanager
+def _private_folder(path: Path, within: int | None = None) -> Iterator[int]:
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=within)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(hashlib.sha256(data).digest() + data)
-        partial.replace(path)
-    except OSError:
-        with suppress(OSError):
-            partial.unlink()
+        if not _is_private(os.fstat(folder)):
+            raise PermissionError(f"another user can write to {path}")
+        yield folder
+    finally:
+        os.close(folder)
