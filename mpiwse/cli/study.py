@@ -72,8 +72,10 @@ def _path(option: str, text: str) -> Path:
 
 
 def _page_path(text: str) -> Path:
-    """`compare --html *.json` would take the first result for the page, so only a page is ever replaced."""
+    """`compare --html *.json` would take the first result for the page, so only a page of ours is ever replaced."""
+    from mpiwse.study.folder import REPORT, is_replaceable
+
     path = Path(os.path.realpath(_path("--html", text)))
-    if text.endswith("/") or (os.path.exists(path) and (not path.is_file() or path.suffix not in (".html", ".htm"))):
-        raise InputError(f"--html {text} would replace something that is not an .html file. Choose another name.")
+    if text.endswith("/") or not is_replaceable(path, REPORT):
+        raise InputError(f"--html {text} would replace something that is not a page of mpiwse's. Choose another name.")
     return path

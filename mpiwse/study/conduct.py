@@ -1,7 +1,6 @@
 """Conducts a study: does the runs that are missing, here or through Slurm, and writes the table and the page."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted, format_duration
 from mpiwse.fabric.launcher import current_launcher
 from mpiwse.study.csl.sweep import CslPoint, csl_points_of
-from mpiwse.study.folder import REPORT, RESULTS, Folder, write_atomically
+from mpiwse.study.folder import REPORT, RESULTS, Folder
 from mpiwse.study.measuring import measure, termination_as_interrupt
 from mpiwse.study.page import render_page
 from mpiwse.study.points import Point, points_of
@@ -67,8 +66,7 @@ def _run_here(study: Study, points: Sequence[AnyPoint], folder: Folder, say: Say
     if runs:
         # They may be those of an earlier study file, and would stay if this process were killed.
         for name in (RESULTS, REPORT):
-            with suppress(OSError):
-                (folder.path / name).unlink()
+            folder.withdraw(name)
     for number, (repeat, point) in enumerate(runs, 1):
         record = measure(point.order(study), repeat, folder)
         say(f"[{number}/{len(runs)}] {point}: {_verdict(point.run(study, record, str(point)))}")
@@ -102,9 +100,9 @@ def _publish(study: Study, points: Sequence[AnyPoint], folder: Folder) -> Outcom
             run = replace(point.run(study, record, str(folder.file(f"{point.key}-{repeat}.json"))), repeat=repeat)
             (outcome.failed if run.error else outcome.finished if record else outcome.waiting).append(run)
             rows += [run] * bool(record)
-    write_atomically(folder.path / RESULTS, results_csv(rows))
+    folder.publish(RESULTS, results_csv(rows))
     page = render_page(
         f"Study {study.file.path.name}", outcome.finished, outcome.failed, outcome.waiting, study.file.text
     )
-    write_atomically(folder.path / REPORT, page)
+    folder.publish(REPORT, page)
     return outcome

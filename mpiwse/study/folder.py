@@ -2,11 +2,13 @@
 
 import errno
 import fcntl
+import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,30 @@ from typing import Any
 from mpiwse.common.errors import InputError
 
 RESULTS, REPORT, RUNS = "results.csv", "report.html", "mpiwse-runs"
+# The digests of the table and the page, as the study wrote them.
+_PUBLISHED = "published.json"
+# How our table and our page start.
+_HEADS = {
+    RESULTS: re.compile(rb"workload,machine,grid,ranks,steps,seconds,gpts_per_s,modelled_gpts_per_s,"),
+    REPORT: re.compile(rb"\s*<!DOCTYPE html>.*</h1>\n<p>[\d,]+ results?, reported by mpiwse \S+</p>", re.DOTALL),
+}
+_HEAD_BYTES = 1 << 16
+
+
+def is_replaceable(path: Path, kind: str) -> bool:
+    """Whether it is missing, empty, or starts as our RESULTS or REPORT does."""
+    if not os.path.lexists(path):
+        return True
+    with suppress(OSError):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                head = file.read(_HEAD_BYTES)
+            return not head or bool(_HEADS[kind].match(head))
+    return False
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -70,13 +96,35 @@ class Folder:
     def forget_failure(self, key: str, repeat: int) -> None:
         self._record(key, repeat, failed=True).unlink(missing_ok=True)
 
+    def publish(self, name: str, text: str) -> None:
+        """Writes RESULTS or REPORT."""
+        self.withdraw(name)
+        digests = read_object(self.file(_PUBLISHED)) or {}
+        digests[name] = _digest(text.encode(errors="backslashreplace"))
+        write_atomically(self.file(_PUBLISHED), json.dumps(digests))
+        write_atomically(self.path / name, text)
+
+    def withdraw(self, name: str) -> None:
+        self._require_ours(name)
+        with suppress(OSError):
+            (self.path / name).unlink()
+
+    def _require_ours(self, name: str) -> None:
+        path = self.path / name
+        if not os.path.lexists(path):
+            return
+        if not (os.path.isdir(self.path / RUNS) and is_replaceable(path, name)):
+            raise InputError(f"{path} is not from a study here. Move it, or choose another --out.")
+        written = (read_object(self.file(_PUBLISHED)) or {}).get(name)
+        if written and (content := path.read_bytes()) and _digest(content) != written:
+            raise InputError(f"{path} has been changed since the study wrote it. Move it, or choose another --out.")
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Makes the folder, and keeps other studies out of it. The claim ends with this process, however that ends."""
         lock = self.file("lock")
         for name in (RESULTS, REPORT):
-            if os.path.lexists(self.path / name) and not os.path.isdir(lock.parent):
-                raise InputError(f"{self.path / name} is not from a study here. Move it, or choose another --out.")
+            self._require_ours(name)
         try:
             lock.parent.mkdir(parents=True, exist_ok=True)
             file = lock.open("a")

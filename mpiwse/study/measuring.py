@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from mpiwse.common.errors import InputError
+from mpiwse.study.cores import cores_for
 from mpiwse.study.csl import sources
 from mpiwse.study.csl.reports import study_failure
 from mpiwse.study.folder import RUNS, Folder, read_object, write_atomically
@@ -38,11 +39,11 @@ class Order:
     stamps: dict[str, list[int]]
     output: bool
     launcher: list[str]
+    ranks: int = 1
     # For a CSL program, whose arguments are those of `mpiwse sdk`. `files` has the hashes of those in its folder.
     folder: str | None = None
     files: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
-    ranks: int = 1
 
 
 def stamp_of(name: str) -> list[int]:
@@ -56,7 +57,7 @@ def stamp_of(name: str) -> list[int]:
 
 def measure(order: Order, repeat: int, folder: Folder) -> dict[str, Any]:
     """Runs it, and stores and returns its record."""
-    origin = provenance()
+    origin = provenance(cores_for(order.ranks, order.launcher))
     scratch = folder.file(f"{order.key}-{repeat}.scratch").absolute()
     try:
         # A study that was killed leaves its files.

@@ -14,6 +14,7 @@ from typing import Any
 
 from mpiwse.api.job import Job, Settings, prepare
 from mpiwse.api.result import Result
+from mpiwse.api.sources import Fill
 from mpiwse.api.workloads import Problem, built_ins, load_program
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted, format_shape
@@ -52,7 +53,7 @@ class Point:
 
     def order(self, study: Study) -> Order:
         launcher = study.slurm.launcher if study.slurm else ()
-        return Order(self.key, list(self.arguments), self.stamps, study.output, list(launcher))
+        return Order(self.key, list(self.arguments), self.stamps, study.output, list(launcher), self.ranks)
 
     def run(self, study: Study, record: dict[str, Any], where: str) -> Run:
         """`record` is empty if the run is still to come."""
@@ -121,17 +122,24 @@ class _Expander:
             tiles = weak_tiles(share, ranks, list(self._machines.values()))
             grid = (share[0] * tiles[0], share[1] * tiles[1], share[2])
             problem = replace(problem, size=None, grid=grid[: len(size)] if isinstance(size, tuple) else grid)
-        settings = Settings(resolve(study, machine), tiles=tiles, input=Path(self._input) if self._input else None)
+        settings = Settings(
+            resolve(study, machine),
+            tiles=tiles,
+            input=Path(self._input) if self._input else None,
+            fill=Fill.parse(study.fill),
+        )
         job = prepare(problem, settings, ranks, self._cache_bytes)
         machine = machine.lower() if machine.lower() in machine_names() else machine
         sources = [str(name) for name in (problem.workload, settings.machine, self._input) if name]
-        files = {name: self._read_once(name) for name in sources if os.path.isabs(name)}
+        # An input may be a checkpoint's folder, or have its cells in other files.
+        sources += [os.path.abspath(path) for path in (job.input.files if job.input else ())]
+        files = {name: self._read_once(name) for name in sources if os.path.isabs(name) and os.path.isfile(name)}
         return Point(
             workload=workload,
             machine=machine,
             fixed_grid=share or job.forecast.grid,
             forecast=job.forecast,
-            arguments=_arguments(problem, settings, ranks),
+            arguments=(*_arguments(problem, settings, ranks), *(f"--fill={word}" for word in study.fill)),
             stamps={name: stamp for name, (stamp, _) in files.items()},
             key=self._key(job, [workload, machine], [content for _, content in files.values()]),
         )
@@ -142,6 +150,7 @@ class _Expander:
             [names, contents, job.program.fingerprint, self._study.parameters, self._study.output],
             [run.version, run.grid, run.steps, run.ranks, run.tiles, run.engine],
             run.modelled and asdict(run.modelled),
+            *self._study.fill,
         ]
         return key_of(self._study, definition)
 
@@ -215,12 +224,15 @@ def _with_line(study: Study, message: str, workload: str) -> InputError:
         *((f"set.{name}", sign) for name in study.parameters for sign in (f"--set {name}", f"parameter {name!r}")),
         ("entry", "--entry"),
         ("macros", "-D "),
+        ("fill", "--fill"),
         ("input", Path(study.input or "--input").name),
         ("ranks", "more ranks"),
         *((key, sign) for key in ("grid", "sizes") for sign in ("--grid", "--size", "the grid")),
     ]
     key = next((key for key, sign in signs if sign in message and key.split(".")[0] in study.file.values), None)
     where = place_of(study.file, key) if key else place_of(study.file, "workloads", workload)
+    if "--fill" in message:
+        message += ' In a study, --fill is a line such as fill = ["c=1.5", "noise"].'
     if study.weak and key in ("grid", "sizes"):
         message += " In weak scaling the grid is one rank's share, and grows with the ranks."
     return InputError(f"{where}: {message}")

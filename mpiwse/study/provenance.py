@@ -9,7 +9,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
-from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -22,43 +21,20 @@ _CHECKOUT = Path(__file__).resolve().parents[2]
 _LIBRARIES = ("numpy", "numba", "llvmlite", "mpi4py", "h5py")
 
 
-def provenance() -> dict[str, Any]:
+def provenance(cores: int) -> dict[str, Any]:
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "host": socket.gethostname(),
         "processor": _processor(),
-        "cores": cores(),
+        "cores": cores,
         "commit": _commit(),
         "versions": _versions(),
         "job": os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID"),
     }
 
 
-def cores() -> int:
-    """The logical CPUs that ranks may use: those of the batch job's nodes, or of this process."""
-    # As in "128(x2),64".
-    nodes = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
-    per_node = [int(cpus) for cpus, times in nodes for _ in range(int(times or 1))]
-    if len(per_node) > 1:
-        return sum(per_node)
-    if len(set(slots := _read(os.environ.get("PBS_NODEFILE", "")).split())) > 1:
-        return len(slots)
-    limits = [host.usable_cores(), *per_node]
-    # A container may see every CPU, and still be given the time of only a few.
-    if quota := re.fullmatch(r"(\d+) (\d+)\s*", _read("/sys/fs/cgroup/cpu.max")):
-        limits.append(ceil(int(quota[1]) / int(quota[2])))
-    return min(limits)
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text(errors="replace")
-    except OSError:
-        return ""
-
-
 def _processor() -> str:
-    named = re.search(r"^model name\s*:\s*(.+)", _read("/proc/cpuinfo"), re.MULTILINE)
+    named = re.search(r"^model name\s*:\s*(.+)", host.read_or_nothing(Path("/proc/cpuinfo")), re.MULTILINE)
     return named[1] if named else platform.machine()
 
 

@@ -17,9 +17,9 @@ T = TypeVar("T", bound=Hashable)
 MOST_REPEATS = 100
 _KEYS = (
     *("workloads", "machines", "scaling", "grid", "sizes", "ranks", "steps", "repeats"),
-    *("input", "entry", "macros", "set", "output", "slurm", "csl"),
+    *("input", "fill", "entry", "macros", "set", "output", "slurm", "csl"),
 )
-_STENCIL_KEYS = ("workloads", "grid", "sizes", "steps", "input", "entry", "macros", "set", "output")
+_STENCIL_KEYS = ("workloads", "grid", "sizes", "steps", "input", "fill", "entry", "macros", "set", "output")
 _CSL_KEYS = ("command", "folder", "queues", "launch", "points", "grow", "sweep")
 _QUEUES = ("auto", "real", "elastic")
 _SHELL_OPERATORS = ("&&", "||", "|", ";", "&", "<", ">", ">>", "2>", "2>&1")
@@ -28,7 +28,7 @@ ARCH = "ARCH"
 _SLURM_KEYS = ("partition", "account", "time", "options", "launcher")
 _SCALINGS = ("strong", "weak")
 # With one of these, a job would not be one run of our script in the queue that we watch.
-_UNSUPPORTED_SBATCH_OPTION = re.compile(r"--(array|clusters?|wrap|test-only)(=|$)|-[aM]")
+_UNSUPPORTED_SBATCH_OPTION = re.compile(r"--(array|wrap|test-only)(=|$)|-a")
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Study:
     steps: int | None
     repeats: int
     input: str | None
+    fill: tuple[str, ...]
     entry: str | None
     macros: tuple[str, ...]
     parameters: dict[str, str]
@@ -112,6 +113,7 @@ def read_study(path: Path) -> Study:
         steps=top.one("steps", _count),
         repeats=repeats,
         input=top.one("input", _text),
+        fill=top.several("fill", _text),
         entry=top.one("entry", _text),
         macros=top.several("macros", _text),
         parameters=_parameters(top.table("set", None)),

@@ -12,6 +12,7 @@ import pytest
 import mpiwse as mw
 from mpiwse.api.job import Settings, prepare
 from mpiwse.api.workloads import Problem
+from mpiwse.cli.study import compare
 from mpiwse.common.errors import InputError
 from mpiwse.common.resources import shipped
 from mpiwse.study import published, sections
@@ -215,6 +216,18 @@ def test_the_page_never_replaces_a_result(folder):
         (folder / name).write_text(json.dumps(dry_run()))
     assert_refused(mpiwse("compare", "--html", "a.json", "b.json"), "would replace")
     assert read_runs(folder / "a.json")[0].workload == "acoustic"
+
+
+def test_the_page_replaces_only_a_page_of_ours(folder):
+    (folder / "a.json").write_text(json.dumps(dry_run()))
+    (folder / "index.html").write_text("<!DOCTYPE html>\n<h1>Mine</h1>")
+    with pytest.raises(InputError, match="would replace"):
+        compare(["a.json"], "index.html")
+    assert "Mine" in (folder / "index.html").read_text()
+
+    (folder / "page.html").write_text(render_page("Earlier", []))
+    compare(["a.json"], "page.html")
+    assert "Earlier" not in (folder / "page.html").read_text()
 
 
 @pytest.mark.parametrize("inside", ["", "checkpoint-0000000000003", "checkpoint-0000000000003/index.h5"])

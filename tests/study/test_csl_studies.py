@@ -133,6 +133,14 @@ def test_a_key_follows_the_sources_and_not_the_litter(folder):
         assert "pe.csl changed after the study had started" in measure(point.instructions, 1, store)["error"]
 
 
+def test_a_key_follows_a_file_that_the_command_names_by_its_whole_path(folder, tmp_path):
+    keys = set()
+    for text in ("echo 1", "echo 2"):
+        (tmp_path / "go.sh").write_text(text)
+        keys.add(points(folder, f"[csl]\ncommand = 'bash {tmp_path}/go.sh'")[0].key)
+    assert len(keys) == 2
+
+
 def test_weak_scaling_along_two_parameters_on_a_machine_of_ones_own(folder):
     (folder / "mine.toml").write_text('base = "wse2"')
     top = "scaling = 'weak'\nranks = [1, 2, 4]\nmachines = 'mine.toml'\n"

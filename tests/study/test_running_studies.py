@@ -5,17 +5,19 @@ import os
 import signal
 from html.parser import HTMLParser
 
+import numpy as np
 import psutil
 import pytest
 
 import mpiwse as mw
 from mpiwse.common.errors import InputError
-from mpiwse.fabric.launcher import mpi_library
+from mpiwse.fabric.launcher import launch_command, mpi_library
 from mpiwse.study import conduct as conducting
 from mpiwse.study.conduct import conduct
 from mpiwse.study.folder import Folder
 from mpiwse.study.measuring import Order, measure, stamp_of
-from mpiwse.study.provenance import cores
+from mpiwse.study.page import render_page
+from mpiwse.study.spreadsheet import results_csv
 from tests.commands import MPIWSE, assert_refused, finish, mpiwse, start
 from tests.slurm import cancel, needs_slurm, slurm, slurm_cluster, wait_until  # noqa: F401
 
@@ -119,6 +121,34 @@ def test_a_run_gets_the_input_and_parameters_of_the_study(folder, study, monkeyp
     assert [run.digest for run in study().finished] == [expected.digest]
 
 
+def test_a_field_that_the_input_lacks_is_filled_as_the_study_says(folder, study):
+    np.save(folder / "u.npy", np.linspace(0, 1, 729, dtype=np.float32).reshape(9, 9, 9))
+    (folder / "scale.py").write_text(
+        "import mpiwse as mw\n@mw.stencil(grid=(9, 9, 9), steps=1)\n"
+        "def scale(u, c):\n    u.next[:, :, :] = u[:, :, :] * c[:, :, :]\n"
+    )
+    lines = ["workloads = 'scale.py'", "input = 'u.npy'"]
+    write_study(folder, *lines)
+    with pytest.raises(InputError, match="fill = "):
+        study()
+    for value in (2, 3):
+        write_study(folder, *lines, f"fill = 'c={value}'")
+        fields = {"u": np.load("u.npy"), "c": np.full((9, 9, 9), value, np.float32)}
+        assert study().finished[0].digest == mw.run("scale.py", fields=fields, engine="numpy").digest
+
+
+def test_a_host_that_cannot_see_the_folder_is_named(folder, monkeypatch):
+    # Its second rank works elsewhere, where the same name is another folder.
+    (mpiexec, *_), environment = launch_command(2, [])
+    launcher = ["sh", "-c", f'exec {mpiexec} -n 1 "$@" : -n 1 -wdir elsewhere "$@"', "sh"]
+    (folder / "elsewhere").mkdir()
+    order = Order("key", ["jacobian", "--grid=8x8x8", "--output=out.h5"], {}, False, launcher)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with (store := Folder(folder / "out")).claimed():
+        assert f"rank 1 on {os.uname().nodename} cannot see" in measure(order, 1, store)["error"]
+
+
 def test_a_signal_ends_the_run_and_keeps_what_had_finished(folder, study):
     write_study(folder, "workloads = ['jacobian', AWKWARD]", 'grid = "10x8x6"', "steps = 2")
     (folder / "wait").touch()
@@ -159,14 +189,25 @@ def test_another_table_in_the_folder_is_not_replaced(folder, study):
     assert (folder / "out/results.csv").read_text() == "mine"
 
 
+@pytest.mark.parametrize("name", ["results.csv", "report.html"])
+def test_what_the_user_adds_to_a_table_or_page_is_kept(folder, name):
+    store = Folder(folder)
+    ours = results_csv([]) if name == "results.csv" else render_page("Study", [])
+    with store.claimed():
+        store.publish(name, ours)
+        store.publish(name, ours + "\n")
+        for mine in (ours + "my notes", "mine"):
+            (folder / name).write_text(mine, newline="")
+            with pytest.raises(InputError, match="Move it"):
+                store.publish(name, ours)
+            assert (folder / name).read_bytes() == mine.encode()
+    with pytest.raises(InputError, match="Move it"), store.claimed():
+        pass
+
+
 def test_a_study_is_refused_under_a_launcher(folder):
     write_study(folder, "workloads = [AWKWARD]")
     assert_refused(mpiwse("study", "study.toml", "--out", "out", ranks=2), "starts its own ranks")
-
-
-def test_the_cores_of_a_job_on_several_nodes(monkeypatch):
-    monkeypatch.setenv("SLURM_JOB_CPUS_PER_NODE", "128(x2),64")
-    assert cores() == 320
 
 
 def jobs_in(folder):

@@ -49,6 +49,14 @@ def _walk(folder: Path, left_out: set[Path]) -> Iterator[Path]:
             yield path
 
 
+def outside_hash(name: str) -> str:
+    """Of a file that the command names by its absolute path."""
+    try:
+        return _hash(Path(name))
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {error.strerror}.") from None
+
+
 def _hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -109,6 +110,7 @@ class _Expander:
             raise InputError(f"{place_of(study.file, key)}: {error}") from None
         self._contents = key_of(study, [self._files])
         self._notices = self._doubts()
+        self._hash_of = cache(sources.outside_hash)
 
     def point(self, swept: dict[str, str], machine: str, queues: str, ranks: int) -> CslPoint:
         study, program = self._study, self._program
@@ -133,9 +135,14 @@ class _Expander:
         command = [_PLACEHOLDER.sub(lambda found: variables[found[1]], word) for word in program.command]
         # The timed launch and the points only say how to read a report, so they are no part of the key.
         definition = [__version__, self._contents, command, variables, machine, asdict(profile), queues, ranks]
+        for word in command:
+            # The copy has only the folder. The shell's and the system's programs differ between nodes.
+            if os.path.isabs(word) and os.path.isfile(word) and not word.startswith(("/bin/", "/usr/")):
+                definition.append(self._hash_of(word))
+                stamps[word] = stamp_of(word)
         arguments = [f"--ranks={ranks}", f"--machine={choice}", f"--queues={queues}", "--", *command]
         order = Order(
-            key_of(study, definition), arguments, stamps, False, [], str(self._folder), self._files, variables, ranks
+            key_of(study, definition), arguments, stamps, False, [], ranks, str(self._folder), self._files, variables
         )
         planned = Run(
             workload=self._folder.name,
@@ -151,21 +158,13 @@ class _Expander:
         return CslPoint(planned, order, profile, self._notices)
 
     def _doubts(self) -> list[str]:
-        """What would make the points differ less than the study file says, or outlive a change."""
+        """What would make the points differ less than the study file says."""
         file, program = self._study.file, self._program
         unused = list(program.sweep)
         for text in (" ".join(program.command), *sources.texts(self._folder, self._files)):
             unused = [name for name in unused if not re.search(rf"\b{name}\b", text)]
         return [
-            *(
-                f"{place_of(file, f'csl.sweep.{name}')}: warning: neither the command nor a file of {self._folder} "
-                f"mentions {name}, so it may have no effect."
-                for name in unused
-            ),
-            *(
-                f"{place_of(file, 'csl.command')}: warning: {word} is not in the folder's copy, so a change to it "
-                "repeats no run. Name it from the folder."
-                for word in program.command
-                if os.path.isabs(word) and os.path.isfile(word) and not word.startswith(("/bin/", "/usr/"))
-            ),
+            f"{place_of(file, f'csl.sweep.{name}')}: warning: neither the command nor a file of {self._folder} "
+            f"mentions {name}, so it may have no effect."
+            for name in unused
         ]
