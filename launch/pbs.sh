@@ -23,14 +23,28 @@ stop() {
 
 checkpoints() { printf '%s\n' "$folder"/checkpoint-*[0-9]; }
 
+# submit [QSUB OPTION...]
 # The job script is these functions and their variables, quoted by bash itself, so a job depends on no other file.
 submit() {
     {
         printf '%s\n' '#!/bin/bash' '#PBS -S /bin/bash' '#PBS -N mpiwse' '#PBS -j oe' '#PBS -r y' '#PBS -V' 'set -u'
-        declare -p directory mpiwse command folder leg qsub_options arguments
-        declare -f say refuse stop checkpoints submit run_leg
+        declare -p directory mpiwse command folder leg later_options arguments
+        declare -f say refuse stop checkpoints submit submit_next run_leg
         echo run_leg
-    } | qsub ${qsub_options[@]+"${qsub_options[@]}"}
+    } | qsub "$@"
+}
+
+# PBS replaces a log that exists, so a file that -o or -e names gets the leg's number.
+submit_next() {
+    local options=() option previous=''
+    for option in ${later_options[@]+"${later_options[@]}"}; do
+        if [[ $previous == -[oe] && $option != */ && $option != *:/dev/null && $option != /dev/null ]]; then
+            [ -d "${option#*:}" ] || option+=.$leg
+        fi
+        options+=("$option")
+        previous=$option
+    done
+    submit ${options[@]+"${options[@]}"}
 }
 
 run_leg() {
@@ -51,7 +65,10 @@ run_leg() {
         say "qstat shows no walltime, so only a --max-time of your own ends this leg early."
     fi
 
-    say "job $PBS_JOBID, leg $leg, checkpoints in $folder"
+    say "job $PBS_JOBID, leg $leg, $ranks rank(s) on $(sort -u "$PBS_NODEFILE" | grep -c .) host(s), checkpoints in $folder"
+    if ((ranks == 1 && ${NCPUS:-1} > 1)); then
+        say "PBS lists one rank for $NCPUS CPUs. For more, add mpiprocs to -l select."
+    fi
     shopt -s nullglob
     before=$(checkpoints)
     "$mpiwse" "$command" "${options[@]}" "${arguments[@]}"
@@ -67,9 +84,52 @@ run_leg() {
         stop "this leg made no progress, so no job follows. It needs more time." 1
     fi
     leg=$((leg + 1))
-    next=$(submit) || stop "qsub refused the next job." 75
+    next=$(submit_next) || stop "qsub refused the next job." 75
     say "saved; job $next goes on."
     exit 75
+}
+
+# Prints the list of -W without what is for one job. A part with no "=" goes on with the attribute before it.
+lasting_attributes() {
+    local parts part kept='' keep=1
+    IFS=, read -ra parts <<<"$1"
+    for part in "${parts[@]}"; do
+        if [[ $part =~ ^[\"\'\ ]*(depend|block|run_count|Execution_Time|Hold_Types)\ *= ]]; then
+            keep=''
+        elif [[ $part == *=* ]]; then
+            keep=1
+        fi
+        [ -z "$keep" ] || kept+=,$part
+    done
+    printf %s "${kept#,}"
+}
+
+# Sets later_options to these options of qsub, without those that say when or how the first job starts.
+choose_later_options() {
+    local flags letter value
+    later_options=()
+    while [ $# -gt 0 ]; do
+        # Flags may share a word with each other, and with one option that takes a value.
+        if [[ ! $1 =~ ^-([fhVz]*)(([aAcCejJklmMNopPqrRStuvW])(.*))?$ ]]; then
+            [[ ! $1 =~ ^-[fhVz]*[IXG] ]] || refuse "interactive jobs are not supported: they run no script."
+            later_options+=("$1")
+            shift
+            continue
+        fi
+        flags=${BASH_REMATCH[1]//[hz]/} letter=${BASH_REMATCH[3]} value=${BASH_REMATCH[4]}
+        shift
+        [ -z "$flags" ] || later_options+=("-$flags")
+        if [ -n "$letter" ] && [ -z "$value" ] && [ $# -gt 0 ]; then
+            value=$1
+            shift
+        fi
+        case $letter in
+            J | t) refuse "job arrays are not supported: each member would submit the whole array again." ;;
+            '' | a) ;;
+            W) value=$(lasting_attributes "$value") && [ -n "$value" ] && later_options+=(-W "$value") ;;
+            *) later_options+=("-$letter" "$value") ;;
+        esac
+    done
 }
 
 qsub_options=()
@@ -86,9 +146,7 @@ if [ "${1:-}" = exec ]; then
     shift
 fi
 [ $# -gt 0 ] || refuse "usage: launch/pbs.sh [QSUB OPTION... --] WORKLOAD [RUN OPTION...]"
-for option in ${qsub_options[@]+"${qsub_options[@]}"}; do
-    [[ $option != -[Jt]* ]] || refuse "job arrays are not supported: each member would submit the whole array again."
-done
+choose_later_options ${qsub_options[@]+"${qsub_options[@]}"}
 type -P qsub >/dev/null || refuse "there is no qsub on PATH."
 
 arguments=("$@") directory=$PWD leg=1 folder='' previous=''
@@ -106,4 +164,4 @@ elif ! mpiwse=$(type -P mpiwse); then
 fi
 [ -x "$mpiwse" ] || refuse "there is no $mpiwse. Activate the environment that has mpiwse, or set MPIWSE_VENV."
 
-submit
+submit ${qsub_options[@]+"${qsub_options[@]}"}

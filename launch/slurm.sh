@@ -24,6 +24,11 @@ if [ -z "${SLURM_JOB_ID:-}" ] || [ $# = 0 ]; then
     exit 2
 fi
 
+# These came with the job's environment. They would send the commands below to another cluster, or past this job.
+unset SLURM_CLUSTERS "${!SCANCEL_@}" "${!SQUEUE_@}"
+# These are left from the step of an `srun --pty` shell that submitted the job.
+unset PMI_FD PMI_JOBID PMI_RANK PMI_SIZE SLURM_PTY_PORT
+
 command=run
 if [ "$1" = exec ]; then
     command=$1

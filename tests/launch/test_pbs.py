@@ -58,6 +58,7 @@ def test_a_chain_of_jobs_ends_with_the_digest_of_an_unbroken_run(queue):
     assert jobs[-1].returncode == 0, jobs[-1].stderr
     result = json.loads(jobs[-1].stdout)
     assert result["ranks"] == 2
+    assert "2 rank(s) on 1 host(s)" in jobs[0].stderr
     assert result["resumed_from"] > 0
     assert result["digest"] == run_json(*problem)["digest"]
 
@@ -80,6 +81,22 @@ def test_every_job_gets_the_same_words_and_folder(queue, mock_mpiwse, awkward_wo
     assert mock_mpiwse() == [added + arguments] * 3
     assert queue.options(3) == options
     assert not (folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ("-W depend=afterok:7.server -q long -a 1200 -h -z", "-q long"),
+        ("-Wdepend=afterok:7,afterany:8,umask=022,block=true -a1200", "-W umask=022"),
+        ('-W stagein="a@h:a,b@h:b",depend=on:2', '-W stagein="a@h:a,b@h:b"'),
+        ("-hVa 1200 -N -h -A depend=x", "-V -N -h -A depend=x"),
+        ("-o run.log -e logs/", "-o run.log.2 -e logs/"),
+    ],
+)
+def test_options_that_are_for_one_job_go_only_to_the_first(queue, mock_mpiwse, first, later):
+    queue.submit(*first.split(), "--", "plan:save,finish")
+    assert statuses(queue.drain()) == [75, 0]
+    assert [queue.options(1), queue.options(2)] == [first.split(), later.split()]
 
 
 @pytest.mark.parametrize("option", [["--checkpoint", "my [saves]"], ["--checkpoint=my [saves]"]])
@@ -107,6 +124,16 @@ def test_a_leg_that_fails_or_stalls_ends_the_chain(queue, mock_mpiwse, plan, exp
     assert statuses(jobs) == expected
     assert phrase in jobs[-1].stderr
     assert "--checkpoint mpiwse-1" in jobs[-1].stderr
+
+
+def test_a_run_that_turns_non_finite_after_a_save_ends_the_chain(queue, folder):
+    (folder / "grow.py").write_text(
+        "import mpiwse as mw\n@mw.stencil(grid=(8, 8, 8), steps=40)\n"
+        "def grow(u):\n    u.next[:, :, :] = u[:, :, :] * 1e9\n"
+    )
+    queue.submit("grow.py", "--every=1", "--engine=numpy")
+    assert statuses(queue.drain()) == [1]
+    assert list(folder.glob("mpiwse-1/checkpoint-*"))
 
 
 def test_bad_input_ends_the_chain(queue):
@@ -138,7 +165,12 @@ def test_a_refused_resubmission_says_how_to_go_on(queue, mock_mpiwse):
 
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
-    [([], "usage"), (["-q", "long", "acoustic"], "usage"), (["-J", "1-4", "--", "acoustic"], "arrays")],
+    [
+        ([], "usage"),
+        (["-q", "long", "acoustic"], "usage"),
+        (["-J", "1-4", "--", "acoustic"], "arrays"),
+        (["-VI", "--", "acoustic"], "interactive"),
+    ],
 )
 def test_a_wrong_command_submits_nothing(queue, arguments, phrase):
     done = queue.submit(*arguments)

@@ -86,7 +86,8 @@ def test_a_cancelled_job_saves_and_stays_cancelled(mock_mpiwse, folder):
 
 
 def test_a_warning_during_start_up_is_neither_fatal_nor_lost(mock_mpiwse):
-    job = submit(SCRIPT, "plan:start-slowly,finish")
+    # The job's environment has defaults that are not for this job.
+    job = submit("--export=ALL,SLURM_CLUSTERS=other,SCANCEL_PARTITION=other", SCRIPT, "plan:start-slowly,finish")
     wait_until(mock_mpiwse)
     slurm("scancel", "--batch", "--signal=USR1", job)
     wait_until(lambda: describe(job)["Restarts"] == "1" or "failed" in log(job), seconds=40)
