@@ -28,5 +28,5 @@ def load_mlir(
 ) -> Program:
     """Reads the function `entry` of the file, or else its only function with a stencil."""
     function = find_function(Source(path), entry, OPERATIONS)
-    values = bind_parameters(function, parameters, notify)
+    values = bind_parameters(function, parameters)
     return assemble(read_function(function, values, steps, notify), values)

@@ -21,8 +21,15 @@ T = TypeVar("T")
 TERMINATORS = ("func.return", "scf.yield", "stencil.return")
 
 
-class Time:
-    """What a timer returns, and anything computed from that. It has no value here."""
+@dataclass(frozen=True)
+class Missing:
+    """A scalar that has no value here, or anything computed from one. It is refused only where it is needed."""
+
+    # Completes "it comes from ...".
+    source: str
+
+
+TIME = Missing("a timer. Timers are ignored, so it has no value.")
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,8 @@ class Evaluator:
 
     def meaning(self, value: SSAValue, kind: type[T], wanted: str) -> T:
         meaning = self.values.get(value)
-        if isinstance(meaning, Time):
-            raise Refusal(f"{self.name(value)} comes from a timer. Timers are ignored, so it has no value.")
+        if isinstance(meaning, Missing):
+            raise Refusal(f"{self.name(value)} comes from {meaning.source}")
         if not isinstance(meaning, kind):
             raise Refusal(f"{self.name(value)}, of type {shortened(value.type)}, must be {wanted}.")
         return meaning
@@ -78,8 +85,8 @@ class Evaluator:
             return self._branch(op)
         if op.name not in SCALAR_OPERATIONS:
             return self.execute(op)
-        if any(isinstance(self.values.get(operand), Time) for operand in op.operands):
-            return [Time()]
+        if missing := _missing([self.values.get(operand) for operand in op.operands]):
+            return [missing]
         return [scalar_result(op, [self.scalar(operand) for operand in op.operands])]
 
     def _branch(self, op: Operation) -> Sequence[object]:
@@ -110,9 +117,15 @@ def merged_results(condition: Expr, if_true: CellResult, if_false: CellResult) -
     return CellResult(choose(condition, if_true.value, if_false.value), is_set)
 
 
+def _missing(meanings: Sequence[object]) -> Missing | None:
+    """A time comes first, since no --set would mend that."""
+    found = [each for each in meanings if isinstance(each, Missing)]
+    return TIME if TIME in found else next(iter(found), None)
+
+
 def _merged(condition: Expr, if_true: object, if_false: object) -> object:
-    if isinstance(if_true, Time) or isinstance(if_false, Time):
-        return Time()
+    if missing := _missing([if_true, if_false]):
+        return missing
     if isinstance(if_true, Expr) and isinstance(if_false, Expr):
         return choose(condition, if_true, if_false)
     if isinstance(if_true, CellResult) and isinstance(if_false, CellResult):

@@ -1,6 +1,6 @@
 """Gives the scalar arguments of the function their values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 
 import numpy as np
@@ -14,10 +14,8 @@ from mpiwse.stencil.mlir.refusal import shortened
 Scalar = bool | int | float
 
 
-def bind_parameters(
-    function: Function, given: Mapping[str, Scalar | str], notify: Callable[[str], None]
-) -> dict[str, Scalar]:
-    """A value for every scalar argument that is given or used."""
+def bind_parameters(function: Function, given: Mapping[str, Scalar | str]) -> dict[str, Scalar]:
+    """A value for every scalar argument that is given."""
     arguments = {function.names[value]: value for value in function.body.args if value.type in SCALAR_TYPES}
     given = {name.removeprefix("%"): value for name, value in given.items()}
     for name in given:
@@ -33,9 +31,6 @@ def bind_parameters(
                 setting = f"--set {name}={shortened(given[name], 40)}"
                 raise InputError(f"{function.origin}: {setting}: an {argument.type} is {_range_of(dtype)}.")
             values[name] = value
-        elif argument.first_use is not None:
-            values[name] = dtype.type(1).item()
-            notify(f"{function.origin}: %{name} has no value, so it is 1. Give it one with --set {name}=VALUE.")
     return values
 
 

@@ -32,7 +32,7 @@ from mpiwse.stencil.mlir.dataflow import (
     Temp,
 )
 from mpiwse.stencil.mlir.datatypes import SCALAR_TYPES, Bounds, bounds_of, coordinates, element_dtype, rank_of
-from mpiwse.stencil.mlir.evaluator import TERMINATORS, Evaluator, Time
+from mpiwse.stencil.mlir.evaluator import TERMINATORS, TIME, Evaluator, Missing
 from mpiwse.stencil.mlir.parameters import Scalar
 from mpiwse.stencil.mlir.parser import Function, name_of
 from mpiwse.stencil.mlir.refusal import Refusal, located
@@ -69,6 +69,9 @@ class _FunctionReader(Evaluator):
             name = self.function.names[argument]
             if name in parameters:
                 self.values[argument] = expr.const(parameters[name], SCALAR_TYPES[argument.type])
+            elif argument.type in SCALAR_TYPES:
+                advice = f"Give it one with --set {name}=VALUE."
+                self.values[argument] = Missing(f"the argument %{name}, which has no value. {advice}")
             elif isinstance(argument.type, stencil.FieldType | MemRefType):
                 if argument.first_use is None and bounds_of(argument.type) is None:
                     self._leave_out(name)
@@ -238,11 +241,11 @@ class _FunctionReader(Evaluator):
         takes_memory = any(isinstance(self.values.get(value), _Reference | Temp) for value in op.operands)
         if "timer" not in name.lower() or name in self.function.defined or takes_memory:
             raise Refusal(f"the call of @{name} is not supported. Only calls of external timers are.")
-        return [Time() for _ in op.results]
+        return [TIME for _ in op.results]
 
     def _store_time(self, op: Operation) -> Sequence[object]:
         _expect_counts(op, 2, 0)
-        if not isinstance(self.values.get(op.operands[0]), Time):
+        if self.values.get(op.operands[0]) is not TIME:
             raise Refusal("llvm.store is supported only for the result of a timer.")
         return []
 

@@ -64,10 +64,11 @@ def test_the_program_covers_only_what_is_touched(mlir):
     assert mlir.notices == []
 
 
-def test_a_missing_argument_is_one_with_a_notice(mlir):
+def test_a_missing_argument_is_refused_if_it_is_needed(mlir):
+    assert "--set gain=VALUE" in mlir.refusal(mlir.sample("wave"), parameters={"last": 3})[1]
+    assert "--set last=VALUE" in mlir.refusal(mlir.sample("wave"), parameters={"gain": 2})[1]
     fields = mlir.arrays("u_0 u_1 u_2", (9, 7, 6))
-    result = mlir.check(mlir.sample("wave"), fields, wave_by_hand(fields, 1, [3]), parameters={"last": 3})
-    assert any("--set gain=" in notice for notice in result.notices)
+    mlir.check(mlir.sample("wave"), fields, wave_by_hand(fields, 2, [3, 5]), parameters={"gain": 2}, steps=2)
 
 
 def test_a_loop_without_steps_is_pointed_out(mlir):
