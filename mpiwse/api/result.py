@@ -47,6 +47,24 @@ class Verification:
     # Against float64: ours, and the plain evaluation's. Only found if `difference` is too large.
     error: float | None = None
     plain_error: float | None = None
+    # The plain evaluation reached another STOP, or none.
+    ends_otherwise: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a program ended its own run."""
+
+    # "EXIT" from the time loop, or a stop with its code, as in "ERROR STOP 3".
+    statement: str
+    # "file:line": of the stop, or of the loop that was left.
+    origin: str
+    # "before the time loop", "in step 3 of 10" or "after the time loop".
+    when: str
+    # The exit status that the compiled program would give.
+    status: int = 0
+    # The fields that are not among the results, since their values at that statement are not known.
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +77,7 @@ class Result:
     machine: str
     grid: tuple[int, int, int]
     pes: tuple[int, int]
+    # Those asked for, or those taken if the program ended itself.
     steps: int
     ranks: int
     tiles: tuple[int, int]
@@ -80,9 +99,18 @@ class Result:
     # The newest checkpoint, and why the run stopped early: a signal's name, or "--max-time".
     checkpoint: str | None = None
     stopped: str | None = None
-    # Why the run failed, if it did.
+    ended: Ending | None = None
+    # Why the run failed, if it did, and the exit status for that.
     failure: str | None = None
+    status: int = 0
     fields: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def is_written(self) -> bool:
+        """Whether the run writes its output. Of those that fail, one that stops with a status of its own does."""
+        if self.stopped or (self.verification and not self.verification.passed):
+            return False
+        return not self.failure or bool(self.ended and self.ended.status)
 
     def as_dict(self) -> dict[str, Any]:
         """Everything but the fields, as `--json` prints it."""

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from mpiwse.api.health import Health, non_finite_report
 from mpiwse.api.job import Job
-from mpiwse.api.result import Measured, Result
+from mpiwse.api.result import Ending, Measured, Result
 from mpiwse.api.starting import fill_fields
 from mpiwse.common.units import counted
 from mpiwse.fabric import host
 from mpiwse.fabric.memory import TileArray
-from mpiwse.fabric.survey import find_non_finite
 from mpiwse.fabric.world import World
+from mpiwse.stencil.endings import Stop
 from mpiwse.stencil.engines.execution import Engine, Execution
-from mpiwse.stencil.ir import rotation_of
 
 if TYPE_CHECKING:
     from mpiwse.api.checkpointing import Keeper
@@ -46,7 +46,14 @@ class Leg:
         self._seconds = {"steps": 0.0, "exchange": 0.0, "io": 0.0}
         self._notices = list(job.forecast.notices)
         self._first_step = self._last_step = 0
+        self._health: Health | None = None
+        # Whether the program has left its time loop, or stopped.
+        self._is_over = False
+        self._ending: Ending | None = None
+        self.stop: Stop | None = None
+        # Why the leg ends before the program does: it was asked to, or it has turned non-finite.
         self.stopped: str | None = None
+        self.failure: str | None = None
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
@@ -61,28 +68,59 @@ class Leg:
         self._watcher.notice(text)
 
     def run(self) -> dict[str, TileArray]:
-        """The named fields, at the end or where the run was stopped."""
-        job, keeper, steps = self._job, self._keeper, self._job.program.steps
-        execution = Execution(job.plan, self._world, job.layouts, job.blocking, _engine_for(job))
+        """The results: at the end, or where the run was stopped or failed."""
+        job, world, program = self._job, self._world, self._job.program
+        execution = Execution(job.plan, world, job.layouts, job.blocking, _engine_for(job))
         self._start(execution)
         self._first_step = self._last_step = execution.step
+        self._is_over = program.endings.loop_is_over(world, execution.named_arrays())
+        if self._keeper:
+            self._health = Health(program, world, execution.named_arrays(), execution.step)
+        self._take_steps(execution)
+        if not self.stopped and not self.failure:
+            self._finish(execution)
+        arrays = execution.named_arrays()
+        return {name: arrays[name] for name in program.results_at(self.stop)}
+
+    def _take_steps(self, execution: Execution) -> None:
+        program, keeper, steps = self._job.program, self._keeper, self._job.program.steps
         health_check = execution.step + _FIRST_HEALTH_CHECK
         self._watcher.progress("running", execution.step, steps)
-        while execution.step < steps and not self.stopped:
+        while self._has_steps_left(execution) and not self.stopped and not self.failure:
             due = keeper.next_due(execution.step) if keeper else steps
             self._advance(execution, min(due, health_check, steps))
-            if execution.step == health_check < steps and not self.stopped:
+            if not self._has_steps_left(execution):
+                break
+            if (execution.step == due or self.stopped) and (report := self._save(execution)):
+                self.failure, self.stopped = report, None
+            if execution.step == health_check and not self.stopped and not self.failure:
                 health_check += 7 * (health_check - self._first_step)
                 # It goes on, since a stencil may start from infinities and replace them all in time.
-                if report := non_finite_report(job, self._world, execution.named_arrays(), execution.step):
+                if report := non_finite_report(program, self._world, execution.named_arrays(), execution.step):
                     self._notify(report)
                     health_check = steps
-            if execution.step == due:
-                self._save(execution)
-        self._save(execution)
-        if not self.stopped:
-            execution.run_once(job.plan.finish)
-        return execution.named_arrays()
+
+    def _has_steps_left(self, execution: Execution) -> bool:
+        return execution.step < self._job.program.steps and not self._is_over
+
+    def _finish(self, execution: Execution) -> None:
+        program, endings = self._job.program, self._job.program.endings
+        # What follows the loop may yet replace the cells, so the results decide whether the run has failed.
+        if self._save(execution):
+            self._notify(f"step {execution.step:,} is non-finite, and is not saved. {self._kept()}")
+        when = f"in step {execution.step:,} of {program.steps:,}" if execution.step else "before the time loop"
+        early = endings.stop_reached(self._world, execution.named_arrays())
+        if execution.step or not early:
+            execution.run_once(self._job.plan.finish)
+        self.stop = stop = endings.stop_reached(self._world, execution.named_arrays())
+        if stop:
+            when = when if early else f"after the time loop, which took {counted(execution.step, 'step')}"
+            self._ending = Ending(stop.statement, stop.origin, when, stop.status or 0, stop.left_out)
+            if stop.left_out:
+                names = ", ".join(stop.left_out)
+                self._notify(f"{stop.origin}: the results lack {names}, whose state at this statement is not known.")
+        elif endings.loop_is_left(self._world, execution.named_arrays()):
+            self._ending = Ending("EXIT", endings.loop, when)
 
     def _start(self, execution: Execution) -> None:
         keeper = self._keeper
@@ -97,23 +135,34 @@ class Leg:
         execution.run_once(self._job.plan.setup)
 
     def _advance(self, execution: Execution, stop: int) -> None:
-        steps = self._job.program.steps
+        steps, endings = self._job.program.steps, self._job.program.endings
         execution.plan_ahead(stop)
         execution.exchange_seconds = 0.0
         with self.timing("steps"):
-            while execution.step < stop and not self.stopped:
+            while execution.step < stop and not self.stopped and not self._is_over:
                 execution.advance(stop)
                 self._watcher.progress("running", execution.step, steps)
-                if self._keeper and execution.step < steps:
+                if endings.flags:
+                    self._is_over = endings.loop_is_over(self._world, execution.named_arrays())
+                if self._keeper and self._has_steps_left(execution):
                     self.stopped = self._keeper.reason_to_stop()
         self._seconds["exchange"] += execution.exchange_seconds
         self._last_step = execution.step
 
-    def _save(self, execution: Execution) -> None:
-        if self._keeper:
-            so_far = self.result()
-            with self.timing("io"):
-                self._keeper.save(execution, so_far)
+    def _save(self, execution: Execution) -> str | None:
+        """If the run has turned non-finite, saves nothing and says so."""
+        if not self._keeper or not self._health:
+            return None
+        arrays, so_far = execution.named_arrays(), self.result()
+        with self.timing("io"):
+            if self._health.has_turned(arrays):
+                return f"{non_finite_report(self._job.program, self._world, arrays, execution.step)} {self._kept()}"
+            self._keeper.save(execution, so_far)
+        return None
+
+    def _kept(self) -> str:
+        newest = self._keeper and self._keeper.newest
+        return f"The newest checkpoint is still {newest}." if newest else "There is no checkpoint."
 
     def result(self) -> Result:
         """The figures so far."""
@@ -137,6 +186,10 @@ class Leg:
             resumed_from=self._first_step if keeper and keeper.resumes else None,
             checkpoint=str(keeper.newest) if keeper and keeper.newest else None,
             stopped=self.stopped,
+            steps=self._last_step if self._ending else self._job.program.steps,
+            ended=self._ending,
+            failure=self.failure,
+            status=int(bool(self.failure)),
         )
 
 
@@ -148,18 +201,3 @@ def _engine_for(job: Job) -> Engine:
     from mpiwse.stencil.engines.fused import FusedEngine
 
     return FusedEngine(job.plan, job.layouts, job.blocking)
-
-
-def non_finite_report(job: Job, world: World, arrays: Mapping[str, TileArray], step: int) -> str | None:
-    written = {name for s in job.program.statements for name in rotation_of(s.target, job.program.rotations)}
-    found = find_non_finite(world, {name: array for name, array in arrays.items() if name in written})
-    if not found:
-        return None
-    places = "; ".join(
-        f"{name} has {counted(bad.cells, 'infinite or NaN cell')}, the first at {list(bad.first)}"
-        for name, bad in found.items()
-    )
-    return (
-        f"the result is non-finite after {counted(step, 'step')}: {places}. "
-        "The scheme may be unstable with these parameters, or the input not finite."
-    )

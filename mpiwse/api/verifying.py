@@ -14,6 +14,7 @@ from mpiwse.common.errors import InputError
 from mpiwse.fabric.host import Demand, require_memory
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
+from mpiwse.stencil.endings import Stop
 from mpiwse.stencil.plain import PlainRun, plain_bytes
 
 # Of a field's largest value. The one for float64 leaves room for rounding to build up over a long run.
@@ -24,11 +25,16 @@ MOST_TIMES_PLAIN_ERROR = 4
 Blocks = Iterable[NDArray[Any]]
 
 
-def verify(job: Job, world: World, ours: dict[str, TileArray], on_step: Callable[[int], None]) -> Verification:
+def verify(
+    job: Job, world: World, ours: dict[str, TileArray], stop: Stop | None, on_step: Callable[[int], None]
+) -> Verification:
     """May empty `ours`, to make room. The caller should hold no other reference to its arrays."""
-    plain = _plain_result(job, world, on_step, widen=False)
+    plain, plain_stop = _plain_result(job, world, on_step, widen=False)
+    plain = {name: plain[name] for name in ours}
     differences = _errors(world, plain, lambda name: _blocks(ours[name]))
     worst = max(differences.values(), default=0.0)
+    if plain_stop != stop:
+        return Verification(False, worst, ends_otherwise=True)
     is_double = job.program.uses_float64 and all(array.layout.dtype.itemsize == 8 for array in plain.values())
     drifted = [name for name, value in differences.items() if value > TOLERANCE[8 if is_double else 4]]
     if not drifted or is_double:
@@ -44,7 +50,7 @@ def verify(job: Job, world: World, ours: dict[str, TileArray], on_step: Callable
         demands = world.gather_all(Demand.here(needed))
         with world.together():
             require_memory(demands, "--verify against float64")
-        exact = _plain_result(job, world, on_step, widen=True)
+        exact, _ = _plain_result(job, world, on_step, widen=True)
         exact = {name: exact[name] for name in drifted}
 
         def unparked(name: str) -> Blocks:
@@ -56,7 +62,9 @@ def verify(job: Job, world: World, ours: dict[str, TileArray], on_step: Callable
     return Verification(passed, worst, errors[name], plain_errors[name])
 
 
-def _plain_result(job: Job, world: World, on_step: Callable[[int], None], *, widen: bool) -> dict[str, TileArray]:
+def _plain_result(
+    job: Job, world: World, on_step: Callable[[int], None], *, widen: bool
+) -> tuple[dict[str, TileArray], Stop | None]:
     run = PlainRun(job.program, world, job.tiling, widen=widen)
     with world.together():
         fill_fields(job, run.arrays)
@@ -66,7 +74,7 @@ def _plain_result(job: Job, world: World, on_step: Callable[[int], None], *, wid
             for cells in _blocks(run.arrays[field.name]):
                 cells[...] = cells.astype(field.dtype)
     on_step(0)
-    return run.run(on_step)
+    return run.run(on_step), run.stop
 
 
 def _blocks(array: TileArray) -> Iterator[NDArray[Any]]:

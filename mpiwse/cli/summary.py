@@ -19,6 +19,9 @@ def summarise(result: Result, output: Path | None) -> str:
     rows = [("ranks", f"{result.ranks}, as {format_shape(result.tiles)} tiles, {memory}")]
     if result.resumed_from is not None:
         rows.append(("resumed", f"from step {result.resumed_from:,}"))
+    if ended := result.ended:
+        place = f"from the loop at {ended.origin}" if ended.statement == "EXIT" else f"at {ended.origin}"
+        rows.append(("ended", f"by {ended.statement} {place}, {ended.when}"))
     if measured and measured.steps:
         rate = f"{measured.gpts_per_s:.3g} GPts/s on this computer"
         rows.append(("measured", f"{rate} ({format_duration(measured.seconds)}, {result.engine} engine)"))
@@ -34,7 +37,7 @@ def summarise(result: Result, output: Path | None) -> str:
         rows.append(("saved", result.checkpoint))
     if result.stopped:
         rows.append(("stopped", f"by {result.stopped} at step {result.completed_steps:,}; continue with --resume"))
-    elif output and not result.failure:
+    elif output and result.is_written:
         rows.append(("output", str(output)))
     return f"{title(result)}{'' if measured else ' (dry run)'}\n{table(rows)}"
 
@@ -60,6 +63,8 @@ def _rate(gpts_per_s: float) -> str:
 
 def _verdict(verification: Verification) -> str:
     word = "yes" if verification.passed else "NO"
+    if verification.ends_otherwise:
+        return f"{word}: a plain evaluation does not end at the same statement"
     if verification.error is not None:
         return (
             f"{word}: the error against float64 is {verification.error:.1e} of the largest value, "

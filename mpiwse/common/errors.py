@@ -20,7 +20,7 @@ class InputError(Error):
 
 
 class RunError(Error):
-    """The emulated program failed: it turned non-finite, or did not verify."""
+    """The emulated program failed: it turned non-finite, did not verify, or stopped with a status of its own."""
 
     # The `Result` of the run, for a look at what went wrong.
     result: Any = None

@@ -20,6 +20,7 @@ from mpiwse.common.box import Box, Triple, triple
 from mpiwse.common.errors import InputError
 from mpiwse.common.lattice import cells_in_any
 from mpiwse.stencil import expr
+from mpiwse.stencil.endings import Endings, Stop
 from mpiwse.stencil.expr import Access, DType, Expr, Indices
 from mpiwse.stencil.points import Points
 
@@ -184,6 +185,7 @@ class Program:
     parameters: Mapping[str, bool | int | float | str] = dataclasses.field(default_factory=dict)
     # The engines then take a denormal for zero, both as an operand and as a result.
     flushes_denormals: bool = False
+    endings: Endings = dataclasses.field(default_factory=Endings)
 
     def __post_init__(self) -> None:
         if not 0 <= self.steps <= MAX_STEPS:
@@ -225,6 +227,13 @@ class Program:
         """The inputs, which are also the outputs."""
         return [field for field in self.fields.values() if not field.scratch]
 
+    def results_at(self, stop: Stop | None) -> list[str]:
+        """The named fields that a run gives back. What the source keeps to itself is not held still by a stop."""
+        names = [field.name for field in self.named_fields if field.name != self.endings.stop_flag]
+        if stop is None:
+            return names
+        return [name for name in names if name not in stop.left_out and LOCAL not in name and name[0] != "("]
+
     @property
     def pes(self) -> tuple[int, int]:
         return self.active.shape[:2]
@@ -233,7 +242,7 @@ class Program:
     def updated_points(self) -> int:
         """The grid points at which a step gives some field a new value. Throughput counts these."""
         rotating = {name for rotation in self.rotations for name in rotation}
-        kept = rotating | {field.name for field in self.named_fields}
+        kept = rotating | {field.name for field in self.named_fields} - set(self.endings.flags)
         updates = (s for s in self.step if s.target in kept and not s.carry and not isinstance(s, Inject))
         return cells_in_any({(s.box, s.every) for s in updates})
 

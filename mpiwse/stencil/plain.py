@@ -19,6 +19,7 @@ from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.fabric.tiling import Pair, Tiling
 from mpiwse.fabric.world import World
 from mpiwse.stencil import expr
+from mpiwse.stencil.endings import Stop
 from mpiwse.stencil.expr import Access, DType, Expr
 from mpiwse.stencil.ir import Assign, Program, Reduce, rotated
 
@@ -102,17 +103,20 @@ class PlainRun:
         self._program, self._world, self._widen = program, world, widen
         layouts = _layouts(program, tiling, widen)
         self.arrays = {name: TileArray(layout, world.rank) for name, layout in layouts.items()}
+        self.stop: Stop | None = None
         self._routes: dict[tuple[int, str], list[Route]] = {}
 
     def run(self, on_step: Callable[[int], None]) -> dict[str, TileArray]:
-        """The named fields at the end."""
-        program, arrays = self._program, self.arrays
+        """The named fields, at the end or at the `stop` that is reached."""
+        program, arrays, endings, step = self._program, self.arrays, self._program.endings, 0
         self._execute(program.setup, arrays, 0)
-        for step in range(program.steps):
-            self._execute(program.step, arrays, step)
-            arrays = rotated(arrays, program.rotations, 1)
-            on_step(step + 1)
-        self._execute(program.finish, arrays, program.steps)
+        if not endings.stop_reached(self._world, arrays):
+            while step < program.steps and not endings.loop_is_over(self._world, arrays):
+                self._execute(program.step, arrays, step)
+                arrays, step = rotated(arrays, program.rotations, 1), step + 1
+                on_step(step)
+            self._execute(program.finish, arrays, step)
+        self.stop = endings.stop_reached(self._world, arrays)
         final = self.arrays if program.names_follow_buffers else arrays
         return {field.name: final[field.name] for field in program.named_fields}
 

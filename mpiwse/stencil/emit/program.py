@@ -53,6 +53,8 @@ def _refusal(origin: str, what: str) -> InputError:
 
 def _refuse_obstacles(plan: Plan, machine: Machine, footprint: Footprint) -> None:
     program = plan.program
+    if stops := program.endings.stops:
+        raise _refusal(stops[0].origin, f"this {stops[0].statement}, since an emitted program takes all its steps")
     for statement in program.statements:
         if any(node.dtype == expr.FLOAT64 for node in expr.walk(statement.value)):
             raise _refusal(statement.origin, "float64, a type that the hardware lacks")

@@ -33,6 +33,8 @@ def choose_blocking(plan: Plan, tiling: Tiling, cache_bytes: int | None) -> Bloc
     cut = [axis for axis in (0, 1) if tiling.tiles[axis] > 1]
     allowance = [int(tiling.narrowest(axis) * _HALO_SHARE) for axis in (0, 1)]
     unbroken = len(stages) == len(plan.steady_step) and not any(is_replicated(stage, plan) for stage in stages)
+    # A program that may end itself is looked at after every step.
+    unbroken &= not plan.program.endings.flags
     steps = min(_MOST_STEPS, _MOST_VISITS // max(len(stages), 1)) if cache_bytes and unbroken else 1
     steps = max(min([steps, *(allowance[axis] // growth[axis] for axis in cut if growth[axis])]), 1)
 

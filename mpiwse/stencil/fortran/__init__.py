@@ -6,6 +6,7 @@ leaves a `trace` of stores. `passes`, `placing` and `rotations` put those on the
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from mpiwse.common.errors import InputError
@@ -15,6 +16,7 @@ from mpiwse.stencil.fortran.loops import Loops
 from mpiwse.stencil.fortran.parsing import parse
 from mpiwse.stencil.fortran.scopes import Scopes
 from mpiwse.stencil.fortran.state import Again, Lessons, Request, Shapes
+from mpiwse.stencil.fortran.stops import Stopped
 from mpiwse.stencil.fortran.syntax import Unit
 from mpiwse.stencil.fortran.terms import Refusal
 from mpiwse.stencil.ir import Program
@@ -76,11 +78,12 @@ def _attempt(scopes: Scopes, entry: Unit, request: Request, lessons: Lessons, no
         if lessons.repeats_entry:
             loops.time.repeat(call, 1 if request.steps is None else request.steps)
         else:
-            call()
+            with suppress(Stopped):
+                call()
         if loops.time.steps is None:
             lessons.repeats_entry = True
             raise Again
-        program = assemble(memory, loops.time.steps, loops.time.rotations)
+        program = assemble(memory, loops.time, loops.time.steps)
     except Refusal as refusal:
         raise InputError(f"{refusal.origin or memory.trace.origin}: {refusal}") from None
     scalars = {name for name in entry.arguments if not entry.declarations[name].shape}
@@ -91,8 +94,6 @@ def _attempt(scopes: Scopes, entry: Unit, request: Request, lessons: Lessons, no
         )
     for notice in memory.notices:
         notify(notice)
-    if interpreter.prints:
-        notify(
-            f"{next(iter(interpreter.prints))}: output is skipped ({counted(len(interpreter.prints), 'statement')})."
-        )
+    if prints := interpreter.outside.prints:
+        notify(f"{next(iter(prints))}: output is skipped ({counted(len(prints), 'statement')}).")
     return program

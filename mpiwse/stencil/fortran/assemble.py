@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from mpiwse.common.box import Box, hull, without
 from mpiwse.common.errors import InputError
-from mpiwse.stencil.expr import Expr
-from mpiwse.stencil.fortran.memory import TEXT, Memory
+from mpiwse.stencil.endings import Endings, Stop
+from mpiwse.stencil.fortran.memory import Memory
 from mpiwse.stencil.fortran.passes import (
     Components,
     arrays_of,
@@ -15,21 +15,28 @@ from mpiwse.stencil.fortran.passes import (
     without_single_iterations,
 )
 from mpiwse.stencil.fortran.placing import Placement, merged
+from mpiwse.stencil.fortran.results import name_results
 from mpiwse.stencil.fortran.rotations import Schedule, inherited, reads, touches, writes
-from mpiwse.stencil.fortran.state import View
-from mpiwse.stencil.fortran.terms import Array, Element, Unknown, found
-from mpiwse.stencil.fortran.trace import Phase
+from mpiwse.stencil.fortran.stops import frozen_after_stops
+from mpiwse.stencil.fortran.terms import Array, integer
+from mpiwse.stencil.fortran.timeloop import TimeLoop
+from mpiwse.stencil.fortran.trace import Phase, StopSite
+from mpiwse.stencil.fortran.unset import require_set
 from mpiwse.stencil.ir import LOCAL, MAX_STATEMENTS, Assign, Field, Program, too_many_statements
 
 
-def assemble(memory: Memory, steps: int, swaps: list[tuple[Array, ...]]) -> Program:
-    trace, entry = memory.trace, memory.entry
-    arguments = _name_results(memory)
-    stores = trace.prologue + trace.stores
-    results = {a for a in arrays_of(stores) if a.role == "result"} | {a for swap in swaps for a in swap}
-    stores = live(stores, results)
+def assemble(memory: Memory, loop: TimeLoop, steps: int) -> Program:
+    trace, entry, swaps = memory.trace, memory.entry, loop.rotations
+    arguments = name_results(memory)
+    if trace.stops:
+        trace.initialise(trace.stop_flag, (), integer(0), [])
+    results = {a for a in arrays_of(trace.prologue + trace.stores) if a.role == "result"}
+    results |= {array for swap in swaps for array in swap}
+    stores = live([*trace.prologue, *frozen_after_stops(trace, results)], results)
     require_known(stores)
-    if not stores:
+    if not live(stores, results - {trace.stop_flag}):
+        if memory.stops_at:
+            raise InputError(f"{memory.stops_at} before it changes any array, so there is nothing to run.")
         raise InputError(f"{entry.origin}: {entry.name} changes none of its arrays, so there is nothing to run.")
     stores = [without_single_iterations(store) for store in stores]
     components = Components(stores, swaps)
@@ -38,6 +45,7 @@ def assemble(memory: Memory, steps: int, swaps: list[tuple[Array, ...]]) -> Prog
     rotations = [each for swap in swaps for each in zip(*(components.parts(a).values() for a in swap), strict=True)]
     rotating = {array for rotation in rotations for array in rotation}
     stores = with_copies([part for store in stores for part in components.split(store)], trace.starts, rotating)
+    require_set(memory, stores, steps)
     placed = [part for array in arrays if array.role == "result" for part in components.parts(array).values()]
     placed = [
         array
@@ -61,7 +69,7 @@ def assemble(memory: Memory, steps: int, swaps: list[tuple[Array, ...]]) -> Prog
             fields[name] = replace(field, scratch=False)
     for array, name in names.items():
         if name in memory.request.shapes and _is_overwritten(fields[name], phases[Phase.SETUP]):
-            memory.notices[f"{array.origin}: {name} is given, but the source sets all of it before it is read."] = None
+            memory.notify(f"{name} is given, but the source sets all of it before it is read.", array.origin)
     schedule = Schedule(fields, phases, [tuple(names[array] for array in each) for each in rotations], steps)
     schedule.rotate()
     statements = schedule.setup + schedule.step + schedule.finish
@@ -69,6 +77,9 @@ def assemble(memory: Memory, steps: int, swaps: list[tuple[Array, ...]]) -> Prog
     fields = {
         name: replace(f, initial=None) if f.scratch else f for name, f in fields.items() if used[name] or not f.scratch
     }
+    endings = Endings(names.get(trace.stop_flag), tuple(_stop(site, components, names) for site in trace.stops))
+    if loop.exit and loop.exit[0] in names and not fields[names[loop.exit[0]]].scratch:
+        endings = replace(endings, running_flag=names[loop.exit[0]], loop=loop.exit[1])
     return Program(
         name=entry.name,
         grid=_hull([(field, field.box) for field in fields.values()]).hi,
@@ -80,7 +91,13 @@ def assemble(memory: Memory, steps: int, swaps: list[tuple[Array, ...]]) -> Prog
         setup=tuple(schedule.setup),
         finish=tuple(schedule.finish),
         parameters=memory.parameters,
+        endings=endings,
     )
+
+
+def _stop(site: StopSite, components: Components, names: dict[Array, str]) -> Stop:
+    lost = (part for array in site.lost if array.role == "result" for part in components.parts(array).values())
+    return Stop(site.origin, site.statement, site.status, tuple(sorted(names[a] for a in lost if a in names)))
 
 
 def _is_overwritten(field: Field, setup: list[Assign]) -> bool:
@@ -93,41 +110,10 @@ def _hull(boxes: list[tuple[Field, Box]]) -> Box:
     return Box.of_spans((min(along, default=0), max(along, default=1)) for along in ends)
 
 
-def _name_results(memory: Memory) -> list[Array]:
-    """Stores the scalars that are results. Gives the entry's array arguments, which are fields even if unused."""
-    trace, entry, arguments = memory.trace, memory.entry, []
-    for cell, value in memory.known().items():
-        is_argument = cell.unit is entry and cell.name in entry.arguments
-        is_visible = cell.is_shared or (cell.unit is entry and cell.lasts)
-        if isinstance(value, View):
-            arguments += [value.array] * is_argument
-            if is_visible and "allocatable" in cell.declaration.attributes:
-                value.array.name, value.array.role = cell.name, "result"
-        elif isinstance(value, Expr) and is_visible and cell in memory.cells.values() and cell.dtype != TEXT:
-            sources = live(trace.stores, {read.array for read in found(Element, value) if not read.array.bounds})
-            unknowns = [each for term in (value, *(store.value for store in sources)) for each in found(Unknown, term)]
-            is_owed = (is_argument and cell.name in memory.lessons.written) or memory.is_given_as_field(cell)
-            if any(each.skipped for each in unknowns) and is_owed:
-                memory.notices[f"{entry.origin}: {cell.name} depends on a timer, so it is not among the results."] = (
-                    None
-                )
-            elif is_owed or (not unknowns and _is_reduced(value, memory)):
-                memory.scalar_field(cell).role = "result"
-                arguments.append(memory.scalar_field(cell))
-                trace.origin = cell.declaration.origin
-                trace.keep(memory.scalar_field(cell), value)
-    return arguments
-
-
-def _is_reduced(value: Expr, memory: Memory) -> bool:
-    """Whether it comes from a reduction, through scalars alone."""
-    scalars = [store for store in memory.trace.stores if not store.array.bounds]
-    return any(store.fold for store in live(scalars, {read.array for read in found(Element, value)}))
-
-
 def _make_names_unique(arrays: list[Array]) -> None:
     taken: set[str] = set()
-    for array in sorted((a for a in arrays if a.role != "temporary"), key=lambda array: array.role != "result"):
+    named = (array for array in arrays if array.role != "temporary")
+    for array in sorted(named, key=lambda array: (array.role != "result", not array.holds_name)):
         # The source does not show such a variable, so nothing checks what it holds at the end.
         array.name += LOCAL * (array.role == "local")
         name, number = array.name, 1

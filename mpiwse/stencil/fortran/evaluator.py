@@ -18,9 +18,10 @@ from mpiwse.stencil.fortran.state import Cell, Lessons, Request, View, skipped, 
 from mpiwse.stencil.fortran.syntax import Apply, ImpliedDo, Literal, Name, Node, Operation, Span, Unit, Unsupported
 from mpiwse.stencil.fortran.terms import Refusal, Value, convert, difference, integer, make, section, substitute, whole
 
-# `advance_time` is no timer.
+# `advance_time` and `advance_clock` are no timers.
 TIMER = re.compile(
-    r"(^|_)(w|e|d|get_?w?|cpu_?|wall_?|date_and_)time$|^time$|(^|_)tim(ers?|ing)(_[a-z]+)?$|clock$|^(my)?seconds?$"
+    r"(^|_)(w|e|d|get_?w?|cpu_?|wall_?|date_and_)time$|^time$|(^|_)tim(ers?|ing)(_[a-z]+)?$|^(my)?seconds?$"
+    r"|(^m?|(system|wall|cpu|get|init|start|stop|print)_?)clock$"
 )
 _DEEPEST_CALL = 32
 
@@ -238,7 +239,7 @@ class Evaluator:
         if (result := self.inline(call)) is not None:
             return result
         if TIMER.search(name):
-            self.memory.notices[f"{self.trace.origin}: the timer {name} is skipped."] = None
+            self.memory.notify(f"the timer {name} is skipped.")
             return Value(skipped(f"the timer {name} ({self.trace.origin})", FLOAT64))
         if declared and declared.type and declared.type.base == "character":
             return Value(unknown(f"a substring ({self.trace.origin}), which is not supported.", TEXT))

@@ -64,6 +64,13 @@ def expression(node: Any) -> Node:
     if kind == "Ac_Implied_Do":
         variable, bounds = items[1].items
         return ImpliedDo(tuple(map(expression, listed(items[0]))), word(variable), span(bounds))
+    if kind == "Io_Implied_Do":
+        variable, *bounds = items[1].items
+        return ImpliedDo(tuple(map(expression, listed(items[0]))), word(variable), span(bounds))
+    if kind == "Stop_Code":
+        return Literal("integer", str(node))
+    if kind == "Level_3_Expr":
+        return Unsupported(str(node), (expression(items[0]), expression(items[2])), is_text=True)
     return Unsupported(str(node))
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import BOOL, Expr
-from mpiwse.stencil.fortran.evaluator import TIMER, Evaluator
+from mpiwse.stencil.fortran.evaluator import Evaluator
 from mpiwse.stencil.fortran.memory import TEXT, require_shape
+from mpiwse.stencil.fortran.outside import Outside
 from mpiwse.stencil.fortran.scopes import Scopes
-from mpiwse.stencil.fortran.state import Again, Cell, Lessons, Request, View, is_undefined, skipped, unknown
+from mpiwse.stencil.fortran.state import Again, Cell, Lessons, Request, View, is_undefined, unknown
+from mpiwse.stencil.fortran.stops import Stopped, add_stop, certain
 from mpiwse.stencil.fortran.syntax import (
     Action,
     Apply,
@@ -21,11 +23,13 @@ from mpiwse.stencil.fortran.syntax import (
     Declaration,
     Do,
     If,
+    InputOutput,
     Jump,
     Name,
     Node,
     Span,
     Statement,
+    Stop,
     Unit,
     Unsupported,
     Where,
@@ -46,14 +50,16 @@ from mpiwse.stencil.fortran.terms import (
     found,
     make,
 )
+from mpiwse.stencil.fortran.trace import Phase
 
 _MOST_STATEMENTS_RUN = 100_000
-_SKIPPED = {"mpi_init", "mpi_finalize", "mpi_barrier", "flush", "get_environment_variable", "get_command_argument"}
+# What a shell reports of a process that SIGABRT has ended.
+_ABORTED = 134
 
 
 @lru_cache(maxsize=4096)
 def _jumps(statement: Statement) -> bool:
-    return any(isinstance(part, Jump) and part.kind != "stop" for part in parts(statement))
+    return any(isinstance(part, Jump) for part in parts(statement))
 
 
 class Interpreter:
@@ -67,7 +73,11 @@ class Interpreter:
         # The time loop while it is open, and the flag that an EXIT from it clears.
         self.time_loop: Do | None = None
         self.running = Cell("running", BOOL, entry, Declaration("running", entry.origin), lasts=True)
-        self.prints: dict[str, None] = {}
+        self.outside = Outside(self.evaluator, self.set)
+        # The loops that are open in all routines, and those of them that run over tiles.
+        self.depth = self.in_tiles = 0
+        # The condition under which a WHERE evaluates an element.
+        self._mask = TRUE
         self._budget = _MOST_STATEMENTS_RUN
 
     def run_unit(self, unit: Unit) -> None:
@@ -80,13 +90,12 @@ class Interpreter:
                 if is_used and isinstance(cell := self.evaluator.named(name), Cell):
                     self.trace.origin = declaration.origin
                     self.memory.get(cell)
-            if self.run((*unit.body, Jump(unit.origin, "return"))) == "stop" and unit is not self.memory.entry:
-                raise Refusal("with these settings, the program stops here.")
+            self.run((*unit.body, Jump(unit.origin, "return")))
         finally:
             self.open_loops = outer
 
     def run(self, block: Block) -> str | None:
-        """Gives the kind of jump that ended it, if any."""
+        """Gives the kind of jump that ended it, if any. A STOP raises `Stopped`."""
         for place, statement in enumerate(block):
             self.trace.origin = statement.origin
             self._budget -= 1
@@ -119,16 +128,55 @@ class Interpreter:
             self._where(statement, Value(TRUE))
         elif isinstance(statement, Call):
             self._call(statement.call)
+        elif isinstance(statement, Stop):
+            self._stop(statement.keyword, statement.code, int(statement.keyword == "ERROR STOP"))
+        elif isinstance(statement, InputOutput):
+            self.outside.transfer(statement, in_loop=bool(self.depth))
         elif isinstance(statement, Action):
             self._act(statement)
         return None
 
+    def _stop(self, keyword: str, code: Node | None, default: int) -> None:
+        """`default` is the exit status if there is no code, or it is text."""
+        trace, memory = self.trace, self.memory
+        statement, status = self._stop_code(keyword, code, default)
+        condition = certain(trace.guard)
+        if any(each.kind == "section" for each in found(Variable, condition)):
+            condition = make("and", self._mask, condition)
+        for each in found(Unknown, trace.guard):
+            if each.skipped and not each.is_status:
+                memory.notify(f"this {keyword} does not heed {each.reason}")
+        if trace.guard is TRUE and not trace.loops and not self.time_loop:
+            memory.stops_at = f"{trace.origin}: with these settings, {memory.entry.name} reaches {statement}"
+            # This only shortens the body, unless that is a subroutine's and --steps would call it again.
+            is_repeated = trace.phase == Phase.STEP and memory.entry.kind != "program"
+            if not is_repeated and not isinstance(status, Expr) and status == 0:
+                if not any(trace.origin == last.origin for last in memory.entry.body[-1:]):
+                    memory.notify("the program stops here, before its end.")
+                raise Stopped
+        if condition is not FALSE:
+            add_stop(trace, condition, statement, status, memory.values, in_tiles=bool(self.in_tiles))
+        raise Stopped
+
+    def _stop_code(self, keyword: str, code: Node | None, default: int) -> tuple[str, int | Expr]:
+        """The statement as it is reported, and the exit status that gfortran gives or else the term of the code."""
+        if code is None:
+            return keyword, default
+        if isinstance(code, Unsupported) and code.is_text:
+            return f"{keyword} {code.text:.200}", default
+        term = self.evaluator.value(code).term
+        if term.dtype == TEXT:
+            text = self.memory.spelling(term)
+            return keyword if text is None else f"{keyword} '{text}'", default
+        if term.dtype.kind != "i":
+            raise Refusal(f"the code of {keyword} must be an integer or text.")
+        if term.op == "const":
+            return f"{keyword} {term.detail}", int(term.detail) % 256
+        if found(Unknown, term) or self.trace.loops or any(each.kind != "time" for each in found(Variable, term)):
+            return f"{keyword} (with a code that is not known here)", 1
+        return keyword, term
+
     def _jump(self, jump: Jump) -> str | None:
-        if jump.kind == "stop" and (self.trace.guard is not TRUE or self.trace.loops):
-            self.notify("this STOP depends on values of the run, and is skipped.")
-            return None
-        if jump.kind == "stop" and not any(jump is last for last in self.memory.entry.body[-1:]):
-            self.notify("the program stops here, before its end.")
         if jump.kind in ("cycle", "exit"):
             if not self.open_loops or jump.label not in (None, self.open_loops[-1].label):
                 raise Refusal(f"{jump.kind.upper()} is supported only for the innermost loop.")
@@ -152,9 +200,19 @@ class Interpreter:
             memory.values, self.trace.guard = dict(before), make("and", guard, holds)
             try:
                 endings.append(self.run(block))
+                sides.append(memory.values)
+            except Stopped:
+                pass
             finally:
                 self.trace.guard = guard
-            sides.append(memory.values)
+        if not sides:
+            if unknowns := found(Unknown, condition):
+                raise Refusal(f"which STOP is reached depends on {unknowns[0].reason}", origin)
+            memory.values = before
+            raise Stopped
+        if len(sides) == 1:
+            memory.values = sides[0]
+            return endings[0]
         if endings[0] != endings[1]:
             if self.trace.loops:
                 reason = "this loop may be left early, so each iteration depends on those before."
@@ -197,7 +255,12 @@ class Interpreter:
             text = unknown(f"the string {name} ({statement.origin}), which is not followed.", TEXT)
             self.memory.values[thing] = evaluator.value(statement.value).term if is_whole else text
             return
-        value = evaluator.value(statement.value)
+        earlier_stops = len(self.trace.stops)
+        outer, self._mask = self._mask, mask.term if mask else self._mask
+        try:
+            value = evaluator.value(statement.value)
+        finally:
+            self._mask = outer
         if isinstance(target, Name) and value.shape and isinstance(thing, Cell) and self.memory.get(thing) is None:
             self._allocate_like(thing, statement.value, value.shape)
         place = evaluator.place(target)
@@ -208,6 +271,10 @@ class Interpreter:
             term = convert(value.term, place.array.dtype)
             term = choose(mask.term, term, self.trace.element(place.array, place.subscripts)) if mask else term
             self.trace.write(place.array, place.subscripts, term, place.axes)
+            for site in self.trace.stops[earlier_stops:]:
+                # A compiler may or may not have stored the elements before the one that stops.
+                if site.is_elemental:
+                    site.lost.add(place.array)
         else:
             raise Refusal(f"{name} cannot be assigned this value.")
 
@@ -232,26 +299,20 @@ class Interpreter:
     def _call(self, call: Apply) -> None:
         if self.evaluator.inline(call) is not None:
             return
-        given = [*call.arguments, *(node for _, node in call.keywords)]
         if call.name == "move_alloc" and len(call.arguments) + len(call.keywords) == 2:
             ends = dict(zip(("from", "to"), call.arguments, strict=False)) | dict(call.keywords)
             source, target = self._pointer(ends["from"]), self._pointer(ends["to"])
             self._bind(target, self.memory.get(source))
             self._bind(source, None)
             return
-        is_timer = bool(TIMER.search(call.name))
-        things = [
-            self.evaluator.named(node.name) for node in given if isinstance(node, Name) and node.name[:4] != "mpi_"
-        ]
-        has_arrays = any(not isinstance(e, Cell) or e.declaration.shape for e in things) or any(
-            isinstance(e, Apply) for e in given
-        )
-        if not (is_timer or call.name in _SKIPPED) or (has_arrays and call.name != "date_and_time"):
-            raise Refusal(f"the subroutine {call.name} is not in this file. Put it there, or #include it.")
-        self.notify(f"the {'timer' if is_timer else 'call of'} {call.name} is skipped.")
-        for cell in things:
-            if isinstance(cell, Cell) and not cell.declaration.shape and "parameter" not in cell.declaration.attributes:
-                self.memory.values[cell] = skipped(f"{call.name} ({self.trace.origin})", cell.dtype)
+        if call.name == "abort":
+            self._stop("CALL ABORT", None, _ABORTED)
+        elif call.name in ("exit", "mpi_abort"):
+            place, keyword = (0, "status") if call.name == "exit" else (1, "errorcode")
+            code = call.arguments[place] if len(call.arguments) > place else dict(call.keywords).get(keyword)
+            self._stop(f"CALL {call.name.upper()}", code, 0)
+        else:
+            self.outside.call(call)
 
     def _pointer(self, node: Node) -> Cell:
         cell = self.evaluator.named(node.name) if isinstance(node, Name | Apply) else None
@@ -264,17 +325,7 @@ class Interpreter:
 
     def _act(self, action: Action) -> None:
         evaluator, options = self.evaluator, dict(action.options)
-        if action.kind == "print":
-            self.prints[action.origin] = None
-        elif action.kind == "read":
-            for _, group in action.options if not action.items else ():
-                self._read_namelist(group)
-            for item in action.items:
-                cell = evaluator.place(item)
-                if not isinstance(cell, Cell) or self.open_loops:
-                    raise Refusal("READ is supported for scalars outside loops. Give arrays with --input.")
-                self.memory.values[cell] = self.memory.given(cell) or self.memory.unset(cell)
-        elif action.kind == "point":
+        if action.kind == "point":
             target, source = action.items
             is_null = isinstance(source, Apply) and source.name == "null"
             if not isinstance(target, Name) or not (is_null or isinstance(evaluator.place(source), View)):
@@ -289,19 +340,6 @@ class Interpreter:
                     self._allocate(item, options)
             if "stat" in options and isinstance(status := evaluator.place(options["stat"]), Cell):
                 self.set(status, expr.const(0, status.dtype))
-
-    def _read_namelist(self, group: Node) -> None:
-        memory = self.memory
-        owner, name = memory.scopes.find(self.evaluator.unit, getattr(group, "name", "")) or (None, "")
-        if owner and name in owner.declarations and (members := owner.declarations[name].members):
-            self.notify(f"the namelist {name} is not read. Give its variables with --set, or they keep their values.")
-            for cell in (memory.cell(owner, member) for member in members):
-                if not cell.declaration.shape:
-                    value = memory.given(cell) or memory.get(cell)
-                    memory.values[cell] = memory.unset(cell) if is_undefined(value) else value
-
-    def notify(self, text: str, origin: str | None = None) -> None:
-        self.memory.notices[f"{origin or self.trace.origin}: {text}"] = None
 
     def _allocate(self, item: Node, options: dict[str, Node]) -> None:
         cell, model = self._pointer(item), options.get("source") or options.get("mold")

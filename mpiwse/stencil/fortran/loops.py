@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -12,6 +12,7 @@ from mpiwse.stencil.fortran.dependence import as_reduction, indexes, require_ind
 from mpiwse.stencil.fortran.interpreter import Interpreter
 from mpiwse.stencil.fortran.scopes import Scopes
 from mpiwse.stencil.fortran.state import Again, Cell, Lessons, Request, unknown
+from mpiwse.stencil.fortran.stops import Stopped, require_on_grid, settle
 from mpiwse.stencil.fortran.syntax import Do, Jump, Name, Unit, parts
 from mpiwse.stencil.fortran.terms import (
     TRUE,
@@ -29,7 +30,7 @@ from mpiwse.stencil.fortran.terms import (
     symbol,
 )
 from mpiwse.stencil.fortran.timeloop import TimeLoop
-from mpiwse.stencil.fortran.trace import Phase
+from mpiwse.stencil.fortran.trace import Phase, Store
 
 MOST_UNROLLED = 32
 # For a loop that only computes scalars.
@@ -50,27 +51,30 @@ class Loops:
         self._sequential: dict[Any, NotParallel] = {}
         # The whole range of each loop that runs within a tile.
         self._untiled: dict[Do, range] = {}
-        self._unrolling = self._in_tiles = 0
+        self._unrolling = 0
         self._timed: tuple[Any, float] | None = None
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
         trace = self.trace
         values, count, state = dict(self.memory.values), len(trace.stores), (trace.loops, trace.changing, trace.phase)
+        stops = len(trace.stops)
         try:
             yield
         except (Refusal, _Repeat):
             self.memory.values, (trace.loops, trace.changing, trace.phase) = values, state
-            del trace.stores[count:]
+            del trace.stores[count:], trace.stops[stops:]
             raise
 
     def _run(self, loop: Do) -> str | None:
         self.interpreter.open_loops.append(loop)
+        self.interpreter.depth += 1
         try:
             with self._own_variable(loop):
                 return self._classify(loop, (self.evaluator.path, loop))
         finally:
             self.interpreter.open_loops.pop()
+            self.interpreter.depth -= 1
 
     def _own_variable(self, loop: Do) -> AbstractContextManager[None]:
         return (
@@ -87,7 +91,7 @@ class Loops:
 
     def _classify(self, loop: Do, key: Any) -> str | None:
         trace, steps = self.trace, self.memory.request.steps
-        may_be_time = not (trace.loops or self._unrolling or self._in_tiles or trace.phase == Phase.STEP)
+        may_be_time = not (trace.loops or self._unrolling or self.interpreter.in_tiles or trace.phase == Phase.STEP)
         may_be_time &= trace.guard is TRUE and key not in self.memory.lessons.outranked and not loop.concurrent
         if loop.variable is None:
             if may_be_time and steps is not None and self._is_longest(key, inf):
@@ -157,7 +161,7 @@ class Loops:
         text = (
             f"this loop is not the time loop ({reason}). It is unrolled, so its {len(values)} iterations are no steps."
         )
-        self.interpreter.notify(text, loop.origin)
+        self.memory.notify(text, loop.origin)
 
     def _is_reordered(self, loop: Do) -> bool:
         """Whether it lies between a loop over tiles and the loop within a tile, or is the latter."""
@@ -216,11 +220,11 @@ class Loops:
             return False
         self._untiled[users[0]] = range(tiles[0].start, tiles[-1].stop)
         self.memory.values[cell] = unknown(f"{cell.name}, which counts tiles.", cell.dtype)
-        self._in_tiles += 1
+        self.interpreter.in_tiles += 1
         try:
             self._iterate(loop)
         finally:
-            self._in_tiles -= 1
+            self.interpreter.in_tiles -= 1
             del self._untiled[users[0]]
         self.memory.values[cell] = convert(integer(starts[-1] + starts.step), cell.dtype)
         return True
@@ -242,9 +246,12 @@ class Loops:
         memory.values |= starts | {counter: convert(variable.term, counter.dtype)}
         entered = dict(memory.values)
         trace.loops, trace.changing = (*trace.loops, variable), trace.changing | arrays
-        if self._iterate(loop):
+        earlier_stops, is_left = len(trace.stops), True
+        with suppress(Stopped):
+            is_left = bool(self._iterate(loop))
+        if is_left:
             raise NotParallel(variable, "this loop is left early.", loop.origin, repeats=True)
-        stores = trace.stores[count:]
+        stores, stops = trace.stores[count:], trace.stops[earlier_stops:]
         changed = {cell: value for cell, value in memory.values.items() if value != entered.get(cell)}
         written = {store.array for store in stores if store.array.role != "temporary"}
         scalars = {cell: None for cell in changed if not cell.declaration.shape}
@@ -255,13 +262,16 @@ class Loops:
         if not (scalars.keys() <= cells.keys() and written <= arrays):
             raise _Repeat
         require_independent(variable, stores, loop.origin)
+        require_on_grid(variable, stops)
         try:
-            totals = self._reductions(variable, starts, changed, [store.value for store in stores], loop.origin)
+            totals = self._reductions(variable, starts, changed, stores, loop.origin, bool(stops))
         except NotParallel as error:
             is_sweep = error.variable is variable and any(indexes(store, variable) for store in stores)
             raise (Refusal(str(error), error.origin) if is_sweep else error) from None
         require_independent(variable, trace.stores[count:], loop.origin)
         trace.loops, trace.changing = outer
+        if stops and not trace.loops:
+            settle(trace, stops, stores)
         memory.values = before
         for cell, value in changed.items():
             if cell in totals:
@@ -271,7 +281,13 @@ class Loops:
         before[counter] = convert(integer(variable.values[-1] + variable.values.step), counter.dtype)
 
     def _reductions(
-        self, variable: Variable, starts: dict[Cell, Expr], changed: dict[Cell, Any], stored: list[Expr], origin: str
+        self,
+        variable: Variable,
+        starts: dict[Cell, Expr],
+        changed: dict[Cell, Any],
+        stores: list[Store],
+        origin: str,
+        may_stop: bool,
     ) -> dict[Cell, tuple[Any, Expr]]:
         def carried(term: Expr) -> list[Carried]:
             return [each for each in found(Carried, term) if each.variable is variable]
@@ -280,9 +296,10 @@ class Loops:
             cause = f"an iteration uses the scalar {name} as the one before left it"
             return NotParallel(variable, f"the loop over {variable.name} carries a dependence: {cause}.", origin)
 
-        for each in (each for term in stored for each in carried(term)):
+        for each in (each for store in stores for each in carried(store.value)):
             raise dependence(each.name)
         totals = {}
+        stored = any(store.array.role != "temporary" or not may_stop for store in stores)
         for cell, end in changed.items():
             if not isinstance(end, Expr) or not carried(end):
                 continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,11 @@ class Memory:
         self.trace = Trace()
         # All that changes as the source runs, apart from the trace. A cell that is not here has its first value.
         self.values: dict[Cell, Any] = {}
+        # The arrays that get their storage inside the time loop, as its last step leaves them.
+        self.left_by_loop: dict[Cell, Any] = {}
         self.notices: dict[str, None] = {}
+        # Where the program is sure to stop, if it is: the start of a message.
+        self.stops_at: str | None = None
         # The settings and extents that have been used.
         self.parameters: dict[str, bool | int | float | str] = {}
         self.cells: dict[Any, Cell] = {}
@@ -54,8 +58,15 @@ class Memory:
         self._texts: dict[str, int] = {}
         self._set: dict[str, Declaration] = {}
 
+    def notify(self, text: str, origin: str | None = None) -> None:
+        self.notices[f"{origin or self.trace.origin}: {text}"] = None
+
     def text(self, string: str) -> Expr:
         return expr.const(self._texts.setdefault(string.rstrip(), len(self._texts)), TEXT)
+
+    def spelling(self, text: Expr) -> str | None:
+        """The string that this term stands for, if it is known."""
+        return list(self._texts)[int(text.detail)] if text.op == "const" else None
 
     def cell(self, unit: Unit, name: str) -> Cell:
         owner, declaration = self.scopes.variable(unit, name)
@@ -103,6 +114,12 @@ class Memory:
         """What each variable that has been used holds now."""
         return {cell: first for cell, first in self._first.items() if cell.lasts} | self.values
 
+    def value_among(self, values: Mapping[Cell, Any], cell: Cell) -> Any:
+        """What a lasting variable held when `values` were copied."""
+        if cell in values or cell.declaration.shape:
+            return values.get(cell, self._first.get(cell))
+        return self._first.get(cell) or self._first_scalar(cell)
+
     def given(self, cell: Cell) -> Expr | None:
         """Its value from --set, or from the grid."""
         if cell.declaration in self.lessons.extents:
@@ -144,12 +161,6 @@ class Memory:
             return Element(self.scalar_field(cell), (), 0, (), declaration.origin).term
         if declaration.initial:
             return convert(self._evaluate(cell.unit, declaration.initial).term, cell.dtype)
-        if is_argument and cell.dtype.kind == "f":
-            self.notices[
-                f"{declaration.origin}: {cell.name} has no value, so it is 1. Give it one with --set {cell.name}=VALUE."
-            ] = None
-            self.parameters[cell.name] = 1.0
-            return expr.const(1, cell.dtype)
         if cell.is_shared and (is_argument or self.entry.kind != "program"):
             return self.unset(cell)
         return symbol(Unknown(f"{cell.name}, which is used before it is given a value.", undefined=True), cell.dtype)
@@ -161,6 +172,9 @@ class Memory:
         if (cell, ()) not in self._arrays:
             self._arrays[cell, ()] = Array(cell.name, cell.dtype, (), cell.declaration.origin, "local")
         return self._arrays[cell, ()]
+
+    def scalar_fields(self) -> dict[Array, Cell]:
+        return {array: cell for (cell, bounds), array in self._arrays.items() if not bounds}
 
     def _first_array(self, cell: Cell) -> View | None:
         declaration, unit = cell.declaration, cell.unit

@@ -80,8 +80,8 @@ def unknown(reason: str, dtype: DType, setting: Declaration | None = None) -> Ex
     return symbol(Unknown(reason, setting), dtype)
 
 
-def skipped(what: str, dtype: DType) -> Expr:
-    return symbol(Unknown(f"{what}, which is skipped.", skipped=True), dtype)
+def skipped(what: str, dtype: DType, *, is_status: bool = False) -> Expr:
+    return symbol(Unknown(f"{what}, which is skipped.", skipped=True, is_status=is_status), dtype)
 
 
 def is_undefined(term: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from mpiwse.stencil.fortran.expressions import application, class_of, expression, items_of, listed, span, word
+from mpiwse.stencil.fortran.expressions import application, class_of, expression, items_of, listed, optional, span, word
 from mpiwse.stencil.fortran.preprocessing import Line
 from mpiwse.stencil.fortran.syntax import (
     Action,
@@ -14,11 +14,13 @@ from mpiwse.stencil.fortran.syntax import (
     Call,
     Do,
     If,
+    InputOutput,
     Jump,
     Node,
     Operation,
     Span,
     Statement,
+    Stop,
     Unit,
     Unsupported,
     Where,
@@ -26,8 +28,8 @@ from mpiwse.stencil.fortran.syntax import (
 )
 
 _NOTHING = {"Continue_Stmt", "Format_Stmt", "Data_Stmt", "Execution_Part"}
-_OUTPUT = {f"{name}_Stmt" for name in ("Print", "Write", "Open", "Close", "Flush", "Rewind", "Endfile")}
-_JUMPS = {f"{name}_Stmt": name.lower() for name in ("Cycle", "Exit", "Return", "Stop")} | {"Error_Stop_Stmt": "stop"}
+_INPUT_OUTPUT = {f"{name}_Stmt" for name in ("Read", "Print", "Write", "Open", "Close", "Flush", "Rewind", "Endfile")}
+_JUMPS = {f"{name}_Stmt": name.lower() for name in ("Cycle", "Exit", "Return")}
 
 
 def origin_of(node: Any, lines: Sequence[Line]) -> str:
@@ -80,13 +82,10 @@ class Statements:
         if kind in _JUMPS:
             is_named = kind in ("Cycle_Stmt", "Exit_Stmt") and items[1] is not None
             return (Jump(origin, _JUMPS[kind], word(items[1]) if is_named else None),)
-        if kind in _OUTPUT:
-            return (Action(origin, "print"),)
-        if kind == "Read_Stmt":
-            # The parser cannot tell a NAMELIST's name from a format's.
-            names = [items[1], *(each.items[1] for each in listed(items[0]))]
-            groups = tuple(("nml", expression(each)) for each in names if class_of(each) == "Name")
-            return (Action(origin, "read", tuple(map(expression, listed(items[2]))), groups),)
+        if kind in ("Stop_Stmt", "Error_Stop_Stmt"):
+            return (Stop(origin, items[0], optional(items[1])),)
+        if kind in _INPUT_OUTPUT:
+            return (_input_output(origin, word(kind.removesuffix("_Stmt")), items),)
         if kind == "Pointer_Assignment_Stmt" and items[1] is None:
             return (Action(origin, "point", (expression(items[0]), expression(items[2]))),)
         if kind in ("Allocate_Stmt", "Deallocate_Stmt", "Nullify_Stmt"):
@@ -136,6 +135,16 @@ class Statements:
             if condition is not None:
                 chain = (choice(origin, condition, self.block(body), chain),)
         return chain
+
+
+def _input_output(origin: str, kind: str, items: Any) -> InputOutput:
+    has_list = kind in ("read", "print", "write")
+    specifiers = [each.items for part in items if class_of(part).endswith("Spec_List") for each in listed(part)]
+    named = [(word(key or ("fmt" if place else "unit")), node) for place, (key, node) in enumerate(specifiers)]
+    if kind == "read" and items[1] is not None:
+        named.append(("fmt", items[1]))
+    options = tuple((key, expression(node)) for key, node in named)
+    return InputOutput(origin, kind, tuple(map(expression, listed(items[-1]))) if has_list else (), options)
 
 
 def _matches(selector: Node, case: Node) -> Node:

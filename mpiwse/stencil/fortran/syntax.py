@@ -58,6 +58,8 @@ class Unsupported:
     """It is refused only if the run depends on it."""
 
     text: str
+    operands: tuple[Node, ...] = ()
+    is_text: bool = False
 
 
 Node = Literal | Name | Apply | Span | Operation | ImpliedDo | Unsupported
@@ -105,9 +107,25 @@ class Do(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Jump(Statement):
-    # "cycle", "exit", "return" or "stop".
+    # "cycle", "exit" or "return".
     kind: str
     label: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stop(Statement):
+    # "STOP" or "ERROR STOP".
+    keyword: str
+    code: Node | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class InputOutput(Statement):
+    # "read", "print", "write", "open", "close", "flush", "rewind" or "endfile".
+    kind: str
+    items: tuple[Node, ...]
+    # By keyword, also where the source leaves that out.
+    options: tuple[tuple[str, Node], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +135,7 @@ class Call(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Action(Statement):
-    """By `kind`: "allocate", "deallocate", "point", "read", "print" or "unsupported"."""
+    """By `kind`: "allocate", "deallocate", "point" or "unsupported"."""
 
     kind: str
     items: tuple[Node, ...] = ()

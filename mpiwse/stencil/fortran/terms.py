@@ -65,6 +65,8 @@ class Array:
     role: Literal["result", "local", "temporary"] = "temporary"
     # None for the default, which is noise.
     initial: Any = 0
+    # It is what an allocatable stands for at the end, so it comes before earlier arrays of that name.
+    holds_name: bool = False
 
     @property
     def size(self) -> int:
@@ -96,6 +98,8 @@ class Unknown:
     undefined: bool = False
     # It comes from a timer, or another call that is skipped.
     skipped: bool = False
+    # It is that call's status, which is 0 if it succeeds.
+    is_status: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,29 @@
 """Runs the body of the time loop once. Scalars that pass from step to step become fields, and swaps rotations."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from mpiwse.stencil.expr import Expr
 from mpiwse.stencil.fortran.interpreter import Interpreter
 from mpiwse.stencil.fortran.memory import TEXT
 from mpiwse.stencil.fortran.state import Cell, View, is_undefined, unknown
+from mpiwse.stencil.fortran.stops import Stopped, is_reached
 from mpiwse.stencil.fortran.syntax import Do, Jump
-from mpiwse.stencil.fortran.terms import TRUE, Affine, Array, Refusal, Unknown, Variable, convert, found, integer
-from mpiwse.stencil.fortran.trace import Phase
+from mpiwse.stencil.fortran.terms import (
+    TRUE,
+    Affine,
+    Array,
+    Refusal,
+    Unknown,
+    Variable,
+    choose,
+    convert,
+    found,
+    integer,
+    make,
+)
+from mpiwse.stencil.fortran.trace import Phase, StopSite
 
 
 class TimeLoop:
@@ -18,6 +32,8 @@ class TimeLoop:
         # None until there is a time loop.
         self.steps: int | None = None
         self.rotations: list[tuple[Array, ...]] = []
+        # If it has an EXIT: the flag which that clears, and where the loop is.
+        self.exit: tuple[Array, str] | None = None
 
     def run(self, loop: Do, counter: Cell | None, values: range) -> None:
         interpreter, memory = self._interpreter, self._memory
@@ -35,24 +51,26 @@ class TimeLoop:
             self.repeat(body, len(values), counter)
         finally:
             interpreter.time_loop = None
-        if counter:
-            memory.values[counter] = convert(integer(values.start + len(values) * values.step), counter.dtype)
+        last = integer(values.start + len(values) * values.step)
         if memory.values[interpreter.running] is not TRUE:
-            interpreter.notify(f"all {len(values):,} steps run. Those after the loop ends change nothing.", loop.origin)
-            if counter:
-                memory.values[counter] = unknown(f"the step at which the loop at {loop.origin} ends.", counter.dtype)
+            running = memory.scalar_field(interpreter.running)
+            self.exit = running, loop.origin
+            left_at = Affine(self._trace.steps_done, values.step, values.start - values.step).term
+            last = choose(self._trace.element(running), last, left_at)
+        if counter:
+            memory.values[counter] = convert(last, counter.dtype)
 
     def repeat(self, body: Callable[[], None], steps: int, counter: Cell | None = None) -> None:
         """Runs the body again and again, until all that it changes is known."""
         memory, trace = self._memory, self._trace
-        before, count = dict(memory.values), len(trace.stores)
+        before, count, earlier_stops = dict(memory.values), len(trace.stores), len(trace.stops)
         carried: dict[Cell, None] = {}
         arrays: set[Array] = set()
         # Names that would be left behind by a rotation.
         stale: dict[Cell, Any] = {}
         while True:
             memory.values, trace.phase = dict(before), Phase.SETUP
-            del trace.stores[count:]
+            del trace.stores[count:], trace.stops[earlier_stops:]
             for cell in carried:
                 if not is_undefined(first := memory.get(cell)):
                     self._keep(cell, first)
@@ -61,7 +79,8 @@ class TimeLoop:
             memory.values |= {cell: trace.element(memory.scalar_field(cell)) for cell in carried}
             memory.values |= {cell: f"{cell.name} is used by name, while pointers to it are swapped." for cell in stale}
             entered, start = dict(memory.values), len(trace.stores)
-            body()
+            with suppress(Stopped):
+                body()
             ended, memory.values = memory.values, entered
             changed = [cell for cell, value in ended.items() if cell is not counter and value != entered.get(cell)]
             scalars = {cell: None for cell in changed if not cell.declaration.shape and cell.dtype != TEXT}
@@ -81,8 +100,11 @@ class TimeLoop:
                 memory.values[cell] = unknown(f"the string {cell.name}, which the time loop changes.", TEXT)
             elif cell.declaration.shape and not isinstance(memory.get(cell), View) and ended[cell] is not None:
                 memory.values[cell] = f"{cell.name} gets its storage inside the time loop, and is used outside it."
+                memory.left_by_loop[cell] = ended[cell]
         self.steps, self.rotations = steps, _cycles(successors)
-        self._return_to_targets(stale, steps)
+        stops = trace.stops[earlier_stops:]
+        self._rename_at_stops(stops, ended, successors, stale)
+        self._return_to_targets(stale, steps, bool(stops))
 
     def _keep(self, cell: Cell, value: Expr) -> None:
         self._trace.keep(self._memory.scalar_field(cell), value)
@@ -103,16 +125,47 @@ class TimeLoop:
         views = {cell: view for cell, view in memory.known().items() if isinstance(view, View) and cell not in moved}
         return successors, {cell: view for cell, view in views.items() if view.array in successors}
 
-    def _return_to_targets(self, stale: dict[Cell, Any], steps: int) -> None:
+    def _rename_at_stops(
+        self, stops: list[StopSite], ended: dict[Cell, Any], successors: dict[Array, Array], stale: dict[Cell, Any]
+    ) -> None:
+        """The step of a stop ends with its rotation like any other, though the source may stop before its swaps."""
+        memory, trace = self._memory, self._trace
+        named = {view.array for view in stale.values()}
+        swapped = {array for cycle in self.rotations if named.isdisjoint(cycle) for array in cycle}
+        starts = {cell: memory.get(cell) for cell in ended if cell.declaration.shape}
+        starts = {cell: view for cell, view in starts.items() if isinstance(view, View) and view.array in swapped}
+        places, moves = {held: place for place, held in successors.items()}, dict[Array, Expr]()
+        for cell, start in starts.items():
+            subscripts = View.whole(start.array).subscripts
+            value = own = trace.element(start.array, subscripts)
+            for site in stops:
+                then = site.values.get(cell, start)
+                if not isinstance(then, View) or then.array not in places:
+                    site.lost.add(start.array)
+                elif places[then.array] is not start.array:
+                    value = choose(is_reached(trace, site), trace.element(places[then.array], subscripts), value)
+            if value is not own:
+                moves[start.array] = value
+        for home, value in moves.items():
+            trace.rename(home, value)
+        for site in stops:
+            site.values |= starts | stale
+
+    def _return_to_targets(self, stale: dict[Cell, Any], steps: int, may_stop: bool) -> None:
         """Statements name an array by its place in a rotation. A TARGET's name stays with its cells."""
         memory, trace = self._memory, self._trace
         for cycle in self.rotations:
             if not any(view.array in cycle for view in stale.values()):
                 continue
             homes = {array: cycle[(place + steps) % len(cycle)] for place, array in enumerate(cycle)}
-            shape = View.whole(cycle[0])
-            for home, value in [(homes[array], trace.element(array, shape.subscripts)) for array in cycle]:
-                trace.write(home, shape.subscripts, value, shape.axes)
+            turns = make("mod", trace.steps_done.term if may_stop else integer(steps), integer(len(cycle)))
+            cells = [trace.element(array, View.whole(array).subscripts) for array in cycle]
+            for home in homes.values():
+                place = cycle.index(home)
+                value = cells[place]
+                for turn in range(1, len(cycle)):
+                    value = choose(make("eq", turns, integer(turn)), cells[place - turn], value)
+                trace.rename(home, value)
             for cell, view in memory.known().items():
                 if isinstance(view, View) and view.array in homes:
                     memory.values[cell] = view._replace(array=homes[view.array])

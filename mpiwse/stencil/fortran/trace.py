@@ -1,15 +1,16 @@
 """What running the source symbolically leaves: a list of stores, each over all its iterations at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from mpiwse.stencil import expr
-from mpiwse.stencil.expr import DType, Expr
+from mpiwse.stencil.expr import INT64, DType, Expr
 from mpiwse.stencil.fortran.pieces import Domain, pieces
 from mpiwse.stencil.fortran.terms import (
+    FALSE,
     TRUE,
     Affine,
     Array,
@@ -22,8 +23,10 @@ from mpiwse.stencil.fortran.terms import (
     found,
     integer,
     make,
+    section,
     substitute,
 )
+from mpiwse.stencil.ir import LOCAL
 
 Fold = Literal["add", "min", "max"]
 MAX_STORES = 10_000
@@ -49,6 +52,9 @@ class Store:
     phase: Phase
     origin: str
     fold: Fold | None = None
+    # For those that no statement asks for. "undo" takes back what a parallel loop stored after a stop, "stop" keeps a
+    # scalar as it is at one, and "naming" moves the cells of swapped arrays to the names that they have in the source.
+    purpose: Literal["undo", "stop", "naming"] | None = None
 
     @property
     def cells(self) -> list[range]:
@@ -57,6 +63,34 @@ class Store:
     def accesses(self) -> list["Store | Element"]:
         """Its target, and then what it reads."""
         return [self, *found(Element, self.value)]
+
+
+@dataclass(eq=False)
+class StopSite:
+    """A STOP on one path through the source."""
+
+    origin: str
+    statement: str
+    status: int | None
+    # What it sets the flag to.
+    flag: Expr
+    phase: Phase
+    time: int
+    # What each variable holds there.
+    values: dict[Any, Any]
+    # The parallel loops around it, and the place among their iterations of the first that reaches it.
+    loops: tuple[Variable, ...]
+    first: Expr
+    in_tiles: bool = False
+    # It is in an elemental function that is applied to arrays.
+    is_elemental: bool = False
+    # The variables that decide whether it is reached, other than as subscripts.
+    off_grid: set[Variable] = field(default_factory=set)
+    # When the flag is set, which is after those loops, and on what condition.
+    flagged: int = 0
+    reached: Expr = FALSE
+    # The results that do not hold what the source's variables do there.
+    lost: set[Array] = field(default_factory=set)
 
 
 def image(subscripts: tuple[Expr, ...], domain: Domain) -> list[range]:
@@ -94,12 +128,21 @@ class Trace:
         self.guard = TRUE
         # The arrays that the open loops write.
         self.changing: frozenset[Array] = frozenset()
+        self.stops: list[StopSite] = []
+        self.stop_flag = Array(f"stop{LOCAL}", INT64, (), "", "result")
+        # After the time loop, the number of steps that were begun.
+        self.steps_done = Variable("steps", range(1), "time")
         self._time = 0
         self._folds: dict[tuple[Array, tuple[Expr, ...]], tuple[Fold, list[Variable], Expr]] = {}
 
     def begin(self, phase: Phase) -> None:
         self._time += 1
         self.phase, self.starts[phase] = phase, self._time
+
+    def tick(self) -> int:
+        """A time that no other store has."""
+        self._time += 1
+        return self._time - 1
 
     def element(self, array: Array, subscripts: tuple[Expr, ...] = ()) -> Expr:
         plain = tuple(form.term if (form := affine(each)) else each for each in subscripts)
@@ -125,6 +168,13 @@ class Trace:
     def write(self, array: Array, subscripts: tuple[Expr, ...], value: Expr, axes: list[Variable]) -> None:
         old = self.element(array, subscripts)
         self._add(old, choose(self.guard, value, old), [*self.loops, *axes])
+
+    def rename(self, home: Array, value: Expr) -> None:
+        """Writes a whole array, whatever the guard and also after a stop."""
+        count, axes = len(self.stores), [section(place, len(each)) for place, each in enumerate(home.bounds)]
+        subscripts = tuple(make("add", axis.term, integer(b.start)) for axis, b in zip(axes, home.bounds, strict=True))
+        self._add(self.element(home, subscripts), value, axes)
+        self.stores[count:] = [replace(store, purpose="naming") for store in self.stores[count:]]
 
     def keep(self, array: Array, value: Expr) -> None:
         """Writes a scalar, whatever the guard."""

@@ -41,13 +41,16 @@ def gfortran(*arguments, cwd):
     assert done.returncode == 0, done.stderr
 
 
+def _renamed(sources):
+    return "\n".join(re.sub(r"(?i)\b(kernel|my_\w+)", rf"\g<1>{n}", text) for n, text in enumerate(sources.values()))
+
+
 class Library:
     """Many sources in one call of gfortran. Their global names must be `kernel`, or start with `my_`."""
 
     def __init__(self, folder, sources, suffix=".f90"):
         self._numbers = {name: number for number, name in enumerate(sources)}
-        renamed = (re.sub(r"(?i)\b(kernel|my_\w+)", rf"\g<1>{n}", text) for n, text in enumerate(sources.values()))
-        (folder / f"all{suffix}").write_text("\n".join(renamed))
+        (folder / f"all{suffix}").write_text(_renamed(sources))
         gfortran("-shared", "-fPIC", f"all{suffix}", "-o", "all.so", cwd=folder)
         self._library = ctypes.CDLL(str(folder / "all.so"))
 
@@ -56,6 +59,66 @@ class Library:
         pointers = [ctypes.c_void_p(value.ctypes.data) for value in values.values()]
         self._library[f"kernel{self._numbers[name]}_"](*pointers, ctypes.byref(ctypes.c_int(nt)))
         return values
+
+
+class Executable:
+    """As `Library`, for kernels that may end the process. It writes their arguments as it exits."""
+
+    def __init__(self, folder, sources):
+        self._folder, self._numbers = folder, {name: number for number, name in enumerate(sources)}
+        names = "a, b, c, p, q, x, z, m, s, t"
+        calls = "".join(f"if (which == {n}) call kernel{n}({names}, nt)\n" for n in self._numbers.values())
+        (folder / "kernels.f90").write_text(_renamed(sources))
+        (folder / "main.f90").write_text(f"""
+module state
+  real(8) :: a(9, 7, 6), b(9, 7, 6), c(9, 7, 6), p(9, 7), q(9, 7), x(9), z(6), s, t
+  integer :: m(9, 7, 6)
+contains
+  subroutine dump() bind(c)
+    open (8, file='end.bin', access='stream')
+    write (8) {names}
+    close (8)
+  end subroutine
+end module
+program main
+  use state
+  use iso_c_binding
+  interface
+    integer(c_int) function atexit(handler) bind(c)
+      import
+      type(c_funptr), value :: handler
+    end function
+  end interface
+  integer :: which, nt
+  read *, which, nt
+  open (7, file='start.bin', access='stream')
+  read (7) {names}
+  if (atexit(c_funloc(dump)) /= 0) error stop
+  {calls}
+end program
+""")
+        gfortran("-fno-backtrace", "kernels.f90", "main.f90", "-o", "all", cwd=folder)
+        (folder / "start.bin").write_bytes(b"".join(each.tobytes("F") for each in starting_values().values()))
+
+    def call(self, name, nt):
+        """The arguments at the end, and the exit status."""
+        given = f"{self._numbers[name]} {nt}"
+        done = subprocess.run(["./all"], input=given, cwd=self._folder, capture_output=True, text=True, timeout=60)
+        with (self._folder / "end.bin").open("rb") as file:
+            values = {
+                key: np.fromfile(file, like.dtype, like.size).reshape(like.shape, order="F")
+                for key, like in starting_values().items()
+            }
+        (self._folder / "end.bin").unlink()
+        return values, done.returncode
+
+
+def outcome(path, nt=None, **options):
+    """The result, also of a run that fails."""
+    try:
+        return run(path, nt, **options)
+    except mw.RunError as error:
+        return error.result
 
 
 def run(path, nt=None, engine="numpy", **options):

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import mpiwse as mw
-from tests.stencil.fortran.compiled import BOUNDS, Library, assert_agrees, kernel, run
+from tests.stencil.fortran.compiled import BOUNDS, Library, assert_agrees, kernel, outcome, run
 
 ENDS = {"i": (0, 8), "j": (1, 7), "k": (-1, 4)}
 AXES = dict.fromkeys("abcwm", "ijk") | {"p": "ij", "q": "ij", "x": "i", "z": "k", "y": "j"}
@@ -209,6 +209,42 @@ class Writer:
             lines += ["do it = 1, nt", *body, "end do"]
             self.has_time = False
         return kernel("\n".join([*lines, *self.pieces(0, 0, 1), "x(0) = x(1)"]))
+
+
+def with_stops(seed):
+    """A random program, with up to three STOPs put between any of its lines."""
+    writer = Writer(seed)
+    head, body = writer.program().split("v = 0.75d0\n")
+    lines = body.split("\n")[:-2]
+    for code in range(writer.random.randint(1, 3)):
+        place = writer.random.randint(0, len(lines))
+        loops, masks = [], 0
+        for line in lines[:place]:
+            loops = [*loops, line.split()[1]] if line.startswith("do ") else loops[:-1] if line == "end do" else loops
+            masks += line.startswith("where") - (line == "end where")
+        name = writer.pick("abcpx")
+        cell = ", ".join(axis if axis in loops else str(writer.random.randint(*ENDS[axis])) for axis in AXES[name])
+        tests = [f"{name}({cell}) > {writer.pick([0.1234, 0.6789, 0.9123])}d0"] * 3 + ["s > t", "sum(z) > 0.1234d0"]
+        test = writer.pick(tests) + writer.pick(["", " .and. it > 1", " .and. it == 3"] if "it" in loops else [""])
+        if not masks:
+            lines.insert(place, f"if ({test}) stop {3 + code}")
+    return "\n".join([f"{head}v = 0.75d0", *lines, "end subroutine\n"])
+
+
+def stops_alike_or_is_refused(executable, seed, path, **options):
+    """Gives the refusal, or else the status."""
+    path.write_text(with_stops(seed))
+    nt = (3, 4, 5, 40)[seed % 4]
+    try:
+        result = outcome(path, nt, **options)
+    except mw.InputError as error:
+        return str(error)
+    expected, status = executable.call(seed, nt)
+    left_out = result.ended.left_out if result.ended else ()
+    assert result.status == status
+    assert set(left_out) <= {"s", "t"}
+    assert_agrees(result.fields, {name: each for name, each in expected.items() if name not in left_out}, 1e-9)
+    return status
 
 
 def agrees_or_is_refused(library, seed, path, **options):
