@@ -4,7 +4,8 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -34,6 +35,7 @@ class HostLink:
         self._released = False
         # The script's threads take turns.
         self._turn = threading.RLock()
+        self._is_torn = False
         if world.size > 1:
             self._doorbell = load_mpi().COMM_WORLD.Dup()
             host, pid, born = world.from_first((socket.gethostname(), os.getpid(), _birth(os.getpid())))
@@ -42,24 +44,27 @@ class HostLink:
 
     def open(self, factory: Callable[..., Any], *arguments: Any) -> int:
         """Runs `factory(world, *arguments)` on every rank, and gives a handle for what it made."""
-        with self._turn:
+        with self._taking_turn():
             self._opened += 1
             self._order(self._opened, factory, arguments, {})
             return self._opened
 
     def call(self, handle: int, method: str, *arguments: Any, **only_here: Any) -> Any:
         """Runs a method on every rank, and gives rank 0's result. The keywords go to rank 0 alone."""
-        return self._order(handle, method, arguments, only_here)
+        with self._taking_turn():
+            return self._order(handle, method, arguments, only_here)
 
     def close(self, handle: int) -> None:
-        if not self._released:
-            self._order(handle, None, (), {})
+        """In a forked child, the part is left to the parent."""
+        if not self._released and not self.world.is_inherited:
+            with self._taking_turn():
+                self._order(handle, None, (), {})
 
     def release(self) -> None:
         """Lets `serve` return."""
-        with self._turn:
+        with self._taking_turn():
             if not self._released:
-                self._released = True
+                self._released, self.world.others_are_serving = True, False
                 self._announce(None)
 
     def is_idle(self) -> bool:
@@ -78,13 +83,31 @@ class HostLink:
                 if not getattr(error, "on_all_ranks", False):
                     raise
 
-    def _order(self, handle: int, action: Any, arguments: tuple[Any, ...], only_here: dict[str, Any]) -> Any:
+    def after_fork(self) -> None:
+        """In the child. A thread that was in a call is gone, and has left the parts half changed."""
+        self._is_torn = not self.is_idle()
+
+    @contextmanager
+    def _taking_turn(self) -> Iterator[None]:
+        self.world.require_reachable()
+        if self._is_torn:
+            raise InputError(
+                "Another thread was calling the emulator when this process was forked, so what the parent opened "
+                "cannot be used here. Open it in the worker."
+            )
         with self._turn:
-            if self._released:
-                raise RunError("The script has ended, and the ranks take no more calls.")
+            yield
+
+    def _order(self, handle: int, action: Any, arguments: tuple[Any, ...], only_here: dict[str, Any]) -> Any:
+        if self._released:
+            raise RunError("The script has ended, and the ranks take no more calls.")
+        were_serving, self.world.others_are_serving = self.world.others_are_serving, False
+        try:
             with self.world.ending_all_on_failure():
                 self._announce((handle, action, arguments))
                 return self._obey(handle, action, arguments, only_here)
+        finally:
+            self.world.others_are_serving = were_serving
 
     def _announce(self, order: Any) -> None:
         # Each rank is woken directly. In a collective, the naps of one rank after another would add up.
@@ -120,7 +143,19 @@ class HostLink:
 
 @cache
 def current_link() -> HostLink:
-    return HostLink(current_world())
+    link = HostLink(current_world())
+    link.world.others_are_serving = link.world.rank == 0 and link.world.size > 1
+    return link
+
+
+def _after_fork() -> None:
+    """The child gets a link of its own, as it does a world."""
+    if current_link.cache_info().currsize:
+        current_link().after_fork()
+        current_link.cache_clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def link_for_script(script: str) -> HostLink:

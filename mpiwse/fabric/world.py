@@ -1,17 +1,19 @@
 """The ranks of this job, and the few ways in which they talk. One rank needs no MPI library."""
 
+import atexit
 import os
 import sys
 import time
 import traceback
 from array import array
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from math import inf
 from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
+import psutil
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import Error, InputError
@@ -28,17 +30,51 @@ _NAP_SECONDS = 0.0002
 # Long enough for the launcher to pass on the last words of a rank before it kills the job.
 _LAST_WORDS_SECONDS = 0.2
 
+_is_forked = False
+
 
 class World:
     """Every method but `abort` and `exchange` is collective: all ranks call it, in the same order."""
 
     def __init__(self, communicator: Any = None) -> None:
-        self._communicator = communicator
+        self._communicator, self._pid = communicator, os.getpid()
         self.rank: int = communicator.Get_rank() if communicator else 0
         self.size: int = communicator.Get_size() if communicator else 1
+        self._takes_any_thread = self.size == 1 or load_mpi().Query_thread() >= load_mpi().THREAD_SERIALIZED
+        # Set while the other ranks wait for a host script's next call, and so would join nothing else.
+        self.others_are_serving = False
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that made it."""
+        return os.getpid() != self._pid
+
+    def require_reachable(self) -> None:
+        """Refuses a caller that must not talk to the other ranks, before it has disturbed them."""
+        if self.size == 1:
+            return
+        if self.is_inherited:
+            raise _harmless(
+                f"This was opened on {self.size} ranks by the process that forked this one, and a worker cannot reach "
+                "them. Open it in the worker, which is an emulator of one rank."
+            )
+        if not self._takes_any_thread and not load_mpi().Is_thread_main():
+            raise _harmless(
+                "MPI takes calls only from the thread that started it, since it does not give MPI_THREAD_SERIALIZED "
+                "here. Call mpiwse from that thread, or run on one rank."
+            )
+
+    def _require_company(self) -> None:
+        self.require_reachable()
+        if self.others_are_serving:
+            raise _harmless(
+                "mpiwse.run needs every rank to call it, but `mpiwse exec` runs the script on rank 0 alone. "
+                f"Start the script with `mpirun -n {self.size} python SCRIPT`, or on one rank."
+            )
 
     def barrier(self) -> None:
         if self.size > 1:
+            self._require_company()
             _wait([self._communicator.Ibarrier()], nap_after=_SPIN_SECONDS)
 
     def gather_all(self, value: T) -> list[T]:
@@ -59,6 +95,7 @@ class World:
         """Whether any rank's flag is set. It is cheap enough to ask after every pass."""
         if self.size == 1:
             return flag
+        self._require_company()
         flags = array("i", [flag])
         _wait([self._communicator.Iallreduce(load_mpi().IN_PLACE, flags)])
         return bool(flags[0])
@@ -68,6 +105,7 @@ class World:
         if self.size == 1:
             rows[0] = row
         else:
+            self._require_company()
             _wait([self._communicator.Iallgather(row, rows)])
 
     def from_first(self, value: T) -> T:
@@ -80,6 +118,7 @@ class World:
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> None:
         """Posts all of these without blocking, then waits. Messages between two ranks match in order."""
         if sends or receives:
+            self._require_company()
             requests = [self._communicator.Irecv(data, rank) for rank, data in receives]
             _wait(requests + [self._communicator.Isend(data, rank) for rank, data in sends])
 
@@ -107,7 +146,7 @@ class World:
         try:
             yield
         except BaseException as error:
-            if self.size == 1 or getattr(error, "on_all_ranks", False):
+            if self.size == 1 or self.is_inherited or getattr(error, "on_all_ranks", False):
                 raise
             self.abort(error)
 
@@ -115,7 +154,7 @@ class World:
         """Reports a failure of this rank alone, and ends every rank."""
         status = 1
         if isinstance(error, KeyboardInterrupt):
-            status, report = 130, "mpiwse: interrupted.\n" * (self.rank == 0)
+            status, report = 130, "mpiwse: interrupted.\n" if self.rank == 0 else ""
         elif isinstance(error, Error):
             status, report = error.status, f"mpiwse: error: on rank {self.rank}: {error}\n"
         else:
@@ -125,6 +164,13 @@ class World:
         time.sleep(_LAST_WORDS_SECONDS)
         self._communicator.Abort(status)
         os._exit(status)
+
+
+def _harmless(message: str) -> InputError:
+    """An error that leaves no rank waiting, and so need not abort the job."""
+    error = InputError(message)
+    error.on_all_ranks = True
+    return error
 
 
 def _wait(requests: list[Any], nap_after: float = inf) -> None:
@@ -139,22 +185,30 @@ def _wait(requests: list[Any], nap_after: float = inf) -> None:
 
 @cache
 def current_world() -> World:
-    """The ranks that the launcher started, or this process alone if there was none."""
+    """The ranks that the launcher started, or this process alone if there was none, or if it is a rank's worker."""
     launcher = current_launcher()
-    if launcher is None or launcher.size == 1:
+    if launcher is None or launcher.size == 1 or _is_worker():
         return World()
+    # mpi4py would finalize at the exit of a forked child too, which breaks the parent's job.
+    os.environ["MPI4PY_RC_FINALIZE"] = "0"
     mpi = load_mpi()
+    del os.environ["MPI4PY_RC_FINALIZE"]
     if not mpi.Is_initialized():
         # The mpich wheel has no PMIx, and would abort with a message about its own insides.
         if launcher.name == OPEN_MPI and mpi.get_vendor()[0] == "MPICH" and mpi_library().is_wheel:
             raise _isolated(launcher)
-        mpi.Init_thread(mpi.THREAD_FUNNELED)
+        # Any of a script's threads may call a device, and they take turns.
+        mpi.Init_thread(mpi.THREAD_SERIALIZED)
+        atexit.register(_finalize, os.getpid())
     if mpi.COMM_WORLD.Get_size() == 1 and (launcher.size or launcher.rank):
         raise _isolated(launcher)
     # A communicator of our own keeps our messages apart from those of the user's script.
     world = World(mpi.COMM_WORLD.Dup())
 
     def end_all(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if world.is_inherited:
+            previous_hook(kind, error, trace)
+            return
         if not getattr(error, "on_all_ranks", False):
             world.abort(error)
         if world.rank == 0:
@@ -164,6 +218,33 @@ def current_world() -> World:
 
     previous_hook, sys.excepthook = sys.excepthook, end_all
     return world
+
+
+def _finalize(pid: int) -> None:
+    if os.getpid() == pid and not load_mpi().Is_finalized():
+        load_mpi().Finalize()
+
+
+def _is_worker() -> bool:
+    """A rank's workers have its launcher's variables, but the place in the job is the rank's."""
+    from multiprocessing import parent_process
+
+    if _is_forked or parent_process():
+        return True
+    # A fork from before this module was imported.
+    with suppress(psutil.Error):
+        me = psutil.Process()
+        return (parent := me.parent()) is not None and parent.cmdline() == me.cmdline()
+    return False
+
+
+def _after_fork() -> None:
+    global _is_forked
+    _is_forked = True
+    current_world.cache_clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _isolated(launcher: Launcher) -> InputError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
@@ -18,7 +19,7 @@ _PACKAGES_VARIABLE = "_MPIWSE_PACKAGES"
 
 
 def hand_down(settings: Settings) -> None:
-    """Gives this process and its children the settings, the tools and the `cerebras` modules."""
+    """Gives this process and its children the settings, the tools, the `cerebras` modules and --devito."""
     if not os.access(TOOLS / "cslc", os.X_OK):
         raise InputError(f"The programs in {TOOLS} cannot be run. Install mpiwse again, or use chmod +x on them.")
     folders = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
@@ -28,7 +29,25 @@ def hand_down(settings: Settings) -> None:
     for name, folder, default in (("PATH", TOOLS, os.defpath), ("PYTHONPATH", _IMPORT_FOLDER, "")):
         rest = os.environ.get(name, default)
         if rest.split(os.pathsep)[0] != str(folder):
-            os.environ[name] = str(folder) + (os.pathsep + rest) * bool(rest)
+            os.environ[name] = f"{folder}{os.pathsep}{rest}" if rest else str(folder)
+    # A spawned worker of multiprocessing takes this process's path in place of its own.
+    if str(_IMPORT_FOLDER) not in sys.path:
+        sys.path.append(str(_IMPORT_FOLDER))
+
+
+def is_handed_down(environment: Mapping[str, str]) -> bool:
+    """Whether a Python with this environment finds our modules, and the settings."""
+    folders = environment.get("PYTHONPATH", "").split(os.pathsep)
+    return _PACKAGES_VARIABLE in environment and str(_IMPORT_FOLDER) in folders
+
+
+def _forget_loads() -> None:
+    """In a forked child, whose first load would otherwise close its parent's."""
+    if loads := sys.modules.get("mpiwse.csl.sdk.loads"):
+        loads.LOADS.clear()
+
+
+os.register_at_fork(after_in_child=_forget_loads)
 
 
 def borrow_packages(wanted: str) -> None:
