@@ -19,6 +19,8 @@ def problem(function):
 def noisy(function, low=1.0):
     """The halo too, so that a read of it shows."""
     rng = np.random.default_rng(list(function.name.encode()))
+    # Devito leaves padding as it found it.
+    np.asarray(function._data_allocated)[...] = 0
     function.data_with_halo[...] = low + rng.random(function.data_with_halo.shape)
     return function
 

@@ -1,5 +1,6 @@
 """What one call of an operator gives its symbols, and the values that the host works out from them."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from devito.types.dimension import Thickness
 from numpy.typing import NDArray
 
+from mpiwse.common.errors import InputError
 from mpiwse.devito.equations import Loop
 from mpiwse.devito.refusal import Unmappable
 from mpiwse.devito.values import DTYPES, Values
@@ -15,6 +17,9 @@ from mpiwse.stencil import expr
 from mpiwse.stencil.engines.native import map_library_function
 from mpiwse.stencil.expr import FLOAT32, FLOAT64, INT64, DType, Expr, Index
 from mpiwse.stencil.plan.arithmetic import evaluate
+
+# How far apart two float32 grids may put the same spacing.
+_ROUNDING = 1e-6
 
 
 class Arguments:
@@ -93,27 +98,41 @@ class Arguments:
         return np.asarray(arrays[root])
 
 
-def disputed_scalars(operator: Any, given: Mapping[str, Any]) -> dict[str, list[float]]:
-    """The spacings and origins that the operator's grids disagree on, and that the call does not give.
+def settle_grids(operator: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Values for the spacings and origins that the operator's grids disagree on, and that the call does not give.
 
-    Devito takes them from a set of the grids, so which one wins changes from run to run.
+    Devito takes them from a set of the grids, so which one wins changes from run to run. A subsampled grid has every
+    nth point of its parent, so the parent is right. Any other dispute, beyond rounding, raises an `InputError`.
     """
     grids = [getattr(given.get(each.name, each), "grid", None) for each in operator.input]
-    values: dict[str, set[float]] = {each.name: set() for each in operator.parameters if each.name not in given}
+    claims: dict[str, set[tuple[bool, Any]]] = {p.name: set() for p in operator.parameters if p.name not in given}
     for grid in {each.root for each in grids if each is not None}:
+        subsampled = {dimension.root.spacing for dimension in grid.dimensions if dimension.is_Conditional}
         for symbol, value in (grid.spacing_map | grid.origin_map).items():
-            if symbol.name in values:
-                values[symbol.name].add(float(value))
-    return {name: sorted(found) for name, found in values.items() if len(found) > 1}
+            if symbol.name in claims:
+                claims[symbol.name].add((symbol in subsampled, value))
+    settled = {}
+    for name, found in claims.items():
+        if len({value for _, value in found}) < 2:
+            continue
+        values = sorted(value for is_subsampled, value in found if is_subsampled == min(found)[0])
+        if not math.isclose(values[0], values[-1], rel_tol=_ROUNDING):
+            raise InputError(
+                f"the operator {operator.name}: its grids give {name} as {' and '.join(f'{v:.9g}' for v in values)}, "
+                f"and Devito would take one by chance. Pass {name}= to apply, or make the grids agree."
+            )
+        settled[name] = values[0]
+    return settled
 
 
 class Clock:
     """The values of `time`, by step. With no time loop there is one step."""
 
-    def __init__(self, loop: Loop | None, arguments: Arguments) -> None:
+    def __init__(self, loop: Loop | None, arguments: Arguments, times: range | None = None) -> None:
+        """`times` may be a part of the loop's."""
         self._arguments = arguments
         self.dimension = loop.dimension if loop else None
-        self.times = arguments.span(loop.dimension)[:: -1 if loop.backward else 1] if loop else range(1)
+        self.times = times or (arguments.span(loop.dimension)[:: -1 if loop.backward else 1] if loop else range(1))
         self.direction = self.times.step
 
     def __len__(self) -> int:

@@ -69,6 +69,7 @@ def accesses_in(*expressions: Any) -> list[Any]:
 def phases_of(operator: Any, expressions: Sequence[Any], subs: dict[Any, Any]) -> list[list[Equation]]:
     """The equations of each time loop, and those before, between and after them."""
     options = {"options": {**operator._options, "expand": True}, "sym_options": operator._sym_options}
+    options["mode"] = operator._mode
     with timed_region("mpiwse"):
         lowered = type(operator)._lower_exprs(expressions, subs=subs, sregistry=SymbolRegistry(), **options)
         clusters = Schedule().process(impose_total_ordering([Cluster(each, each.ispace) for each in lowered]))

@@ -73,6 +73,12 @@ class Job:
     # Fields that change only in a step just before which they are loaded.
     snapshots: frozenset[str]
     readouts: Sequence[Readout]
+    # Whether some function has a level for each time, as with `save=`.
+    has_history: bool
+    # A field is named after its offset from `time`. This has, for each, the name by the index of its first buffer.
+    buffer_names: Mapping[str, str]
+    # What `errctl` checks after the last step.
+    watched: NDArray[Any] | None = None
 
     @property
     def is_streamed(self) -> bool:

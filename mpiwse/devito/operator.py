@@ -1,25 +1,35 @@
 """Devito's `Operator`, with an `apply` that runs on the emulator. Devito still checks and completes the arguments."""
 
+import os
 import time
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from devito.logger import info
 from devito.operator.operator import Operator as DevitoOperator
+from devito.passes.iet.errors import error_mapper
+from devito.tools import as_tuple
 from sympy import sympify
 
+from mpiwse.api.result import Result
+from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
 from mpiwse.common.settings import current_settings
 from mpiwse.csl.sdk.messages import notice
-from mpiwse.devito import running
-from mpiwse.devito.arguments import Arguments, disputed_scalars
+from mpiwse.devito import running, workers
+from mpiwse.devito.arguments import Arguments, settle_grids
 from mpiwse.devito.equations import Equation, phases_of
 from mpiwse.devito.job import Job
+from mpiwse.devito.options import obstacles_of_build, obstacles_of_call
 from mpiwse.devito.records import RECORDS, Record
 from mpiwse.devito.refusal import Unmappable
+from mpiwse.devito.stability import is_stable, watched_function
 from mpiwse.devito.summary import summarise
+from mpiwse.devito.swapping import swap_if_asked
 from mpiwse.devito.translation import translate
+from mpiwse.stencil.ir import Program
 from mpiwse.stencil.plan.model import Modelled
 
 # Each is said once, though a script may build the same operator for every shot.
@@ -33,13 +43,16 @@ class Operator(DevitoOperator):  # type: ignore[misc]
     _phases: list[list[Equation]] | str | None
 
     def __new__(cls, expressions: Any, **options: Any) -> Any:
+        # Once, since they may come from a generator.
+        expressions = expressions if expressions is None else as_tuple(expressions)
         # Devito chooses the class by the platform and the options.
         built = DevitoOperator.__new__(DevitoOperator, expressions, **options)
         classes: tuple[Any, Any] = cls, type(built)
         built.__class__ = _joined(*classes)
         subs = {symbol: sympify(value) for symbol, value in (options.get("subs") or {}).items()}
         built._source = built._sanitize_exprs(expressions), subs
-        built._phases, built._records, built._is_in_devito = None, {}, False
+        built._phases = next(obstacles_of_build(built, expressions, options), None)
+        built._records, built._is_in_devito = {}, False
         return built
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -49,39 +62,65 @@ class Operator(DevitoOperator):  # type: ignore[misc]
 
     def apply(self, **given: Any) -> Any:
         began = time.perf_counter()
-        arguments, machine = self.arguments(**given), running.current_machine()
-        for name, values in disputed_scalars(self, given).items():
-            _say(
-                f"the operator {self.name}: its grids give {name} as {' and '.join(f'{v:.9g}' for v in values)}. "
-                f"Devito takes one by chance, here {arguments[name]:.9g}. Pass {name}= to apply, or make them agree."
-            )
+        has_host = hosted.is_hosted or workers.this_worker()
+        hosted.admit("A Devito script", hosted.DEVITO_OPTIONS if has_host else ["--machine"])
+        # Outside the `try`: a bad machine file is no reason to fall back.
+        running.current_machine()
+        for name, value in settle_grids(self, given).items():
+            _say(f"the operator {self.name}: its grids disagree on {name}. It takes the full grid's, {value:.9g}.")
+            given[name] = value
+        arguments = self.arguments(**given)
         try:
-            jobs = self._jobs(arguments)
+            jobs = self._jobs(given, arguments)
         except InputError as error:
             return self._refuse(str(error).removeprefix(f"{self.name}: ").removesuffix("."), given)
         record = self._record(None)
-        if (folder := current_settings().emit) and record.calls == 1 and any(job.has_time_loop for job, _ in jobs):
-            from mpiwse.devito.emitting import emit
-
-            emit([job for job, _ in jobs], record, machine, Path(folder))
-        runs = [(job.program, running.run(job, modelled)) for job, modelled in jobs]
-        for (job, _), (_, result) in zip(jobs, runs, strict=True):
-            if job.has_time_loop:
-                record.add(result)
-                for text in result.notices:
-                    _say(f"the operator {self.name}: {text}")
+        try:
+            if any(job.has_time_loop for job, _ in jobs):
+                self._emit_once([job for job, _ in jobs], arguments, record)
+            runs = self._run(jobs, record)
+        finally:
+            record.publish()
         self._postprocess_arguments(arguments, **given)
         seconds = time.perf_counter() - began
         info(f"Operator `{self.name}` ran in {seconds:.2f} s on mpiwse")
         return summarise(runs, seconds)
 
-    def _jobs(self, arguments: Any) -> list[tuple[Job, Modelled | None]]:
+    def _jobs(self, given: dict[str, Any], arguments: Any) -> list[tuple[Job, Modelled | None]]:
         if arguments.grid is not None and arguments.grid.distributor.is_parallel:
             raise Unmappable("Devito's own MPI has spread its Grid over ranks. Unset DEVITO_MPI, and use --ranks")
+        if obstacle := next(obstacles_of_call(self, given, arguments), None):
+            raise Unmappable(obstacle)
+        return [(job, running.forecast(job.program)) for job in self._translated(arguments, watched_function(self))]
+
+    def _translated(self, arguments: Any, watched: Any) -> list[Job]:
         if isinstance(phases := self._lowered(), str):
             raise Unmappable(phases)
-        jobs = translate(self.name, phases, Arguments(self, arguments))
-        return [(job, running.forecast(job.program)) for job in jobs]
+        return translate(self.name, phases, Arguments(self, arguments), watched)
+
+    def _emit_once(self, jobs: list[Job], arguments: Any, record: Record) -> None:
+        if (folder := current_settings().emit) and not (record.emitted or record.not_emitted):
+            from mpiwse.devito.emitting import emit
+
+            # The emitted program takes all its steps in one go, and checks its fields after them.
+            whole = jobs if watched_function(self) is None else self._translated(arguments, None)
+            emit(whole, record, running.current_machine(), Path(folder))
+
+    def _run(self, jobs: Sequence[tuple[Job, Modelled | None]], record: Record) -> list[tuple[Program, Result]]:
+        """As in Devito, a failed check ends the time loop, and raises once the equations after that have run."""
+        runs, has_failed = [], False
+        for job, modelled in jobs:
+            if has_failed and job.has_time_loop:
+                continue
+            runs.append((job.program, result := running.run(job, modelled)))
+            if job.has_time_loop:
+                record.add(result)
+                for text in result.notices:
+                    _say(f"the operator {self.name}: {text}")
+            has_failed |= job.watched is not None and not is_stable(job.watched)
+        if has_failed:
+            self._postprocess_errors(error_mapper["Stability"])
+        return runs
 
     def _lowered(self) -> list[list[Equation]] | str:
         """Its phases, or why it has none."""
@@ -95,19 +134,23 @@ class Operator(DevitoOperator):  # type: ignore[misc]
     def _refuse(self, reason: str, given: dict[str, Any]) -> Any:
         if not self._falls_back:
             raise Unmappable(f"the operator {self.name} cannot run on the emulator: {reason}.") from None
-        self._record(reason)
-        _say(f"the operator {self.name} runs in Devito: {reason}.")
+        self._announce_fallback(reason)
         self._is_in_devito = True
         try:
             return super().apply(**given)
         finally:
             self._is_in_devito = False
 
+    def _announce_fallback(self, reason: str) -> None:
+        self._record(reason).publish()
+        _say(f"the operator {self.name} runs in Devito: {reason}.")
+
     def _record(self, reason: str | None) -> Record:
-        if reason not in self._records:
-            self._records[reason] = Record(self.name, reason, any(each.is_Time for each in self.dimensions))
-            RECORDS.append(self._records[reason])
-        record: Record = self._records[reason]
+        # A forked worker counts its own calls.
+        if (key := (os.getpid(), reason)) not in self._records:
+            self._records[key] = Record(self.name, reason, any(each.is_Time for each in self.dimensions))
+            RECORDS.append(self._records[key])
+        record: Record = self._records[key]
         record.calls += 1
         return record
 
@@ -120,6 +163,17 @@ class LenientOperator(Operator):
     """What `mpiwse exec --devito` puts in the place of Devito's."""
 
     _falls_back = True
+
+    @property
+    def cfunction(self) -> Any:
+        """Devito's kernel, which its `CheckpointOperator` calls without `apply`."""
+        kernel = super().cfunction
+
+        def announced(*arguments: Any) -> Any:
+            self._announce_fallback("its cfunction is called directly, as pyrevolve's checkpointing does")
+            return kernel(*arguments)
+
+        return kernel if self._is_in_devito else announced
 
 
 @cache
@@ -135,3 +189,6 @@ def _say(text: str) -> None:
     if text not in _said:
         _said.add(text)
         notice(text)
+
+
+swap_if_asked(LenientOperator)

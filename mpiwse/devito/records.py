@@ -1,7 +1,11 @@
 """Which operators ran where, for notices and `--report`."""
 
+import os
+import time
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
+
+from mpiwse.devito import workers
 
 if TYPE_CHECKING:
     from mpiwse.api.result import Result
@@ -20,6 +24,8 @@ class Record:
     not_emitted: str | None = None
     # The time loops, by their size and modelled figures.
     runs: dict[Any, "Result"] = field(default_factory=dict)
+    worker: int | None = field(default_factory=workers.this_worker)
+    _made: int = field(default_factory=time.time_ns)
 
     def add(self, result: "Result") -> None:
         """Adds its steps and seconds to those of an earlier call like it."""
@@ -37,11 +43,17 @@ class Record:
             result = replace(result, steps=steps, completed_steps=steps, measured=measured)
         self.runs[key] = result
 
+    def publish(self) -> None:
+        """After each change, so that the script has a worker's records however that ends."""
+        if self.worker:
+            workers.publish(f"{self._made}-{self.worker}-{id(self)}", self.as_dict())
+
     def as_dict(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "ran_on": "devito" if self.reason else "emulator",
             "reason": self.reason,
+            "worker": self.worker,
             "time_loop": self.steps_in_time,
             "calls": self.calls,
             "emitted": self.emitted,
@@ -51,7 +63,13 @@ class Record:
 
 
 RECORDS: list[Record] = []
+os.register_at_fork(after_in_child=RECORDS.clear)
+
+
+def all_records() -> list[dict[str, Any]]:
+    """The script's own, and then its workers'."""
+    return [record.as_dict() for record in RECORDS] + workers.published()
 
 
 def report_sections() -> dict[str, Any]:
-    return {"operators": [record.as_dict() for record in RECORDS]}
+    return {"operators": all_records()}

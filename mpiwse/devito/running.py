@@ -27,9 +27,8 @@ def current_machine() -> Machine:
 
 
 @cache
-def _parts() -> tuple[HostLink, int]:
-    link = link_for_script("A Devito script")
-    return link, link.open(Part)
+def _handle_on(link: HostLink) -> int:
+    return link.open(Part)
 
 
 def forecast(program: Program) -> Modelled | None:
@@ -50,8 +49,8 @@ def forecast(program: Program) -> Modelled | None:
 
 
 def run(job: Job, modelled: Modelled | None) -> Result:
-    (link, handle), program = _parts(), job.program
-    outcome: Outcome = link.call(handle, "run", job=job)
+    link, program = link_for_script("A Devito script"), job.program
+    outcome: Outcome = link.call(_handle_on(link), "run", job=job)
     return Result(
         workload=program.name,
         built_in=False,
@@ -76,4 +75,6 @@ def run(job: Job, modelled: Modelled | None) -> Result:
 def _notices(job: Job, modelled: Modelled | None) -> Sequence[str]:
     if modelled is None:
         return ["it runs in float64, a type that the hardware lacks, so it has no modelled figures."]
-    return ["its saved time levels move to and from the host between steps, which is not modelled."] * job.is_streamed
+    if job.is_streamed:
+        return ["its saved time levels move to and from the host between steps, which is not modelled."]
+    return []

@@ -80,6 +80,11 @@ class Storage:
         self.loads: list[Move] = []
         self.stores: list[Move] = []
         self.snapshots: set[str] = set()
+        self.buffer_names: dict[str, str] = {}
+
+    @property
+    def has_history(self) -> bool:
+        return any(not series.cycle and None not in series.levels for series in self._series.values())
 
     def axis_of(self, dimension: Any) -> int | None:
         return self._axes.get(dimension.root)
@@ -209,6 +214,7 @@ class Storage:
         for offset, level in self._rotate(series, range(series.cycle)).items():
             first, last = ((time + offset) % series.cycle for time in (times.start, times[-1] + times.step))
             self._move(level, 0, first, len(times), last)
+            self.buffer_names[level.name] = series.levels[first].name
 
     def _lay_out_history(self, series: Series) -> None:
         """The PEs hold a sliding window. After each step the oldest level leaves, and its buffer takes the next."""

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -10,14 +11,15 @@ from typing import Any
 from mpiwse.common.errors import InputError
 from mpiwse.common.settings import Settings
 from mpiwse.csl.sdk.messages import notice
-from mpiwse.devito.records import RECORDS
+from mpiwse.devito import workers
+from mpiwse.devito.records import all_records
 from mpiwse.devito.refusal import require_devito
 from mpiwse.fabric.world import current_world
 
 
 class _Importer:
     def __init__(self, swaps: bool) -> None:
-        self._swaps, self._is_searching = swaps, False
+        self.swaps, self._is_searching = swaps, False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != "devito" or self._is_searching:
@@ -41,11 +43,15 @@ class _Importer:
         # Devito would wait for the other ranks to make its Grid too, but only rank 0 runs the script.
         devito.configuration._preprocess_functions["mpi"] = _without_mpi
         devito.configuration["mpi"] = devito.configuration["mpi"]
-        if self._swaps:
-            from mpiwse.devito.operator import LenientOperator
+        if self.swaps:
+            import_module("mpiwse.devito.operator")
 
-            for name in ("devito", "devito.operator", "devito.operator.operator"):
-                vars(sys.modules[name])["Operator"] = LenientOperator
+
+def swap_if_asked(operator: type) -> None:
+    """The module of our operators calls this as it ends. In a worker that unpickles one, it is what imports Devito."""
+    if any(isinstance(finder, _Importer) and finder.swaps for finder in sys.meta_path):
+        for name in ("devito", "devito.operator", "devito.operator.operator"):
+            vars(sys.modules[name])["Operator"] = operator
 
 
 def _without_mpi(wanted: Any) -> bool:
@@ -59,12 +65,22 @@ def _without_mpi(wanted: Any) -> bool:
 def install(settings: Settings) -> None:
     if settings.devito:
         require_devito("--devito")
-        if settings.checkpoint:
-            raise InputError("--checkpoint saves a CSL program's fabric. It cannot save a Devito script's own state.")
+        workers.watch_for_strays()
+    workers.expect()
     sys.meta_path.insert(0, _Importer(settings.devito))
 
 
+def find_for_worker() -> ModuleSpec | None:
+    """For `sitecustomize`, when a process that the script has started imports Devito."""
+    if any(isinstance(finder, _Importer) for finder in sys.meta_path):
+        return None
+    workers.watch_for_strays()
+    sys.meta_path.insert(0, importer := _Importer(swaps=True))
+    return importer.find_spec("devito", None)
+
+
 def require_emitted() -> None:
-    if current_world().rank == 0 and not any(record.emitted for record in RECORDS):
-        hint = "" if RECORDS else " For a script that imports Devito's own Operator, add --devito."
+    records = all_records()
+    if current_world().rank == 0 and not any(record["emitted"] for record in records):
+        hint = "" if records else " For a script that imports Devito's own Operator, add --devito."
         raise InputError(f"--emit wrote nothing: the script ran no time-stepping operator that can be emitted.{hint}")

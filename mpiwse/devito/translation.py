@@ -1,6 +1,7 @@
 """From an operator's equations and the arguments of one call, to a job for each of its phases."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -14,12 +15,18 @@ from mpiwse.devito.footprints import require_independent
 from mpiwse.devito.job import Job
 from mpiwse.devito.refusal import Unmappable
 from mpiwse.devito.sparse import SparseNest
+from mpiwse.devito.stability import stretches, watched_cells
 from mpiwse.devito.storage import Storage
 from mpiwse.stencil.ir import Program, Sample, sample_field
 
 
-def translate(name: str, phases: Sequence[Sequence[Equation]], arguments: Arguments) -> list[Job]:
-    """Changes no data. A phase that has nothing to do gives no job."""
+def translate(name: str, phases: Sequence[Sequence[Equation]], arguments: Arguments, watched: Any = None) -> list[Job]:
+    """Changes no data. A phase that has nothing to do gives no job.
+
+    If `errctl` watches a function, the time loop gives a job for each stretch between two checks.
+    """
+    if watched is not None and sum(bool(phase[0].time) for phase in phases) > 1:
+        raise Unmappable("errctl='max' checks one of its several time loops, and Devito may merge those")
     equations = [equation for phase in phases for equation in phase]
     functions = list(dict.fromkeys(access.function for each in equations for access in each.accesses))
     grids = [function.grid.root for function in functions if getattr(function, "grid", None) is not None]
@@ -30,8 +37,12 @@ def translate(name: str, phases: Sequence[Sequence[Equation]], arguments: Argume
     lasting: dict[str, NDArray[Any]] = {}
     jobs = []
     for phase in phases:
-        if clock := Clock(phase[0].time, arguments):
-            jobs.append(_job(name, phase, Storage(grid, arguments, clock), lasting, written))
+        loop = phase[0].time
+        whole = Clock(loop, arguments).times
+        for times, is_checked in stretches(whole) if loop and watched is not None else [(whole, False)]:
+            if times:
+                job = _job(name, phase, Storage(grid, arguments, Clock(loop, arguments, times)), lasting, written)
+                jobs.append(replace(job, watched=watched_cells(watched, arguments)) if is_checked else job)
     return [job for job in jobs if job.program.step or job.readouts]
 
 
@@ -69,5 +80,13 @@ def _job(
         # As Devito's own kernels do.
         flushes_denormals=True,
     )
-    snapshots = frozenset(storage.snapshots)
-    return Job(program, phase[0].time is not None, storage.loads, storage.stores, snapshots, readouts)
+    return Job(
+        program,
+        phase[0].time is not None,
+        storage.loads,
+        storage.stores,
+        frozenset(storage.snapshots),
+        readouts,
+        storage.has_history,
+        storage.buffer_names,
+    )

@@ -1,5 +1,4 @@
 import pickle
-import re
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from tests.devito_problems import PROBLEMS, at_random, field, levels, points, ru
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_it_agrees_with_devitos_own_kernel(name, capsys):
     start, ours, theirs = run_both(PROBLEMS[name], opt="noop")
-    assert "by chance" not in capsys.readouterr().err
+    assert "disagree" not in capsys.readouterr().err
     assert worst_gap(start, theirs) > 0.1
     assert worst_gap(ours, theirs) < (1e-13 if "float64" in name else 1e-5)
 
@@ -50,21 +49,24 @@ def test_a_call_takes_subs_and_a_name_and_gives_a_summary():
     assert summary.modelled.cycles_per_step > 0
 
 
-def test_grids_that_disagree_on_a_spacing_get_a_notice(capsys):
+def test_a_subsampled_grid_that_disagrees_on_a_spacing_yields_to_the_full_one():
     grid = unit_grid(12, 10)
     halved = tuple(dv.ConditionalDimension(f"c{axis}", parent=axis, factor=2) for axis in grid.dimensions)
-    u, small = field("u", grid), field("small", dv.Grid((6, 5), extent=(5.0, 4.0), dimensions=halved))
-    operator = Operator(dv.Eq(small, u.dxc), name="thinned", opt="noop")
-    operator.apply(h_x=1.0)
-    assert capsys.readouterr().err.count("by chance") == 0
-    with_unit_spacing = small.data.copy()
+    u = field("u", grid)
+    cells = np.asarray(u.data_with_halo)
+    # Devito's own choice goes by the grids' addresses.
+    for small in [field("small", dv.Grid((6, 5), extent=(5.0, 4.0), dimensions=halved)) for _ in range(4)]:
+        Operator(dv.Eq(small, u.dxc), opt="noop").apply()
+        np.testing.assert_allclose(small.data, (cells[3:-1:2, 2:-2:2] - cells[1:-3:2, 2:-2:2]) / 2, atol=1e-6)
 
-    operator.apply()
-    (taken,) = re.findall(
-        r"give (\w+) as 0.5 and 1\. Devito takes one by chance, here (\S+)\. ", capsys.readouterr().err
-    )
-    assert taken[0] == "h_x"
-    np.testing.assert_array_equal(small.data, with_unit_spacing / float(taken[1]))
+
+def test_other_grids_that_disagree_are_refused_until_the_call_decides():
+    u, slope = field("u", unit_grid(8, 6)), field("slope", dv.Grid((8, 6), extent=(14.0, 5.0)))
+    operator = Operator(dv.Eq(slope, u.dxc), opt="noop")
+    with pytest.raises(mw.InputError, match=r"give h_x as 1 and 2, .* Pass h_x="):
+        operator.apply()
+    operator.apply(h_x=2.0)
+    np.testing.assert_allclose(slope.data[1:-1], (u.data[2:] - u.data[:-2]) / 4, atol=1e-6)
 
 
 def test_a_pickled_operator_still_runs_on_the_emulator():

@@ -91,6 +91,11 @@ def test_the_emitted_program_computes_what_the_operator_does(folder):
     np.testing.assert_allclose(np.load("result.npz")["u_t0"], np.load("end.npy"), atol=1e-6)
 
 
+def test_an_explicit_operator_refuses_an_option_that_it_cannot_honour(folder):
+    (folder / "diffusion.py").write_text(DIFFUSION)
+    assert_refused(mpiwse("exec", "--seed", 1, "diffusion.py", env=QUIET), "A Devito script cannot honour --seed")
+
+
 def test_emit_fails_if_it_writes_nothing(folder):
     (folder / "idle.py").write_text("")
     assert_refused(mpiwse("exec", "--emit", "out", "idle.py"), "--emit wrote nothing", "add --devito")
