@@ -12,6 +12,7 @@ from mpiwse.common.errors import RunError
 from mpiwse.common.stopping import STOPPED_STATUS
 from mpiwse.fabric import host
 from mpiwse.fabric.exchange import gather_everywhere
+from mpiwse.fabric.sharing import require_shared_folder
 from mpiwse.fabric.survey import digest
 from mpiwse.fabric.world import World
 from mpiwse.store.components import joined
@@ -41,6 +42,10 @@ def execute(job: Job, world: World, watcher: Watcher) -> Result:
         with world.together():
             if world.rank == 0:
                 job.check_output()
+        if output := job.settings.output:
+            require_shared_folder(world, output.resolve().parent, f"--output {output}")
+        if job.input:
+            job.input.require_whole(world)
         leg = _csl_leg(job, world, watcher) if job.emitted else Leg(job, world, watcher, keeper)
         final = leg.run()
         if leg.stopped or leg.failure:

@@ -1,6 +1,5 @@
 """`mpiwse.run`, and the preparing of one job on all ranks."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -13,10 +12,11 @@ from mpiwse.api.result import Result
 from mpiwse.api.sources import Fill
 from mpiwse.api.stepping import Watcher
 from mpiwse.api.workloads import Problem, Workload, file_of
+from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
 from mpiwse.common.options import Scalar
 from mpiwse.fabric import host
-from mpiwse.fabric.sharing import require_same_files, require_shared_folder
+from mpiwse.fabric.sharing import require_same_files
 from mpiwse.fabric.world import World, current_world
 from mpiwse.stencil import initial
 
@@ -52,6 +52,8 @@ def run(
     Under a launcher every rank must make the same call. Raises `InputError` for bad input, and `RunError`
     if the result is not finite or does not verify. Notices are also issued as warnings, on rank 0.
     """
+    if hosted.is_hosted:
+        hosted.admit("mpiwse.run", hosted.STENCIL_OPTIONS)
     world = current_world()
     problem = Problem(
         workload,
@@ -71,6 +73,8 @@ def run(
         result = execute(prepare_together(problem, settings, world, world.size), world, Watcher())
     for notice in result.notices * (world.rank == 0):
         warnings.warn(f"mpiwse: {notice}", stacklevel=2)
+    if hosted.is_reporting:
+        hosted.results["stencil_runs"].append(result.as_dict())
     if result.failure:
         raise failure_of(result)
     return result
@@ -98,8 +102,4 @@ def prepare_together(problem: Problem, settings: Settings, world: World, ranks: 
     source = file_of(problem.workload)
     if not world.any(source is None):
         require_same_files(world, [source or Path()], str(source))
-    if job.input:
-        job.input.require_whole(world)
-    if settings.output and world.from_first(settings.output.parent.is_dir()):
-        require_shared_folder(world, Path(os.path.realpath(settings.output)).parent, f"--output {settings.output}")
     return job

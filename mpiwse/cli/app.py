@@ -1,5 +1,6 @@
 """The commands, and the one place where a failure becomes a message and an exit status."""
 
+import errno
 import io
 import os
 import shlex
@@ -67,11 +68,22 @@ def run_command_line() -> int:
         print("mpiwse: interrupted.", file=sys.stderr)
         status = 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_results()
         status = 141
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or error.filename:
+            raise
+        _drop_results()
+        report(failure := InputError(f"the output cannot be written: {error.strerror}."))
+        status = failure.status
     # A launcher ends the job as soon as one rank exits with a failure, so none may before rank 0 has spoken.
     world.barrier()
     return status
+
+
+def _drop_results() -> None:
+    """Python would try to flush them again as it ends."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch() -> int:

@@ -84,7 +84,8 @@ def load_mpi() -> Any:
     try:
         import mpi4py
 
-        mpi4py.rc(initialize=False, finalize=True)
+        # It would finalize at the exit of a forked child too, which breaks the parent's job.
+        mpi4py.rc(initialize=False, finalize=False)
         with warnings.catch_warnings():
             # Every rank would warn of a foreign launcher, which is explained once, later.
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")

@@ -189,10 +189,7 @@ def current_world() -> World:
     launcher = current_launcher()
     if launcher is None or launcher.size == 1 or _is_worker():
         return World()
-    # mpi4py would finalize at the exit of a forked child too, which breaks the parent's job.
-    os.environ["MPI4PY_RC_FINALIZE"] = "0"
     mpi = load_mpi()
-    del os.environ["MPI4PY_RC_FINALIZE"]
     if not mpi.Is_initialized():
         # The mpich wheel has no PMIx, and would abort with a message about its own insides.
         if launcher.name == OPEN_MPI and mpi.get_vendor()[0] == "MPICH" and mpi_library().is_wheel:
@@ -253,5 +250,6 @@ def _isolated(launcher: Launcher) -> InputError:
         f"{launcher.name} started {launcher.size or 'several'} processes, but they cannot see each other: "
         f"to the MPI library ({library.vendor} {library.version}), each is rank 0 of 1. The launcher does "
         "not belong to that library. Use the mpiexec that `mpiwse doctor` names, or --ranks with no "
-        "launcher; with srun, add --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
+        "launcher; with srun, add --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI. If this is a shell that srun "
+        "started without a terminal, start it with --pty, or with -n 1."
     )

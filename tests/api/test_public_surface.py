@@ -1,3 +1,4 @@
+import json
 import re
 import sys
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from tests.commands import ROOT, finish, start
+from tests.commands import ROOT, assert_refused, finish, mpiwse, start
 
 
 def test_every_public_name_resolves_even_after_the_subpackage_of_the_same_name_is_imported():
@@ -52,3 +53,12 @@ def test_the_examples_in_the_manual_run(page, folder):
         (folder / "example.py").write_text(example)
         done = finish(start([sys.executable, "example.py"], ranks=2))
         assert done.returncode == 0, done.stderr
+
+
+def test_a_run_in_a_host_script_is_reported_and_refuses_the_options_of_others(folder):
+    script = "import mpiwse as mw; print(mw.run('jacobian', grid=(4, 4, 4), steps=1, engine='numpy').digest)"
+    done = mpiwse("exec", "--report", "r.json", "-c", script)
+    assert [
+        each["digest"] for each in json.loads((folder / "r.json").read_text())["stencil_runs"]
+    ] == done.stdout.split()
+    assert_refused(mpiwse("exec", "--seed", "1", "-c", script), "mpiwse.run cannot honour --seed")

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
+import mpiwse as mw
 from tests.commands import MPIWSE, assert_refused, finish, mpiwse, start
 
 HEAT = "import mpiwse as mw\n\n@mw.stencil(grid=(12, 10))\ndef heat(u):\n    u.next[1:-1] = (u[2:] + u[:-2]) / 2\n"
@@ -145,7 +146,8 @@ def test_ranks_that_cannot_see_each_other():
 
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_a_non_finite_result_is_reported_and_leaves_the_old_output(folder, ranks):
-    (folder / "out.h5").write_text("earlier work")
+    mw.run("jacobian", grid=(4, 4, 4), steps=1, engine="numpy", output="out.h5")
+    earlier = (folder / "out.h5").read_bytes()
     unstable = ["diffusion", "--grid", "9x9x9", "--set", "dt=5", "--steps", "600"]
     done = mpiwse("run", *unstable, "--output", "out.h5", "--json", ranks=ranks)
     assert_refused(
@@ -153,7 +155,7 @@ def test_a_non_finite_result_is_reported_and_leaves_the_old_output(folder, ranks
     )
     assert done.stderr.count("notice: the result is non-finite after 512 steps") == 1
     assert "non-finite" in json.loads(done.stdout)["failure"]
-    assert [path.read_text() for path in folder.iterdir()] == ["earlier work"]
+    assert [path.read_bytes() for path in folder.iterdir()] == [earlier]
 
 
 def test_a_disk_that_fills_during_the_write_leaves_the_old_output(folder):
@@ -161,10 +163,16 @@ def test_a_disk_that_fills_during_the_write_leaves_the_old_output(folder):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
-    (folder / "out.h5").write_text("earlier work")
+    mw.run("jacobian", grid=(4, 4, 4), steps=1, engine="numpy", output="out.h5")
+    earlier = (folder / "out.h5").read_bytes()
     arguments = ["jacobian", "--grid", "60x60x60", "--steps", "1", "--engine", "numpy", "--output", "out.h5"]
     assert_refused(mpiwse("run", *arguments, preexec_fn=limit_file_size), "--output out.h5: cannot be written")
-    assert [path.read_text() for path in folder.iterdir()] == ["earlier work"]
+    assert [path.read_bytes() for path in folder.iterdir()] == [earlier]
+
+
+def test_a_result_that_cannot_be_printed_is_an_error():
+    with open("/dev/full", "w") as full:
+        assert_refused(mpiwse("list", stdout=full), "No space left on device")
 
 
 def test_a_limit_on_the_process_is_respected():

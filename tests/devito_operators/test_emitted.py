@@ -76,7 +76,7 @@ def host(folder, monkeypatch):
 
     monkeypatch.setattr("sys.meta_path", [aliases._IMPORTER, *sys.meta_path])
     fields = "'u': Field('f_u', (2,), (2,), (0, 0, 1, 1), (0, 0), None),"
-    (folder / "run.py").write_text(from_template("run.py.in", steps=1, width=1, height=1, fields=fields))
+    (folder / "run.py").write_text(from_template("run.py.in", steps=1, width=1, height=1, fields=fields, unset=["u"]))
     return runpy.run_path("run.py")
 
 

@@ -17,6 +17,7 @@ from mpiwse.stencil.initial import fill_from
 from mpiwse.stencil.ir import Field, Program
 from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.plan import Plan
+from mpiwse.store.components import split_name
 
 # Has the hash of each file as it was written. One that differs from it is the user's.
 _RECORD = ".mpiwse-emitted.json"
@@ -45,7 +46,10 @@ def write_program(plan: Plan, machine: Machine, folder: Path, unset: Sequence[st
         place = (pes.lo[0] - origin[0], pes.lo[1] - origin[1], *pes.shape[:2])
         numbers = ", ".join(str(tuple(map(int, each))) for each in (field.shape, field.axes, place, first))
         rows.append(f"    {field.name!a}: Field({emitted.symbols[field.name]!a}, {numbers}, {start!a}),")
-    host = from_template("run.py.in", steps=program.steps, width=width, height=height, fields="\n".join(rows))
+    needed = ascii([field.name for field in program.named_fields if split_name(field.name)[0] in unset])
+    host = from_template(
+        "run.py.in", steps=program.steps, width=width, height=height, fields="\n".join(rows), unset=needed
+    )
     fabric = f"{width + _MARGINS[0]},{height + _MARGINS[1]}"
     files["run.py"] = host.encode()
     files["commands.sh"] = from_template("commands.sh.in", arch=machine.architecture, fabric=fabric).encode()

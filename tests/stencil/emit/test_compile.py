@@ -23,12 +23,26 @@ def test_the_folder_runs_with_the_sdk_and_gives_the_same_fields(folder):
     assert "mpiwse sdk -- bash 'my csl/commands.sh'" in done.stdout, done.stderr
     given = np.random.default_rng(0).random((9, 6, 5), np.float32)
     np.savez("in.npz", u_prev=given)
-    done = mpiwse("sdk", "--", "bash", "my csl/commands.sh", "--input", "in.npz", "--output", "out.h5")
+    command = ["sdk", "--", "bash", "my csl/commands.sh", "--input", "in.npz", "--output", "out.h5"]
+    assert "--input lacks" in mpiwse(*command).stderr
+    done = mpiwse(*command, "--fill", "noise")
     assert "4 steps took" in done.stdout, done.stderr
     assert "warning" not in done.stderr
     with h5py.File("out.h5") as file:
         for name, values in mw.run("wave.py", engine="numpy", fields={"u_prev": given}).fields.items():
             np.testing.assert_allclose(file["fields"][name][()], values, rtol=0, atol=1e-5 * abs(values).max())
+
+
+def test_compile_builds_its_input_and_fills_into_the_program(folder):
+    given = {name: np.random.default_rng(0).random((5, 4, 6)) for name in ("uc", "vc", "cosa")}
+    np.savez("in.npz", **given)
+    options = ["uvkbe", "--grid", "5x4x6", "--input", "in.npz", "--out", "csl"]
+    assert_refused(mpiwse("compile", *options), "has no rsina")
+    assert mpiwse("compile", *options, "--fill", "rsina=2").returncode == 0
+    assert mpiwse("sdk", "--", "bash", "csl/commands.sh", "--output", "out.npz").returncode == 0
+    expected = mw.run("uvkbe", grid=(5, 4, 6), engine="numpy", fields=given | {"rsina": 2}).fields["ub"]
+    with np.load("out.npz") as file:
+        np.testing.assert_allclose(file["ub"], expected, rtol=0, atol=1e-5 * abs(expected).max())
 
 
 def test_only_its_own_unchanged_files_are_replaced(folder):

@@ -19,6 +19,7 @@ Field = NDArray[np.float32]
 
 COPY = {"streaming": False, "order": MemcpyOrder.ROW_MAJOR, "data_type": MemcpyDataType.MEMCPY_32BIT, "nonblock": False}
 SLAB_BYTES = 1 << 26
+CREATOR = "mpiwse's run.py"
 
 
 def slabs(u: Field) -> Iterator[tuple[int, Field]]:
@@ -48,16 +49,31 @@ def load_field(path: str, u: Field) -> None:
 
     with h5py.File(path) as file:
         stored, grid = file["fields/u"], u.swapaxes(0, 1).shape
+        if stored.is_virtual or {"scale_factor", "add_offset", "_FillValue", "missing_value"} & set(stored.attrs):
+            sys.exit(f"{path} has a virtual, packed or masked field. Save a plain array.")
         if stored.shape != grid:
             sys.exit(f"{path} has a field of {stored.shape}, but the program was compiled for {grid}.")
         for top, slab in slabs(u):
             slab[:] = stored[:, top : top + len(slab)].swapaxes(0, 1)
 
 
+def may_replace(path: Path) -> bool:
+    """Only an empty file, or an earlier output."""
+    import h5py
+
+    if not path.exists() or not path.stat().st_size:
+        return True
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path) as file:
+        return bool(file.attrs.get("creator") == CREATOR)
+
+
 def save_field(path: str, u: Field) -> None:
     import h5py
 
     with h5py.File(path, "w") as file:
+        file.attrs["creator"] = CREATOR
         stored = file.create_dataset("fields/u", u.swapaxes(0, 1).shape, np.float32)
         for top, slab in slabs(u):
             stored[:, top : top + len(slab)] = slab.swapaxes(0, 1)
@@ -80,6 +96,8 @@ def main() -> None:
         parser.error("--steps cannot be negative")
     if options.input and not Path(options.input).is_file():
         parser.error(f"--input {options.input}: there is no such file")
+    if options.output and not may_replace(Path(options.output)):
+        parser.error(f"--output {options.output}: it would replace a file that this script did not write")
     params = json.loads(Path(options.name, "out.json").read_text())["params"]
     width, height, z = (int(params[name]) for name in ("width", "height", "z"))
 
