@@ -15,7 +15,7 @@ import time
 from math import prod
 from typing import Any
 
-from mpiwse.api.workloads import Problem, built_ins, load_program
+from mpiwse.stencil.run.workloads import Problem, built_ins, load_program
 
 # 3.16 squared is 10.
 SMALLER, LARGER = (237, 237), (750, 750)

@@ -9,10 +9,10 @@ from mpiwse.common.errors import Error, InputError, RunError
 from mpiwse.common.version import __version__
 
 if TYPE_CHECKING:
-    from mpiwse.api.result import Result
-    from mpiwse.api.running import run
-    from mpiwse.stencil.python.definition import stencil
-    from mpiwse.stencil.python.helpers import coordinates, laplacian, step_number
+    from mpiwse.stencil.frontends.python.definition import stencil
+    from mpiwse.stencil.frontends.python.helpers import coordinates, laplacian, step_number
+    from mpiwse.stencil.run.api import run
+    from mpiwse.stencil.run.result import Result
 
 __all__ = [
     "Error",
@@ -29,10 +29,10 @@ __all__ = [
 
 # Imported on first use, so that the command line can limit threads before numpy starts any.
 _HOMES = {
-    "Result": "mpiwse.api.result",
-    "run": "mpiwse.api.running",
-    "stencil": "mpiwse.stencil.python.definition",
-    **dict.fromkeys(("coordinates", "laplacian", "step_number"), "mpiwse.stencil.python.helpers"),
+    "Result": "mpiwse.stencil.run.result",
+    "run": "mpiwse.stencil.run.api",
+    "stencil": "mpiwse.stencil.frontends.python.definition",
+    **dict.fromkeys(("coordinates", "laplacian", "step_number"), "mpiwse.stencil.frontends.python.helpers"),
 }
 
 

@@ -14,7 +14,7 @@ from mpiwse.stencil.engines.fused import FusedEngine
 from mpiwse.stencil.engines.numpy_engine import NumpyEngine
 from mpiwse.stencil.expr import FLOAT32, Index, apply
 from mpiwse.stencil.initial import fill_from
-from mpiwse.stencil.ir import Assign, Field, Inject, Program, Reduce, Sample, sample_field
+from mpiwse.stencil.ir import Assign, Field, Inject, Reduce, Sample, StencilProgram, sample_field
 from mpiwse.stencil.plain import PlainRun
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.points import Points
@@ -41,7 +41,9 @@ def _smoothed(u):
 
 def _program(step, *more):
     fields = [Field(name, FLOAT32, WHOLE, ALL_AXES, scratch=name == "next") for name in ("u", "next", "c")]
-    return Program("test", GRID, {f.name: f for f in (*fields, *more)}, tuple(step), STEPS, WHOLE, (("u", "next"),))
+    return StencilProgram(
+        "test", GRID, {f.name: f for f in (*fields, *more)}, tuple(step), STEPS, WHOLE, (("u", "next"),)
+    )
 
 
 def _start(rng):

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 import mpiwse as mw
-from mpiwse.api.executing import execute
-from mpiwse.api.job import Checkpoints, Settings
-from mpiwse.api.running import prepare_together
-from mpiwse.api.stepping import Watcher
-from mpiwse.api.workloads import Problem
 from mpiwse.fabric.world import World
 from mpiwse.stencil.engines.blocking import Blocking, layouts_for
+from mpiwse.stencil.run.api import prepare_together
+from mpiwse.stencil.run.execute import execute
+from mpiwse.stencil.run.job import Checkpoints, Settings
+from mpiwse.stencil.run.leg import Watcher
+from mpiwse.stencil.run.workloads import Problem
 
 BUILT_INS = ["jacobian", "diffusion", "acoustic", "seismic", "uvkbe"]
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from mpiwse.api.workloads import Problem, built_ins, load_program
 from mpiwse.common.resources import shipped
-from mpiwse.stencil.python.loading import load_python
+from mpiwse.stencil.frontends.python.loader import load_python
+from mpiwse.stencil.run.workloads import Problem, built_ins, load_program
 from tests.stencils import BUILT_INS, assert_agrees_with_numpy
 
 with (shipped("data") / "paper_benchmarks.csv").open() as file:

@@ -23,12 +23,12 @@ def compile_stencil(
     fills: run.Fills = None,
 ) -> None:
     """Write a stencil as a CSL program, with its run.py and commands.sh."""
-    from mpiwse.api.compiling import compile_to
-    from mpiwse.api.job import Settings
-    from mpiwse.api.sources import Fill
-    from mpiwse.api.workloads import Problem
-    from mpiwse.cli.progress import Progress
     from mpiwse.cli.summary import modelled_rows, table, title
+    from mpiwse.runtime.progress import Progress
+    from mpiwse.stencil.run.compilation import compile_to
+    from mpiwse.stencil.run.job import Settings
+    from mpiwse.stencil.run.sources import Fill
+    from mpiwse.stencil.run.workloads import Problem
 
     world = current_world()
     with world.together():

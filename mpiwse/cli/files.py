@@ -10,8 +10,8 @@ import typer
 
 from mpiwse.cli.options import AsJson, option, path_of
 from mpiwse.common.errors import InputError
-from mpiwse.common.options import parse_scalar
 from mpiwse.common.units import counted, format_duration, format_shape
+from mpiwse.common.values import parse_scalar
 from mpiwse.fabric.world import current_world
 
 _FILE_HELP = "An --output or --input file, a checkpoint, or a --checkpoint folder for its newest."
@@ -28,7 +28,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Look into a result or a checkpoint."""
-    from mpiwse.api.result import as_json_value
+    from mpiwse.stencil.run.result import as_json_value
     from mpiwse.store.stored import open_stored
 
     world = current_world()
@@ -115,8 +115,8 @@ def _run_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _statistics(name: str, field: Any) -> tuple[dict[str, Any], str]:
-    from mpiwse.api.inspecting import statistics
     from mpiwse.cli.summary import table
+    from mpiwse.tools.statistics import statistics
 
     found = statistics(field)
     rows = [("non-finite", f"{found.non_finite:,} of {counted(found.cells, 'cell')}")]
@@ -134,8 +134,8 @@ def _statistics(name: str, field: Any) -> tuple[dict[str, Any], str]:
 
 
 def _columns(fields: dict[str, Any], text: str) -> tuple[dict[str, Any], str]:
-    from mpiwse.api.inspecting import column
     from mpiwse.cli.summary import table
+    from mpiwse.tools.statistics import column
 
     pe = _pe(text)
     parts = [part for name, field in fields.items() for part in field.components(name).items()]
@@ -150,8 +150,8 @@ def _columns(fields: dict[str, Any], text: str) -> tuple[dict[str, Any], str]:
 
 
 def _picture(stored: Any, name: str, text: str | None, png: str) -> tuple[dict[str, Any], str]:
-    from mpiwse.api.inspecting import plane
-    from mpiwse.api.picture import save_slice
+    from mpiwse.tools.picture import save_slice
+    from mpiwse.tools.statistics import plane
 
     found = re.fullmatch(r"\s*([xyz])\s*=\s*(-?\d{1,9})\s*", (text or "").lower())
     if text is not None and not found:
@@ -165,15 +165,15 @@ def _picture(stored: Any, name: str, text: str | None, png: str) -> tuple[dict[s
 
 
 def _differences(one: Any, other: Any, given: list[Path], name: str | None) -> dict[str, Any]:
-    from mpiwse.api.inspecting import compare_files
+    from mpiwse.tools.statistics import compare_files
 
     if one.is_of_program != other.is_of_program:
         program, fields = (one, other) if one.is_of_program else (other, one)
         raise InputError(f"{program.path} holds a CSL program, and {fields.path} holds fields. Give two of one kind.")
     if not one.is_of_program:
         return compare_files(one, other, name)
-    from mpiwse.api.comparing_programs import compare_programs
-    from mpiwse.api.variables import saved_loads
+    from mpiwse.tools.csl_diff import compare_programs
+    from mpiwse.tools.csl_variables import saved_loads
 
     return compare_programs(saved_loads(one.checkpoint, given[0]), saved_loads(other.checkpoint, given[1]), name)
 
@@ -188,8 +188,8 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Compare the fields or variables of two results or checkpoints. Exits with 1 if they differ."""
-    from mpiwse.api.result import as_json_value
     from mpiwse.cli.summary import table
+    from mpiwse.stencil.run.result import as_json_value
     from mpiwse.store.stored import open_stored
 
     paths = [path_of(first, "A"), path_of(second, "B")]

@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mpiwse.api.script import Script, command_programs
 from mpiwse.cli.flags import Command, Flag
 from mpiwse.common import hosted, stopping
 from mpiwse.common.errors import InputError, unknown
-from mpiwse.common.options import parse_duration, whole_number
-from mpiwse.common.settings import Settings, current_settings, device_options
+from mpiwse.common.values import parse_duration, whole_number
 from mpiwse.csl.profile.filters import parse_colors, parse_cycles, parse_pes
+from mpiwse.runtime.options import Settings, current_settings, device_options
+from mpiwse.runtime.script import Script, command_programs
 
 _QUEUES = ("auto", "real", "elastic")
 _SETTINGS = [
@@ -59,7 +59,7 @@ _CS_PYTHON = replace(EXEC, name="cs_python", flags=[*EXEC.flags, Flag("--version
 
 
 def sdk(words: Sequence[str]) -> int:
-    from mpiwse.api.toolchain import become_command
+    from mpiwse.csl.sdk.toolchain import become_command
 
     given, command = SDK.read(words)
     if not command:
@@ -71,9 +71,9 @@ def sdk(words: Sequence[str]) -> int:
 
 
 def execute(words: Sequence[str], command: Command = EXEC) -> int:
-    from mpiwse.api.hosting import host
+    from mpiwse.devito.import_hook import install, require_emitted
     from mpiwse.devito.records import report_sections
-    from mpiwse.devito.swapping import install, require_emitted
+    from mpiwse.runtime.host import host
 
     hosted.is_hosted = True
     given, rest = command.read(words)

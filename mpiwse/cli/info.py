@@ -9,9 +9,9 @@ from mpiwse.cli.options import AsJson
 
 def list_built_ins(as_json: AsJson = False) -> None:
     """Show the built-in stencils, CSL programs, command programs and machines."""
-    from mpiwse.api.catalogue import catalogue
     from mpiwse.cli.summary import table
     from mpiwse.common.units import format_bytes, format_shape
+    from mpiwse.tools.catalogue import catalogue
 
     found = catalogue()
     if as_json:
@@ -44,8 +44,8 @@ def list_built_ins(as_json: AsJson = False) -> None:
 
 def doctor(as_json: AsJson = False) -> None:
     """Check MPI, the launcher, HDF5 and the kernel compiler."""
-    from mpiwse.api.doctor import examine
     from mpiwse.cli.summary import table
+    from mpiwse.tools.doctor import examine
 
     findings = examine()
     if as_json:

@@ -10,11 +10,11 @@ import typer
 from mpiwse.cli.options import AsJson, option, path_of
 from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
-from mpiwse.common.options import parse_duration, whole_number
+from mpiwse.common.values import parse_duration, whole_number
 from mpiwse.fabric.world import current_world
 
 if TYPE_CHECKING:
-    from mpiwse.api.job import Checkpoints
+    from mpiwse.stencil.run.job import Checkpoints
 
 # The options that describe the problem, which `mpiwse compile` takes too.
 WorkloadName = Annotated[
@@ -80,13 +80,13 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a stencil on an emulated wafer."""
-    from mpiwse.api.command import run_from_command_line
-    from mpiwse.api.executing import failure_of
-    from mpiwse.api.job import Settings
-    from mpiwse.api.sources import Fill
-    from mpiwse.api.workloads import Problem
-    from mpiwse.cli.progress import Progress
     from mpiwse.cli.summary import summarise
+    from mpiwse.runtime.progress import Progress
+    from mpiwse.stencil.run.execute import failure_of
+    from mpiwse.stencil.run.job import Settings
+    from mpiwse.stencil.run.launch import run_from_command_line
+    from mpiwse.stencil.run.sources import Fill
+    from mpiwse.stencil.run.workloads import Problem
 
     world = current_world()
     with world.together():
@@ -116,7 +116,7 @@ def run(
 
 
 def _checkpoints(folder: str | None, every: str | None, max_time: str | None, resume: bool) -> "Checkpoints | None":
-    from mpiwse.api.job import Checkpoints
+    from mpiwse.stencil.run.job import Checkpoints
 
     if folder is None:
         for name, given in (

@@ -20,8 +20,8 @@ def study(
     out: Annotated[str, typer.Option(metavar="DIR", help="Where the runs, results.csv and report.html go.")],
 ) -> None:
     """Run or continue a scaling study, and write its report."""
-    from mpiwse.study.conduct import conduct
     from mpiwse.study.folder import REPORT, RESULTS
+    from mpiwse.study.runner import conduct
     from mpiwse.study.tables import printable
 
     with current_world().together():

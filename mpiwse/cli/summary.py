@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from mpiwse.api.result import Result, Verification
 from mpiwse.common.units import counted, format_bytes, format_duration, format_shape
+from mpiwse.stencil.run.result import Result, Verification
 
 
 def table(rows: Iterable[tuple[str, ...]], indent: str = "  ") -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mpiwse.api.variables import SavedLoad
 from mpiwse.cli.summary import table
 from mpiwse.common.units import counted, format_shape
 from mpiwse.csl.device.calls import describe_call
@@ -12,6 +11,7 @@ from mpiwse.store import journal
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.command import later_scripts
 from mpiwse.store.pieces import Damaged
+from mpiwse.tools.csl_variables import SavedLoad
 
 _MOST_NAMES, _WIDEST_VALUE = 24, 80
 

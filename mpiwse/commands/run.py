@@ -25,7 +25,7 @@ from mpiwse.commands.errors import (
     KomorebiError,
     WaitTimeout,
 )
-from mpiwse.commands.loading import Command, Loaded
+from mpiwse.commands.loader import Command, Loaded
 from mpiwse.commands.records import CORE_STATE, CoreStates, Event, Hazard, Missed, Trace
 from mpiwse.commands.uploads import EngineEvent, EngineHandle, Engines, HostfedResult, Upload
 from mpiwse.commands.words import seconds, several, whole

@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from mpiwse.commands import loading, saving
+from mpiwse.commands import loader, session_file
 from mpiwse.commands.allocator import Allocator
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.device.cores import ARGS_TABLE
 from mpiwse.commands.device.device import Device
 from mpiwse.commands.errors import BadCall, KomorebiError, StartError
 from mpiwse.commands.formats import Array, Paging, numbers
-from mpiwse.commands.packing import pack
+from mpiwse.commands.pickles import pack
 from mpiwse.commands.program import MOST_DEPTH, Program
 from mpiwse.commands.run import Run
 from mpiwse.commands.tensor import Tensor
 from mpiwse.commands.words import seconds, several, whole
 from mpiwse.common import hosted
-from mpiwse.common.settings import current_settings
 from mpiwse.fabric.hostlink import link_for_script
 from mpiwse.machine.card import DEFAULT_CARD, Card, load_card
+from mpiwse.runtime.options import current_settings
 from mpiwse.store.sessions import runs_of_pages
 
 _KERNEL_BYTES = 70656
@@ -58,7 +58,7 @@ class Session:
         self._now = 0
         self._run: Run | None = None
         # The run that was loaded when the session was saved.
-        self._resumable: saving.SavedRun | None = None
+        self._resumable: session_file.SavedRun | None = None
         self._has_used_dram = False
         self._link = link_for_script("A command program")
         self._handle: int | None = self._link.open(Device, card)
@@ -170,9 +170,9 @@ class Session:
         if not (seconds(deadline, "deadline") and seconds(wait, "wait")):
             raise BadCall("deadline and wait must be above 0.")
         depth = whole(program.depth if depth is None else depth, "depth", 1, MOST_DEPTH)
-        loaded = loading.load(program, self._card, depth, whole(trace, "trace"), float(deadline), float(wait))
+        loaded = loader.load(program, self._card, depth, whole(trace, "trace"), float(deadline), float(wait))
         Allocator(self._card, self._tensors.values()).require_room(loaded.l1_table())
-        words = program.args and loading.words_by_core(program.args, loaded.cores)
+        words = program.args and loader.words_by_core(program.args, loaded.cores)
         shapes = {} if words is None else {ARGS_TABLE: (1, words[0].nbytes)}
         saved = self._resumable if self._resumable and self._resumable.is_of(loaded) else None
         sequence, handles = (saved.sequence, saved.handles) if saved else (0, 0)
@@ -186,13 +186,13 @@ class Session:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the session to one HDF5 file. A loaded run first finishes what has been submitted."""
-        saving.save(self, Path(path).expanduser())
+        session_file.save(self, Path(path).expanduser())
 
     @classmethod
     def restore(cls, path: str | PathLike[str]) -> "Session":
         """On any number of ranks. Loading the program of a saved run continues that run."""
         session = cls.__new__(cls)
-        saving.restore(session, Path(path).expanduser())
+        session_file.restore(session, Path(path).expanduser())
         return session
 
     def _call(self, method: str, *arguments: Any, **only_here: Any) -> Any:

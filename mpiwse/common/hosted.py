@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from mpiwse.common.errors import Error, InputError
-from mpiwse.common.settings import current_settings, device_options
+from mpiwse.runtime.options import current_settings, device_options
 
 # Whether `mpiwse exec` runs the script, and not a plain python.
 is_hosted = False

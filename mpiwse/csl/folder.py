@@ -17,7 +17,7 @@ import numpy as np
 
 from mpiwse.common.errors import InputError
 from mpiwse.csl.architecture import ARCHITECTURES
-from mpiwse.csl.program import Export, Image, Options, Program, Site, Symbol
+from mpiwse.csl.program import CompiledProgram, Export, Image, Options, Site, Symbol
 
 FORMAT, VERSION = "mpiwse-csl-program", 1
 
@@ -42,7 +42,7 @@ def _split(record: Any, prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if not isinstance(value, np.ndarray)}
 
 
-def save_program(program: Program, folder: Path) -> None:
+def save_program(program: CompiledProgram, folder: Path) -> None:
     arrays: dict[str, Any] = {}
     rest = _split(program, "/", arrays)
     rest["images"] = [_split(image, f"{number}/", arrays) for number, image in enumerate(program.images)]
@@ -62,7 +62,7 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _compiled(path: Path, key: str, kept: dict[str, Any]) -> Program | None:
+def _compiled(path: Path, key: str, kept: dict[str, Any]) -> CompiledProgram | None:
     try:
         with np.load(path) as file:
             rest = json.loads(file["rest"].tobytes())
@@ -81,7 +81,7 @@ def _compiled(path: Path, key: str, kept: dict[str, Any]) -> Program | None:
         rest["images"][number] = Image(**image, **arrays[str(number)])
     rest["exports"] = [Export(**{name: _frozen(value) for name, value in export.items()}) for export in rest["exports"]]
     rest["sites"] = [Site(*site) for site in rest["sites"]]
-    return Program(**kept, **rest, **arrays[""])
+    return CompiledProgram(**kept, **rest, **arrays[""])
 
 
 def _has_type(value: Any, annotation: Any) -> bool:
@@ -95,7 +95,7 @@ def _has_type(value: Any, annotation: Any) -> bool:
 
 
 def _lasting_parts(stored: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `Program` that `program.json` gives. Raises one of Python's own errors if it is damaged."""
+    """What `program.json` gives of a program. Raises one of Python's own errors if it is damaged."""
     options = Options(**{name: _frozen(value) for name, value in stored["options"].items()})
     layout, sources = stored["layout"], stored["sources"]
     is_sound = (
@@ -111,7 +111,7 @@ def _lasting_parts(stored: dict[str, Any]) -> dict[str, Any]:
     return {"options": options, "layout": layout, "sources": sources}
 
 
-def load_program(folder: Path) -> Program:
+def load_program(folder: Path) -> CompiledProgram:
     path = folder / "bin" / "program.json"
     try:
         lasting = path.read_bytes()

@@ -94,7 +94,7 @@ class Image:
 
 
 @dataclass
-class Program:
+class CompiledProgram:
     options: Options
     width: int
     height: int

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.stencil.ir import Program
+from mpiwse.stencil.ir import StencilProgram
 
 
 class Window(NamedTuple):
@@ -66,7 +66,7 @@ class Readout(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    program: Program
+    program: StencilProgram
     has_time_loop: bool
     loads: Sequence[Move]
     stores: Sequence[Move]

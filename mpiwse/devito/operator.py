@@ -13,24 +13,24 @@ from devito.passes.iet.errors import error_mapper
 from devito.tools import as_tuple
 from sympy import sympify
 
-from mpiwse.api.result import Result
 from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
-from mpiwse.common.settings import current_settings
 from mpiwse.csl.sdk.messages import notice
-from mpiwse.devito import running, workers
+from mpiwse.devito import device, workers
 from mpiwse.devito.arguments import Arguments, settle_grids
 from mpiwse.devito.equations import Equation, phases_of
+from mpiwse.devito.import_hook import swap_if_asked
 from mpiwse.devito.job import Job
 from mpiwse.devito.options import obstacles_of_build, obstacles_of_call
 from mpiwse.devito.records import RECORDS, Record
 from mpiwse.devito.refusal import Unmappable
 from mpiwse.devito.stability import is_stable, watched_function
 from mpiwse.devito.summary import summarise
-from mpiwse.devito.swapping import swap_if_asked
 from mpiwse.devito.translation import translate
-from mpiwse.stencil.ir import Program
+from mpiwse.runtime.options import current_settings
+from mpiwse.stencil.ir import StencilProgram
 from mpiwse.stencil.plan.model import Modelled
+from mpiwse.stencil.run.result import Result
 
 # Each is said once, though a script may build the same operator for every shot.
 _said: set[str] = set()
@@ -65,7 +65,7 @@ class Operator(DevitoOperator):  # type: ignore[misc]
         has_host = hosted.is_hosted or workers.this_worker()
         hosted.admit("A Devito script", hosted.DEVITO_OPTIONS if has_host else ["--machine"])
         # Outside the `try`: a bad machine file is no reason to fall back.
-        running.current_machine()
+        device.current_machine()
         for name, value in settle_grids(self, given).items():
             _say(f"the operator {self.name}: its grids disagree on {name}. It takes the full grid's, {value:.9g}.")
             given[name] = value
@@ -91,7 +91,7 @@ class Operator(DevitoOperator):  # type: ignore[misc]
             raise Unmappable("Devito's own MPI has spread its Grid over ranks. Unset DEVITO_MPI, and use --ranks")
         if obstacle := next(obstacles_of_call(self, given, arguments), None):
             raise Unmappable(obstacle)
-        return [(job, running.forecast(job.program)) for job in self._translated(arguments, watched_function(self))]
+        return [(job, device.forecast(job.program)) for job in self._translated(arguments, watched_function(self))]
 
     def _translated(self, arguments: Any, watched: Any) -> list[Job]:
         if isinstance(phases := self._lowered(), str):
@@ -100,19 +100,19 @@ class Operator(DevitoOperator):  # type: ignore[misc]
 
     def _emit_once(self, jobs: list[Job], arguments: Any, record: Record) -> None:
         if (folder := current_settings().emit) and not (record.emitted or record.not_emitted):
-            from mpiwse.devito.emitting import emit
+            from mpiwse.devito.emit import emit
 
             # The emitted program takes all its steps in one go, and checks its fields after them.
             whole = jobs if watched_function(self) is None else self._translated(arguments, None)
-            emit(whole, record, running.current_machine(), Path(folder))
+            emit(whole, record, device.current_machine(), Path(folder))
 
-    def _run(self, jobs: Sequence[tuple[Job, Modelled | None]], record: Record) -> list[tuple[Program, Result]]:
+    def _run(self, jobs: Sequence[tuple[Job, Modelled | None]], record: Record) -> list[tuple[StencilProgram, Result]]:
         """As in Devito, a failed check ends the time loop, and raises once the equations after that have run."""
         runs, has_failed = [], False
         for job, modelled in jobs:
             if has_failed and job.has_time_loop:
                 continue
-            runs.append((job.program, result := running.run(job, modelled)))
+            runs.append((job.program, result := device.run(job, modelled)))
             if job.has_time_loop:
                 record.add(result)
                 for text in result.notices:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.api.result import Measured
 from mpiwse.devito.job import Job, Move, Window
 from mpiwse.fabric import host
 from mpiwse.fabric.memory import Layout
@@ -22,9 +21,10 @@ from mpiwse.stencil import expr
 from mpiwse.stencil.engines.blocking import Blocking, choose_blocking, layouts_for
 from mpiwse.stencil.engines.execution import Execution
 from mpiwse.stencil.engines.fused import FusedEngine
-from mpiwse.stencil.ir import Inject, Program, Sample
+from mpiwse.stencil.ir import Inject, Sample, StencilProgram
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.plan import Plan
+from mpiwse.stencil.run.result import Measured
 
 _ENGINES_KEPT = 16
 # By step: the fields that move, with their windows on rank 0.
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
     bytes_per_rank: int
 
 
-class Part:
+class OperatorPart:
     def __init__(self, world: World) -> None:
         self._world = world
         self._cache_bytes = world.from_first(host.cache_bytes_per_core())
@@ -79,7 +79,7 @@ class Part:
         measured = Measured(program.steps, stepping, rate, sum(exchanges) / world.size, moving, max(peaks))
         return Outcome(measured, tiling.tiles, sum(layout.most_bytes for layout in layouts.values()))
 
-    def _shared(self, job: Job | None) -> tuple[Program, _Moves, _Moves, frozenset[str]]:
+    def _shared(self, job: Job | None) -> tuple[StencilProgram, _Moves, _Moves, frozenset[str]]:
         if job is None:
             _, program, loads, stores, snapshots = _Unpickler(io.BytesIO(share_bytes(self._world, b""))).load()
             return program, _by_step(loads), _by_step(stores), snapshots
@@ -117,7 +117,7 @@ class Part:
             if window and window.picks and whole is not None:
                 window.cells[...] = whole[window.picks]
 
-    def _samples(self, execution: Execution, program: Program) -> dict[str, NDArray[Any]]:
+    def _samples(self, execution: Execution, program: StencilProgram) -> dict[str, NDArray[Any]]:
         """By step and point, on rank 0."""
         samples = {}
         for name, table in execution.samples().items():
@@ -142,7 +142,7 @@ def _by_step(moves: Iterable[Move | tuple[int, str, None]]) -> _Moves:
 class _Pickler(pickle.Pickler):
     """Leaves out the amplitudes, since each rank gets only those of its own points."""
 
-    def __init__(self, file: io.BytesIO, program: Program) -> None:
+    def __init__(self, file: io.BytesIO, program: StencilProgram) -> None:
         super().__init__(file)
         self._left_out = {id(s.amplitudes) for s in program.step if isinstance(s, Inject)}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mpiwse.devito import workers
 
 if TYPE_CHECKING:
-    from mpiwse.api.result import Result
+    from mpiwse.stencil.run.result import Result
 
 
 @dataclass

@@ -5,16 +5,16 @@ from typing import Any
 
 from devito.operator.profiling import PerformanceSummary
 
-from mpiwse.api.result import Result
 from mpiwse.stencil import expr
-from mpiwse.stencil.ir import Inject, Program, Sample
+from mpiwse.stencil.ir import Inject, Sample, StencilProgram
 from mpiwse.stencil.plan.simplify import simplify
+from mpiwse.stencil.run.result import Result
 
 # A clock may not have moved, and Devito divides by the time.
 _LEAST_SECONDS = 1e-6
 
 
-def summarise(runs: Sequence[tuple[Program, Result]], seconds: float) -> Any:
+def summarise(runs: Sequence[tuple[StencilProgram, Result]], seconds: float) -> Any:
     """A section for each phase. `seconds` is all of the call, and a section's time only its steps."""
     summary, points = PerformanceSummary(), 0
     for number, (program, result) in enumerate(runs):

@@ -17,7 +17,7 @@ from mpiwse.devito.refusal import Unmappable
 from mpiwse.devito.sparse import SparseNest
 from mpiwse.devito.stability import stretches, watched_cells
 from mpiwse.devito.storage import Storage
-from mpiwse.stencil.ir import Program, Sample, sample_field
+from mpiwse.stencil.ir import Sample, StencilProgram, sample_field
 
 
 def translate(name: str, phases: Sequence[Sequence[Equation]], arguments: Arguments, watched: Any = None) -> list[Job]:
@@ -68,7 +68,7 @@ def _job(
     samples = {s.target: sample_field(s.target, s.points, s.value.dtype) for s in step if isinstance(s, Sample)}
     fields = storage.fields | samples
     grid = hull([Box.of_shape((1, 1, 1)), *(field.box for field in fields.values()), *(s.box for s in step)])
-    program = Program(
+    program = StencilProgram(
         name,
         grid.hi,
         fields,

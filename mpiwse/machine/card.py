@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mpiwse.common.errors import unknown
 from mpiwse.common.tomlfile import TomlFile
-from mpiwse.machine.deriving import CARDS, base_of, derive, names_in
+from mpiwse.machine.machine_file import CARDS, base_of, derive, names_in
 from mpiwse.machine.profile import Machine, load_machine, machine_names
 
 DEFAULT_CARD = "blackhole"

@@ -7,7 +7,7 @@ from typing import Any
 
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.tomlfile import TomlFile
-from mpiwse.machine.deriving import CARDS, WAFERS, base_of, derive, names_in
+from mpiwse.machine.machine_file import CARDS, WAFERS, base_of, derive, names_in
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ def _moved_box(box: Box, order: Sequence[int]) -> Box:
 
 
 @dataclass(frozen=True)
-class Program:
+class StencilProgram:
     """`setup` runs once, then `step` runs `steps` times, then `finish` runs once."""
 
     name: str
@@ -264,7 +264,7 @@ class Program:
         whole += ["flushes denormals"] * self.flushes_denormals
         return hashlib.sha256(json.dumps(whole, default=int).encode()).hexdigest()
 
-    def on_axes(self, order: Sequence[int]) -> Program:
+    def on_axes(self, order: Sequence[int]) -> StencilProgram:
         """The same program with grid axis `a` moved to `order[a]`. The user's arrays keep their shape."""
 
         def moved_statements(statements: Iterable[Assign]) -> tuple[Assign, ...]:

@@ -21,7 +21,7 @@ from mpiwse.fabric.world import World
 from mpiwse.stencil import expr
 from mpiwse.stencil.endings import Stop
 from mpiwse.stencil.expr import Access, DType, Expr
-from mpiwse.stencil.ir import Assign, Program, Reduce, rotated
+from mpiwse.stencil.ir import Assign, Reduce, StencilProgram, rotated
 
 _BLOCK_CELLS = 2**15
 _MOST_LIVE_CELLS = 2**24
@@ -74,14 +74,14 @@ def _view(parts: list[tuple[Box, NDArray[Any]]], cells: Box) -> NDArray[Any]:
     return next(data[cells.slices(box.lo)] for box, data in parts if box.contains(cells))
 
 
-def _layouts(program: Program, tiling: Tiling, widen: bool) -> dict[str, Layout]:
+def _layouts(program: StencilProgram, tiling: Tiling, widen: bool) -> dict[str, Layout]:
     return {
         name: Layout(tiling, _widened(field.dtype, widen), field.box, field.axes)
         for name, field in program.fields.items()
     }
 
 
-def plain_bytes(program: Program, tiling: Tiling, place: Pair | None, *, widen: bool) -> int:
+def plain_bytes(program: StencilProgram, tiling: Tiling, place: Pair | None, *, widen: bool) -> int:
     """The memory of a plain run on one tile: every field, and the results of a statement that reads its own."""
     layouts = _layouts(program, tiling, widen)
     waiting = (
@@ -99,7 +99,7 @@ def _widened(dtype: DType, widen: bool) -> DType:
 class PlainRun:
     """The program, statement by statement. With `widen`, every float is a float64."""
 
-    def __init__(self, program: Program, world: World, tiling: Tiling, *, widen: bool = False) -> None:
+    def __init__(self, program: StencilProgram, world: World, tiling: Tiling, *, widen: bool = False) -> None:
         self._program, self._world, self._widen = program, world, widen
         layouts = _layouts(program, tiling, widen)
         self.arrays = {name: TileArray(layout, world.rank) for name, layout in layouts.items()}

@@ -22,7 +22,18 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import TileArray
 from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, open_in_memory, sync
-from mpiwse.store.pieces import Arrays, Damaged, Piece, Slices, Table, box_of, cells_of, dtype_named, opened, read_part
+from mpiwse.store.pieces import (
+    Arrays,
+    Damaged,
+    Piece,
+    Slices,
+    SpreadArray,
+    box_of,
+    cells_of,
+    dtype_named,
+    opened,
+    read_part,
+)
 
 FORMAT, CSL_FORMAT = "mpiwse-checkpoint", "mpiwse-csl-checkpoint"
 FORMAT_VERSIONS = {FORMAT: 1, CSL_FORMAT: 1}
@@ -39,8 +50,8 @@ def piece_name(rank: int) -> str:
     return f"piece-{rank:05}.h5"
 
 
-def _describe(array: TileArray | Table) -> dict[str, Any]:
-    if isinstance(array, Table):
+def _describe(array: TileArray | SpreadArray) -> dict[str, Any]:
+    if isinstance(array, SpreadArray):
         return {"shape": array.shape, "dtype": array.dtype.descr if array.dtype.names else array.dtype.name}
     layout = array.layout
     return {"shape": layout.shape, "dtype": layout.dtype.name, "axes": layout.axes, "origin": layout.origin}

@@ -13,7 +13,7 @@ from typing import Any
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import format_bytes
 from mpiwse.fabric.memory import TileArray
-from mpiwse.fabric.sharing import require_shared_folder
+from mpiwse.fabric.visibility import require_shared_folder
 from mpiwse.fabric.world import World
 from mpiwse.store.checkpoint import FORMAT, INDEX, OWN_FILE, Checkpoint, is_index, piece_name, write_index
 from mpiwse.store.claim import CLAIM, Claim

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import format_shape
 from mpiwse.fabric.memory import TileArray, copy_cells, numbers_of
-from mpiwse.fabric.sharing import require_same_files
+from mpiwse.fabric.visibility import require_same_files
 from mpiwse.fabric.world import World
 from mpiwse.store import netcdf
 from mpiwse.store.arrays import StoredField

@@ -29,7 +29,7 @@ _CACHED_BLOCKS = 16
 Slices = tuple[slice, ...]
 
 
-class Part(TypedDict):
+class PieceArray(TypedDict):
     """The cells of one array in one piece. Arrays of fewer than three axes get leading axes of one cell."""
 
     start: list[int]
@@ -44,10 +44,10 @@ class Piece(TypedDict):
     file: str
     size: int
     frame: str
-    parts: dict[str, Part]
+    parts: dict[str, PieceArray]
 
 
-class Table(NamedTuple):
+class SpreadArray(NamedTuple):
     """An array of any type, of which this rank has the cells `where`. They are made only as they are written."""
 
     shape: tuple[int, ...]
@@ -57,7 +57,7 @@ class Table(NamedTuple):
     runs: Iterable[NDArray[Any]]
 
 
-Arrays = Mapping[str, TileArray | Table]
+Arrays = Mapping[str, TileArray | SpreadArray]
 
 
 class Damaged(InputError):
@@ -72,7 +72,7 @@ def box_of(where: Slices) -> Box:
     return Box.of_spans([(0, 1)] * (3 - len(where)) + [(part.start, part.stop) for part in where])
 
 
-def cells_of(part: Part) -> Box:
+def cells_of(part: PieceArray) -> Box:
     return Box.of_spans((start, start + size) for start, size in zip(part["start"], part["shape"], strict=True))
 
 
@@ -81,7 +81,7 @@ def dtype_named(name: Any) -> np.dtype[Any]:
     return np.dtype(name if isinstance(name, str) else np.lib.format.descr_to_dtype(name)).newbyteorder("<")
 
 
-def _blocks(part: Part, wanted: Box) -> Iterator[tuple[int, Box]]:
+def _blocks(part: PieceArray, wanted: Box) -> Iterator[tuple[int, Box]]:
     """Those with wanted cells, and their numbers. They lie in the file in this order, one after the other."""
     cells, block = cells_of(part), part["block"]
     counts = [-(-size // step) for size, step in zip(part["shape"], block, strict=True)]
@@ -91,8 +91,8 @@ def _blocks(part: Part, wanted: Box) -> Iterator[tuple[int, Box]]:
         yield (i * counts[1] + j) * counts[2] + k, cells & Box(corner, triple(map(int.__add__, corner, block)))
 
 
-def _has_cells(array: TileArray | Table) -> bool:
-    if isinstance(array, Table):
+def _has_cells(array: TileArray | SpreadArray) -> bool:
+    if isinstance(array, SpreadArray):
         return not box_of(array.where).empty
     return array.layout.is_original(array.place) and not array.owned.empty
 
@@ -105,7 +105,7 @@ def write_piece(path: Path, arrays: Arrays, step: int) -> Piece | None:
     with open_hdf5(path, "x") as file:
         file.attrs["step"] = step
         parts = {
-            name: _write_table(file, name, array) if isinstance(array, Table) else _write_field(file, name, array)
+            name: _write_table(file, name, array) if isinstance(array, SpreadArray) else _write_field(file, name, array)
             for name, array in mine.items()
         }
     sync(path)
@@ -114,7 +114,7 @@ def write_piece(path: Path, arrays: Arrays, step: int) -> Piece | None:
         return Piece(file=path.name, size=size, frame=_frame_sum(raw.fileno(), size, parts), parts=parts)
 
 
-def _write_field(file: Any, name: str, array: TileArray) -> Part:
+def _write_field(file: Any, name: str, array: TileArray) -> PieceArray:
     where, values = array.as_user_array(array.owned)
     cells = box_of(where)
     block = list(next(cells.blocks(_BLOCK_CELLS)).shape)
@@ -125,7 +125,7 @@ def _write_field(file: Any, name: str, array: TileArray) -> Part:
     return _write_part(file, name, where, values.dtype, block, fill)
 
 
-def _write_table(file: Any, name: str, table: Table) -> Part:
+def _write_table(file: Any, name: str, table: SpreadArray) -> PieceArray:
     _, *row = (span.stop - span.start for span in table.where)
     rows = max(_TABLE_BLOCK_BYTES // (prod(row) * table.dtype.itemsize), 1)
     runs, left = iter(table.runs), np.empty(0, table.dtype)
@@ -148,12 +148,12 @@ def _write_part(
     dtype: np.dtype[Any],
     block: list[int],
     fill: Callable[[Slices, NDArray[Any]], None],
-) -> Part:
+) -> PieceArray:
     cells, dtype, absent = box_of(where), dtype.newbyteorder("<"), 3 - len(where)
     dataset = file.create_dataset(name, cells.shape[absent:], dtype, fill_time="never")
     dataset.attrs["start"] = [span.start for span in where]
     length = cells.size * dtype.itemsize
-    part = Part(start=list(cells.lo), shape=list(cells.shape), block=block, offset=0, length=length, sums=[])
+    part = PieceArray(start=list(cells.lo), shape=list(cells.shape), block=block, offset=0, length=length, sums=[])
     space = np.empty(prod(block), dtype)
     for number, box in _blocks(part, cells):
         within, packed = box.slices(cells.lo)[absent:], space[: box.size].reshape(box.shape[absent:])
@@ -176,7 +176,7 @@ def _let_go(descriptor: int, offset: int, length: int) -> None:
             os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
 
 
-def _frame_sum(descriptor: int, size: int, parts: Mapping[str, Part]) -> str:
+def _frame_sum(descriptor: int, size: int, parts: Mapping[str, PieceArray]) -> str:
     total, at = xxhash.xxh3_64(), 0
     for offset, length in [*sorted((part["offset"], part["length"]) for part in parts.values()), (size, 0)]:
         total.update(os.pread(descriptor, offset - at, at))

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiwse.api.workloads import Problem, Workload, built_ins, load_program
 from mpiwse.machine import load_machine
 from mpiwse.stencil.emit.program import emit
+from mpiwse.stencil.frontends.python.definition import stencil
+from mpiwse.stencil.frontends.python.helpers import laplacian
 from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.model import model
-from mpiwse.stencil.python.definition import stencil
-from mpiwse.stencil.python.helpers import laplacian
+from mpiwse.stencil.run.workloads import Problem, Workload, built_ins, load_program
 from mpiwse.study import published
 
 GENERATED, HANDWRITTEN = "generated", "hand-written"

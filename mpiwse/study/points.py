@@ -12,15 +12,15 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from mpiwse.api.job import Job, Settings, prepare
-from mpiwse.api.result import Result
-from mpiwse.api.sources import Fill
-from mpiwse.api.workloads import Problem, built_ins, load_program
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted, format_shape
 from mpiwse.fabric import host
 from mpiwse.machine import Machine, load_machine, machine_names
-from mpiwse.study.measuring import Order, stamp_of
+from mpiwse.stencil.run.job import Job, Settings, prepare
+from mpiwse.stencil.run.result import Result
+from mpiwse.stencil.run.sources import Fill
+from mpiwse.stencil.run.workloads import Problem, built_ins, load_program
+from mpiwse.study.measurement import Order, stamp_of
 from mpiwse.study.runs import Run, run_from
 from mpiwse.study.studyfile import Study, place_of
 

@@ -4,8 +4,8 @@ import csv
 from dataclasses import dataclass
 from functools import cache
 
-from mpiwse.api.workloads import SIZES
 from mpiwse.common.resources import shipped
+from mpiwse.stencil.run.workloads import SIZES
 
 HOW_OBTAINED = {
     "text": "printed in the source",

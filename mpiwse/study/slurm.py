@@ -17,7 +17,7 @@ from typing import Any
 from mpiwse.common.errors import InputError
 from mpiwse.fabric.slurm_step import outside_step
 from mpiwse.study.folder import Folder, read_object, write_atomically
-from mpiwse.study.measuring import Order
+from mpiwse.study.measurement import Order
 from mpiwse.study.studyfile import Slurm
 
 _PATIENCE_SECONDS = 300
@@ -35,7 +35,7 @@ def require_slurm(where: str) -> None:
 
 def job_script(job_file: Path) -> str:
     """No #SBATCH lines: options are arguments of sbatch, and the user's names are data in the job's file."""
-    command = [sys.executable, "-P", "-m", "mpiwse.study.measuring", str(job_file)]
+    command = [sys.executable, "-P", "-m", "mpiwse.study.measurement", str(job_file)]
     # sbatch stops looking for options at the first command, so a path with a line break cannot pass for one.
     return f"#!/bin/sh\nset -e\nexec {shlex.join(command)}\n"
 

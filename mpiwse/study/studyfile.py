@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mpiwse.api.workloads import SIZES
 from mpiwse.common.errors import InputError, unknown
-from mpiwse.common.options import parse_shape, whole_number
 from mpiwse.common.tomlfile import TomlFile
+from mpiwse.common.values import parse_shape, whole_number
+from mpiwse.stencil.run.workloads import SIZES
 
 T = TypeVar("T", bound=Hashable)
 

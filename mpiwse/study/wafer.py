@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from math import prod
 
-from mpiwse.api.workloads import Problem, built_ins, load_program
 from mpiwse.common.units import counted, format_shape
 from mpiwse.machine import load_machine
+from mpiwse.stencil.run.workloads import Problem, built_ins, load_program
 from mpiwse.study import emitted, published
 from mpiwse.study.runs import Run
 from mpiwse.study.tables import NOTHING, figure

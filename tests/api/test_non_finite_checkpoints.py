@@ -7,11 +7,11 @@ import h5py
 import numpy as np
 import pytest
 
-from mpiwse.api.executing import execute
-from mpiwse.api.job import Checkpoints, Settings, prepare
-from mpiwse.api.stepping import Watcher
-from mpiwse.api.workloads import Problem
 from mpiwse.fabric.world import World
+from mpiwse.stencil.run.execute import execute
+from mpiwse.stencil.run.job import Checkpoints, Settings, prepare
+from mpiwse.stencil.run.leg import Watcher
+from mpiwse.stencil.run.workloads import Problem
 from tests.commands import assert_refused, mpiwse
 
 # The last row overflows in step 8, and no other does before step 127.

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from mpiwse.api.workloads import Problem, load_program
 from mpiwse.stencil.plan.reads import uses_of_starting_values
+from mpiwse.stencil.run.workloads import Problem, load_program
 from tests.commands import ROOT, assert_refused, mpiwse, run_json
 from tests.stencils import random_stencil
 

@@ -8,8 +8,8 @@ import pytest
 from matplotlib.image import imread
 
 import mpiwse as mw
-from mpiwse.api import inspecting
 from mpiwse.store import arrays, stored
+from mpiwse.tools import statistics
 from tests.commands import assert_refused, mpiwse
 from tests.stencils import leg
 
@@ -88,7 +88,7 @@ def test_both_stream_and_give_what_numpy_gives(folder, monkeypatch):
     write("big.h5", a=values, b=values + (np.arange(100) == 60)[:, None, None])
     with stored.open_stored(Path("big.h5")) as file:
         tracemalloc.start()
-        found, gap = inspecting.statistics(file.fields["a"]), inspecting.difference(*file.fields.values())
+        found, gap = statistics.statistics(file.fields["a"]), statistics.difference(*file.fields.values())
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < values.nbytes / 4

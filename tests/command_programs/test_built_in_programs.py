@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from mpiwse.api.script import command_programs
+from mpiwse.runtime.script import command_programs
 from tests.command_programs import calibration
 from tests.commands import ROOT, assert_refused, mpiwse, mpiwse_json
 

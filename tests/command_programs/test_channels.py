@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mpiwse.commands as km
-from mpiwse.commands.device import reducing
+from mpiwse.commands.device import reductions
 from tests.command_programs.helpers import on_cores, silent, zeros
 
 pytestmark = pytest.mark.filterwarnings("error::mpiwse.commands.HazardWarning")
@@ -24,7 +24,7 @@ def in_pairs(combine, parts):
     ("count", "stride", "radix"), [(1, 1, None), (8, 1, None), (113, 1, None), (101, 3, 7), (50, 12, None)]
 )
 def test_a_reduce_folds_in_the_cards_order(monkeypatch, form, fold, combine, count, stride, radix):
-    monkeypatch.setattr(reducing, "_BATCH_BYTES", 500)
+    monkeypatch.setattr(reductions, "_BATCH_BYTES", 500)
 
     def kernel(cores, mine):
         mine[:, :2] = cores.all_reduce(mine[:, :2], combine, form, stride=stride, radix=radix)

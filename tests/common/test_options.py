@@ -1,7 +1,7 @@
 import pytest
 
 from mpiwse.common.errors import InputError
-from mpiwse.common.options import parse_duration, parse_scalar, parse_shape, whole_number
+from mpiwse.common.values import parse_duration, parse_scalar, parse_shape, whole_number
 
 
 @pytest.mark.parametrize(

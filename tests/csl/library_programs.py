@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mpiwse.csl.device.device import Device, Region
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 from tests.csl.programs import ARCHITECTURES, compile_files
 
 on_both_machines = pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -15,7 +15,7 @@ DTYPES = {"u16": np.uint16, "i16": np.int16, "f16": np.float16, "u32": np.uint32
 Arrays = Mapping[str, tuple[str, int]]
 
 
-def compile_code(code: str, arrays: Arrays, *, width=1, height=1, setup="", params="", **options) -> Program:
+def compile_code(code: str, arrays: Arrays, *, width=1, height=1, setup="", params="", **options) -> CompiledProgram:
     """`code` defines `run`. `setup` goes at the top of the layout file, and `params` may use `x` and `y`."""
     names = "".join(f'@export_name("{name}", [*]{kind}, true);' for name, (kind, _) in arrays.items())
     layout = f"""
@@ -47,7 +47,7 @@ def compile_code(code: str, arrays: Arrays, *, width=1, height=1, setup="", para
 
 
 def run_program(
-    program: Program,
+    program: CompiledProgram,
     arrays: Arrays,
     inputs: Mapping[str, object],
     *,

@@ -5,9 +5,9 @@ from itertools import count
 
 import numpy as np
 
-from mpiwse.csl.device import device, stepping
-from mpiwse.csl.device.keeping import Keeper, Saved, Schedule, Wish
-from mpiwse.csl.device.replay import Replayer
+from mpiwse.csl.device import device, stepper
+from mpiwse.runtime.checkpoints import Keeper, Saved, Schedule, Wish
+from mpiwse.runtime.replay import Replayer
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.folder import checkpoints_in
 from tests.csl.machine.bench import build, counting, eastward, main, route
@@ -28,7 +28,7 @@ def leg(monkeypatch, link, folder, script, rounds=None, said=None, resume=True):
     asked = count()
     with monkeypatch.context() as patch:
         patch.setattr(device, "current_link", lambda: link)
-        patch.setattr(stepping, "_WORK_PER_CALL", 1)
+        patch.setattr(stepper, "_WORK_PER_CALL", 1)
         patch.setattr(Keeper, "wish", lambda _: Wish.OUT_OF_TIME if next(asked) == rounds else Wish.GO_ON)
         replayer = Replayer(link, Schedule(folder, resume), _raise, ([] if said is None else said).append)
         try:

@@ -9,19 +9,20 @@ import h5py
 import numpy as np
 import pytest
 
-from mpiwse.api.variables import SavedLoad
 from mpiwse.csl.core import state
-from mpiwse.csl.device import keeping, snapshot
+from mpiwse.csl.device import snapshot
 from mpiwse.csl.device.device import Device, Region
-from mpiwse.csl.device.keeping import Halt, Saved
-from mpiwse.csl.device.recording import Interest
+from mpiwse.csl.device.recorder import Interest
 from mpiwse.csl.errors import Stall
 from mpiwse.fabric.hostlink import HostLink
 from mpiwse.fabric.world import World
 from mpiwse.machine import load_machine
 from mpiwse.native.records import Pointer, kind_of
+from mpiwse.runtime import checkpoints
+from mpiwse.runtime.checkpoints import Halt, Saved
 from mpiwse.store import checkpoint, journal, pieces
 from mpiwse.store.folder import checkpoints_in
+from mpiwse.tools.csl_variables import SavedLoad
 from tests.csl.machine.bench import build, counting, eastward, main, route
 from tests.csl.pausing import assert_unbroken, in_legs, leg, newest, relay, traffic_script, watching
 from tests.csl.programs import compile_files
@@ -90,7 +91,7 @@ def test_every_field_of_the_state_is_saved_or_known_to_be_derived():
     from_settings = """input_room output_room router_room hop_cycles ramp_cycles wavelet_cycles startup_cycles
         switch_cycles forward_cycles collective_cycles element_cycles element_bytes seed"""
     from_tables = "heap heap_blocks heap_top free agendas live wake_at mail printed watch"
-    only_within_a_round = "outgoing outgoing_bytes choice stalled run_address run_stride mishap visits work"
+    only_within_a_round = "outgoing outgoing_bytes choice stalled run_address run_stride first_fault visits work"
     derived = f"{from_program} {from_settings} {from_tables} {only_within_a_round}".split()
     saved = [*snapshot.AGREED, *snapshot.EXTREMES, *snapshot.TOTALS, *snapshot.LEAST_BY_SITE]
     assert sorted(state.Tile.__annotations__) == sorted(derived + saved)
@@ -226,7 +227,7 @@ def test_another_script_or_run_is_refused_and_changes_nothing(monkeypatch, run_l
     with pytest.raises(Halt, match="Add --resume"):
         run_leg(adding(adder), resume=False)
     with monkeypatch.context() as patch:
-        patch.setattr(keeping, "lowering", lambda: "another")
+        patch.setattr(checkpoints, "lowering", lambda: "another")
         with pytest.raises(Halt, match="Resume it with the one that saved it"):
             run_leg(adding(adder))
     assert contents(twice_saved) == before

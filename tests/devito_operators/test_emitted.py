@@ -12,8 +12,8 @@ from tests.commands import mpiwse
 
 dv = pytest.importorskip("devito")
 
-from mpiwse.common.settings import Settings, set_settings  # noqa: E402
 from mpiwse.devito import Operator  # noqa: E402
+from mpiwse.runtime.options import Settings, set_settings  # noqa: E402
 from tests.devito_problems import levels, unit_grid  # noqa: E402
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mpiwse.native import code_cache, translation
-from mpiwse.native.loading import compile_functions
+from mpiwse.native.loader import compile_functions
 from mpiwse.native.records import dtype_of
 from tests.native import samples
 

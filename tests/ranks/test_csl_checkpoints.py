@@ -2,7 +2,7 @@
 
 import pytest
 
-from mpiwse.csl.device.recording import Interest
+from mpiwse.csl.device.recorder import Interest
 from mpiwse.fabric.hostlink import HostLink
 from mpiwse.fabric.world import World
 from tests.csl.pausing import assert_unbroken, relay, traffic_script, watching

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from mpiwse.study import conduct as conducting
+from mpiwse.study import runner as conducting
 from mpiwse.study.cores import allotted_cores, cores_for
 
 # A job is listed only if its cluster is the one that squeue asks.

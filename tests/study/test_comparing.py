@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 import pytest
 
 import mpiwse as mw
-from mpiwse.api.job import Settings, prepare
-from mpiwse.api.workloads import Problem
 from mpiwse.cli.study import compare
 from mpiwse.common.errors import InputError
 from mpiwse.common.resources import shipped
+from mpiwse.stencil.run.job import Settings, prepare
+from mpiwse.stencil.run.workloads import Problem
 from mpiwse.study import published, sections
 from mpiwse.study.comparison import read_runs
 from mpiwse.study.page import render_page

@@ -9,15 +9,15 @@ import psutil
 import pytest
 
 from mpiwse.common.errors import InputError
-from mpiwse.study import conduct as conducting
+from mpiwse.study import runner as conducting
 from mpiwse.study.comparison import comparison_text, read_runs
-from mpiwse.study.conduct import conduct
 from mpiwse.study.csl.figures import series_of_programs
 from mpiwse.study.csl.formula import count_points
 from mpiwse.study.csl.sweep import csl_points_of
 from mpiwse.study.folder import Folder
-from mpiwse.study.measuring import measure
+from mpiwse.study.measurement import measure
 from mpiwse.study.page import render_page
+from mpiwse.study.runner import conduct
 from mpiwse.study.studyfile import read_study
 from tests.commands import MPIWSE, ROOT, mpiwse, start
 from tests.slurm import needs_slurm, slurm_cluster, wait_until  # noqa: F401

@@ -12,11 +12,11 @@ import pytest
 import mpiwse as mw
 from mpiwse.common.errors import InputError
 from mpiwse.fabric.launcher import launch_command, mpi_library
-from mpiwse.study import conduct as conducting
-from mpiwse.study.conduct import conduct
+from mpiwse.study import runner as conducting
 from mpiwse.study.folder import Folder
-from mpiwse.study.measuring import Order, measure, stamp_of
+from mpiwse.study.measurement import Order, measure, stamp_of
 from mpiwse.study.page import render_page
+from mpiwse.study.runner import conduct
 from mpiwse.study.spreadsheet import results_csv
 from tests.commands import MPIWSE, assert_refused, finish, mpiwse, start
 from tests.slurm import cancel, needs_slurm, slurm, slurm_cluster, wait_until  # noqa: F401

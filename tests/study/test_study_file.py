@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from mpiwse.common.errors import InputError
-from mpiwse.study.conduct import conduct
 from mpiwse.study.points import points_of
+from mpiwse.study.runner import conduct
 from mpiwse.study.studyfile import read_study
 from tests.commands import ROOT
 

@@ -9,7 +9,7 @@ from mpiwse.commands.device import pages
 from mpiwse.commands.device.broadcast import Broadcast
 from mpiwse.commands.device.lanes import Lanes, fixed, lane_shape
 from mpiwse.commands.device.messages import Messages
-from mpiwse.commands.device.reducing import Combine, Reduction
+from mpiwse.commands.device.reductions import Combine, Reduction
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.formats import TILE, Array, narrow, widen
 from mpiwse.commands.program import FIDELITIES

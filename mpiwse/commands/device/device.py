@@ -14,7 +14,7 @@ from mpiwse.commands.engines.executors import executor_for
 from mpiwse.commands.engines.images import Image
 from mpiwse.commands.errors import ProgramError
 from mpiwse.commands.formats import Array, Paging
-from mpiwse.commands.loading import Command, Loaded
+from mpiwse.commands.loader import Command, Loaded
 from mpiwse.commands.records import Hazard, Missed, Traced
 from mpiwse.fabric.host import Demand, require_memory
 from mpiwse.fabric.scatter import share_bytes

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.device.grid import Grid, Outcome
 from mpiwse.commands.engines.executors import Ending, Executor, Progress
-from mpiwse.commands.loading import Command, Loaded
+from mpiwse.commands.loader import Command, Loaded
 from mpiwse.commands.records import Event, Missed, Traced
 
 QUEUE_JOBS = 64

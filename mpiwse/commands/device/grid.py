@@ -14,15 +14,15 @@ import numpy as np
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.device import pages
 from mpiwse.commands.device.cores import Cores
+from mpiwse.commands.device.handover import hand_over
 from mpiwse.commands.device.lanes import NEVER, Lanes, Tile, lane_shape
 from mpiwse.commands.device.memory import Memory
-from mpiwse.commands.device.moving import hand_over
 from mpiwse.commands.device.steps import Abandoned, Steps
 from mpiwse.commands.device.timeline import Even, Timeline
 from mpiwse.commands.device.watch import Span, Watch
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.formats import Array
-from mpiwse.commands.loading import Command, Loaded
+from mpiwse.commands.loader import Command, Loaded
 from mpiwse.commands.records import CORE_STATE
 from mpiwse.commands.words import MASK
 

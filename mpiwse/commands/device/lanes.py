@@ -12,7 +12,7 @@ from mpiwse.commands.device.steps import Steps
 from mpiwse.commands.device.watch import Watch
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.formats import Array, numbers
-from mpiwse.commands.loading import Command, Loaded
+from mpiwse.commands.loader import Command, Loaded
 from mpiwse.commands.program import Buffer
 from mpiwse.commands.records import CAUSES, CORE_STATE, place_code
 

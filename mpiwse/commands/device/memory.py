@@ -73,7 +73,7 @@ def by_home(homes: Array) -> Iterator[tuple[int, Any]]:
         yield int(homes[part[0]]), part
 
 
-class Table:
+class PageTable:
     """Pages of one size. `shares` has the page numbers of each rank, and `room` those that this one has rows for."""
 
     def __init__(self, world: World, name: str, page_bytes: int, shares: list[range], room: range) -> None:
@@ -120,7 +120,7 @@ class Table:
 
 class Stored(NamedTuple):
     paging: Paging
-    table: Table
+    table: PageTable
 
 
 class Memory:
@@ -130,7 +130,7 @@ class Memory:
         self.world, self.card = world, card
         self.tiles = Tiles(card.width * card.height, world.size)
         self.tensors: dict[int, Stored] = {}
-        self.of_run: dict[str, Table] = {}
+        self.of_run: dict[str, PageTable] = {}
         # Name: the pages of each core, and their bytes.
         self.run_shapes: dict[str, tuple[int, int]] = {}
 
@@ -142,14 +142,14 @@ class Memory:
     def add(self, address: int, name: str, paging: Paging) -> None:
         rank, shares = self.world.rank, self.shares(paging)
         room = self._rows_of(self.tiles.room(rank), paging.shard_grid) if paging.shard_grid else shares[rank]
-        self.tensors[address] = Stored(paging, Table(self.world, name, paging.page_bytes, shares, room))
+        self.tensors[address] = Stored(paging, PageTable(self.world, name, paging.page_bytes, shares, room))
 
-    def table(self, key: int | str) -> Table:
+    def table(self, key: int | str) -> PageTable:
         if isinstance(key, int):
             return self.tensors[key].table
         if key not in self.of_run:
             room = self._pages_of(key, self.tiles.room(self.world.rank))
-            self.of_run[key] = Table(self.world, key, self.run_shapes[key][1], self._shares_in_l1(key), room)
+            self.of_run[key] = PageTable(self.world, key, self.run_shapes[key][1], self._shares_in_l1(key), room)
         return self.of_run[key]
 
     def follow_edges(self) -> None:

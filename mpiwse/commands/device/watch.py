@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mpiwse.commands.device.memory import Table
+from mpiwse.commands.device.memory import PageTable
 from mpiwse.commands.formats import Array
 from mpiwse.commands.records import Hazard
 
@@ -32,7 +32,7 @@ class Watch:
         self.epoch = 0
         self._flying: list[Span] = []
         self._current = Span(0, 0, "", "")
-        self._uses: WeakKeyDictionary[Table, Array] = WeakKeyDictionary()
+        self._uses: WeakKeyDictionary[PageTable, Array] = WeakKeyDictionary()
         # Of the hazards that are alike, the one that comes first in the run, with its place in that order.
         self._found: dict[tuple[str, ...], tuple[tuple[int, ...], Hazard]] = {}
 
@@ -53,7 +53,7 @@ class Watch:
         found, self._found = self._found, {}
         return found
 
-    def reading(self, table: Table, local: Array, cores: Array) -> None:
+    def reading(self, table: PageTable, local: Array, cores: Array) -> None:
         uses = self.uses_of(table)
         self._check(table, local, cores, uses[_WRITE, local], "reads", "writes")
         earlier = uses[_READ, local]
@@ -63,22 +63,22 @@ class Watch:
         shared = uses["core"][_READ, local] != cores
         uses["epoch"][_OTHER_READ, local[shared]], uses["core"][_OTHER_READ, local[shared]] = self.epoch, cores[shared]
 
-    def writing(self, table: Table, local: Array, cores: Array) -> None:
+    def writing(self, table: PageTable, local: Array, cores: Array) -> None:
         uses = self.uses_of(table)
         for use, verb in ((_WRITE, "writes"), (_READ, "reads"), (_OTHER_READ, "reads")):
             self._check(table, local, cores, uses[use, local], "writes", verb)
         uses["epoch"][_WRITE, local], uses["core"][_WRITE, local] = self.epoch, cores
         self._check(table, local, cores, uses[_WRITE, local], "writes", "writes")
 
-    def has_seen(self, table: Table) -> bool:
+    def has_seen(self, table: PageTable) -> bool:
         return table in self._uses
 
-    def uses_of(self, table: Table) -> Array:
+    def uses_of(self, table: PageTable) -> Array:
         if table not in self._uses:
             self._uses[table] = np.zeros((3, len(table.room)), _USES)
         return self._uses[table]
 
-    def _check(self, table: Table, local: Array, cores: Array, earlier: Array, verb: str, other_verb: str) -> None:
+    def _check(self, table: PageTable, local: Array, cores: Array, earlier: Array, verb: str, other_verb: str) -> None:
         epochs = earlier["epoch"]
         latest = epochs.max()
         for span in (*self._flying, self._current._replace(first=self.epoch, last=self.epoch)):

@@ -7,7 +7,7 @@ from mpiwse.commands.costs import Costs
 from mpiwse.commands.engines.images import GraphImage, Image, StreamImage
 from mpiwse.commands.engines.microops import Code, Fault, Template, compute
 from mpiwse.commands.errors import Reason
-from mpiwse.commands.loading import Command, Loaded
+from mpiwse.commands.loader import Command, Loaded
 from mpiwse.commands.records import Missed
 from mpiwse.commands.words import MASK
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from mpiwse.commands.engines.building import Assembler, RegisterFile, header_word, refusing
+from mpiwse.commands.engines.builder import Assembler, RegisterFile, header_word, refusing
 from mpiwse.commands.engines.images import GraphImage, NodeImage, for_program
 from mpiwse.commands.engines.microops import REGISTERS, Code, Operand, Register, Template
 from mpiwse.commands.errors import BadCall, BadEngine, Reason
-from mpiwse.commands.loading import Loaded
+from mpiwse.commands.loader import Loaded
 from mpiwse.commands.words import several
 
 _NODES = 256

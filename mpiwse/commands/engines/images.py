@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from mpiwse.commands.engines.microops import REGISTERS, Op, Template
 from mpiwse.commands.errors import BadCall, BadEngine, Reason
-from mpiwse.commands.loading import Loaded
+from mpiwse.commands.loader import Loaded
 from mpiwse.commands.words import several, word
 
 

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from mpiwse.commands.errors import Reason
-from mpiwse.commands.loading import Command
+from mpiwse.commands.loader import Command
 from mpiwse.commands.words import MASK
 
 REGISTERS = 16

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from mpiwse.commands.engines.building import Assembler, RegisterFile, header_word, refusing
+from mpiwse.commands.engines.builder import Assembler, RegisterFile, header_word, refusing
 from mpiwse.commands.engines.images import StreamImage, for_program
 from mpiwse.commands.engines.microops import RANDOM_REGISTER, Code, Operand, Register, Template
 from mpiwse.commands.errors import BadEngine, Reason
-from mpiwse.commands.loading import Loaded
+from mpiwse.commands.loader import Loaded
 
 _MICRO_OPS = 65535
 

@@ -10,7 +10,7 @@ from mpiwse.csl.compiler.context import DISCARDED, Context, evaluates
 from mpiwse.csl.compiler.conversion import coerce
 from mpiwse.csl.compiler.flow import Target, within
 from mpiwse.csl.compiler.instances import PASSED, addressed_names, emit_call, instance
-from mpiwse.csl.compiler.joining import in_parts
+from mpiwse.csl.compiler.joins import in_parts
 from mpiwse.csl.compiler.memory import kept, scalar_data
 from mpiwse.csl.compiler.types import ArrayType, FunctionType, PointerType, Type
 from mpiwse.csl.compiler.values import UNREACHABLE, ActiveField, CellPlace, Closure, Module, Value, constant, is_known

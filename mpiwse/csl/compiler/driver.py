@@ -12,17 +12,17 @@ from mpiwse.csl.compiler import builtins, types
 from mpiwse.csl.compiler.builtins.general import argument_fields
 from mpiwse.csl.compiler.context import DISCARDED, Context
 from mpiwse.csl.compiler.conversion import NoSuchColor
-from mpiwse.csl.compiler.grouping import Group, groups_of
+from mpiwse.csl.compiler.groups import Group, groups_of
 from mpiwse.csl.compiler.lanes import Diverged
 from mpiwse.csl.compiler.layout import Recorder, Restart, TileCode
-from mpiwse.csl.compiler.linking import compile_variant
+from mpiwse.csl.compiler.linker import compile_variant
 from mpiwse.csl.compiler.modules import new_module
 from mpiwse.csl.compiler.places import suggestion
 from mpiwse.csl.compiler.unit import Unit
 from mpiwse.csl.compiler.values import Module, Trail, Value, struct_of
 from mpiwse.csl.compiler.variant import Variant
 from mpiwse.csl.errors import CompileError
-from mpiwse.csl.program import Export, Image, Options, Program
+from mpiwse.csl.program import CompiledProgram, Export, Image, Options
 from mpiwse.csl.syntax import nodes
 
 __all__ = ["builtins", "compile_program"]
@@ -32,7 +32,7 @@ _RECURSION_LIMIT = 40_000
 _LONG_NUMBER = re.compile(r"([\d,]{40})[\d,]+")
 
 
-def compile_program(layout: Path, options: Options, stored: Mapping[str, str] | None = None) -> Program:
+def compile_program(layout: Path, options: Options, stored: Mapping[str, str] | None = None) -> CompiledProgram:
     """With `stored`, the user's files are taken from there."""
     limit, digits = sys.getrecursionlimit(), sys.get_int_max_str_digits()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
@@ -50,7 +50,7 @@ def compile_program(layout: Path, options: Options, stored: Mapping[str, str] | 
         sys.set_int_max_str_digits(digits)
 
 
-def _compile_in_its_dialect(layout: str, options: Options, stored: Mapping[str, str] | None) -> Program:
+def _compile_in_its_dialect(layout: str, options: Options, stored: Mapping[str, str] | None) -> CompiledProgram:
     """An old program may name a colour that cannot be routed, before the file that shows its age has been read."""
     try:
         return _compile(Unit(options, stored), layout)
@@ -154,7 +154,7 @@ def _export(name: str, unit: Unit) -> Export:
     return Export(name, kind.result.name, True, False, tuple(zip(names, map(str, kind.parameters), strict=True)))
 
 
-def _compile(unit: Unit, path: str) -> Program:
+def _compile(unit: Unit, path: str) -> CompiledProgram:
     layout = unit.load(path)
     effects = _evaluate_layout(unit, layout).effects
     assert unit.size
@@ -177,7 +177,7 @@ def _compile(unit: Unit, path: str) -> Program:
     colors = sorted(color for color in unit.colors if color < COLORS)
     setup_of, setups = unit.routing.tables(colors, unit.size)
     sources = {name: file.span.source.text for name, file in unit.files.items() if not file.span.source.is_library}
-    return Program(
+    return CompiledProgram(
         options=unit.options,
         width=width,
         height=height,

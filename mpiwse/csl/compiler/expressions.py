@@ -9,7 +9,7 @@ from mpiwse.csl.compiler.context import DISCARDED, Context, evaluates, locates
 from mpiwse.csl.compiler.conversion import build_struct, coerce, mismatch, to_store
 from mpiwse.csl.compiler.flow import logical
 from mpiwse.csl.compiler.instances import function_number
-from mpiwse.csl.compiler.joining import outline, with_numbers
+from mpiwse.csl.compiler.joins import outline, with_numbers
 from mpiwse.csl.compiler.memory import kept, load, offset_by, store, temporary, write
 from mpiwse.csl.compiler.modules import global_place, look_up
 from mpiwse.csl.compiler.places import element_of, field_of, pointee, pointer_to, suggestion

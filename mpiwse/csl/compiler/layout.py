@@ -16,7 +16,7 @@ from mpiwse.csl.compiler.context import DISCARDED, Context
 from mpiwse.csl.compiler.flow import Leaving, Target, condition
 from mpiwse.csl.compiler.lanes import Diverged, Space, of_table
 from mpiwse.csl.compiler.loops import loop_names, turn
-from mpiwse.csl.compiler.routing import Configuration
+from mpiwse.csl.compiler.route_table import Configuration
 from mpiwse.csl.compiler.types import StructType
 from mpiwse.csl.compiler.values import Cell, Value, copied, next_serial
 from mpiwse.csl.errors import CompileError, Span

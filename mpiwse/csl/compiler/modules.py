@@ -8,7 +8,7 @@ from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.context import DISCARDED, Context, evaluates
 from mpiwse.csl.compiler.conversion import coerce, mismatch
-from mpiwse.csl.compiler.joining import in_parts
+from mpiwse.csl.compiler.joins import in_parts
 from mpiwse.csl.compiler.lanes import Diverged
 from mpiwse.csl.compiler.memory import kept, scalar_data, size_of, temporary, write
 from mpiwse.csl.compiler.places import suggestion

@@ -10,7 +10,7 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.text import read_text
 from mpiwse.csl.architecture import ARCHITECTURES
 from mpiwse.csl.compiler import types
-from mpiwse.csl.compiler.routing import Routing
+from mpiwse.csl.compiler.route_table import Routing
 from mpiwse.csl.errors import CompileError, Source, Span
 from mpiwse.csl.isa import Format
 from mpiwse.csl.program import Options, Site

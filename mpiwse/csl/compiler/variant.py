@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mpiwse.csl.compiler.code import Code
 from mpiwse.csl.compiler.lanes import Space
-from mpiwse.csl.compiler.routing import Configuration
+from mpiwse.csl.compiler.route_table import Configuration
 from mpiwse.csl.compiler.types import Type
 from mpiwse.csl.compiler.values import Cell, Closure, Module
 from mpiwse.csl.errors import CompileError, Span

@@ -3,11 +3,11 @@
 from mpiwse.csl import registers
 from mpiwse.csl.architecture import COLORS, QUEUES, RAMP, TASK_IDS
 from mpiwse.csl.core.access import has_color, own_setup, route_of, setup_of
+from mpiwse.csl.core.operation_start import bind_input
+from mpiwse.csl.core.profile_events import Use, note_line
 from mpiwse.csl.core.router import input_room
-from mpiwse.csl.core.signals import stir, stop
-from mpiwse.csl.core.starting import bind_input
+from mpiwse.csl.core.signals import end_spin, stop
 from mpiwse.csl.core.state import GENERATORS, NOBODY, Core, Tile, Trouble
-from mpiwse.csl.core.watching import Use, note_line
 from mpiwse.csl.isa import SETS_RX, SETS_TX, TORN_DOWN, Filter, Setup
 from mpiwse.native.primitives import address_of, inline, trailing_zeros, u16_at
 
@@ -125,7 +125,7 @@ def read_register(tile: Tile, core: Core, address: int, site: int) -> int:
         elif address == registers.PERF_COUNTER:
             core.timestamp = int(_count(core, core.counter_origin))
         if core.timer_control:
-            stir(core, core.clock)
+            end_spin(core, core.clock)
         first = registers.TIMESTAMP if address < registers.PERF_COUNTER else registers.PERF_COUNTER
         return core.timestamp >> 16 * (address - first) & 0xFFFF
     if _within(address, registers.TEARDOWN_PENDING, 2):

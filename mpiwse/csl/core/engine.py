@@ -4,14 +4,20 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
-from mpiwse.csl.core import host, links, rounds, saving
-from mpiwse.native.loading import compile_functions
+from mpiwse.csl.core import host, links, rounds, snapshots
+from mpiwse.native.loader import compile_functions
 
 _ENTRY_POINTS = (
     *(host.boot, host.rouse, host.launch, host.review_timestamps),
     *(host.copy_in, host.copy_out, host.feed, host.drain, host.take_printed),
     *(links.pack, links.unpack, rounds.run_round, rounds.run_alone),
-    *(saving.list_bursts, saving.copy_payloads, saving.make_payloads, saving.put_bursts, saving.list_wakers),
+    *(
+        snapshots.list_bursts,
+        snapshots.copy_payloads,
+        snapshots.make_payloads,
+        snapshots.put_bursts,
+        snapshots.list_wakers,
+    ),
 )
 
 

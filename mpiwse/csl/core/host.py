@@ -5,7 +5,7 @@ from mpiwse.csl.core.access import burst_of, has_color, number_of, ready_place, 
 from mpiwse.csl.core.bursts import append, before_writing, consume, has_room, make_room, new_block, words_of
 from mpiwse.csl.core.processor import execute
 from mpiwse.csl.core.rounds import wake
-from mpiwse.csl.core.signals import stir
+from mpiwse.csl.core.signals import end_spin
 from mpiwse.csl.core.state import DATAPATH, NEVER, NOBODY, Cargo, Tile, Trouble
 from mpiwse.csl.core.tasks import begin_task
 from mpiwse.csl.isa import BOOTING
@@ -39,7 +39,7 @@ def rouse(tile: Tile, lanes: Array[int], count: int, time: float) -> None:
     """Has these cores look again at what they wait for."""
     for i in range(count):
         core = tile.cores[lanes[i]]
-        stir(core, time)
+        end_spin(core, time)
         for color in range(COLORS):
             core.routing |= has_color(tile, color) << color
         wake(tile, lanes[i], time)
@@ -51,7 +51,7 @@ def launch(tile: Tile, time: float) -> None:
     for lane in range(tile.core_count):
         core = tile.cores[lane]
         core.launch, core.in_command = core.variant[0].launch, core.variant[0].launch > 0
-        stir(core, time)
+        end_spin(core, time)
         wake(tile, lane, time)
 
 
@@ -98,7 +98,7 @@ def feed(
     """Queues `n` wavelets at a side of each core's router."""
     for i in range(count):
         if not has_room(tile, 4 * n):
-            tile.mishap.trouble = Trouble.HEAP_FULL
+            tile.first_fault.trouble = Trouble.HEAP_FULL
             return
         core, handle = tile.cores[lanes[i]], new_block(tile)
         burst = burst_of(tile, handle)

@@ -5,15 +5,15 @@ from mpiwse.csl.architecture import MICROTHREADS, QUEUES
 from mpiwse.csl.core.access import burst_of, number_of, route_of, thread_of
 from mpiwse.csl.core.bursts import append, before_writing, has_room, new_block
 from mpiwse.csl.core.config import next_random, read_register, write_register
+from mpiwse.csl.core.operation_start import hand_to_microthread, length_of, note_overlaps, prepare
+from mpiwse.csl.core.profile_events import Use, note_line, note_task
 from mpiwse.csl.core.router import note_empty
 from mpiwse.csl.core.scalar import float_result, integer_result, wrapped
-from mpiwse.csl.core.signals import stir, stop, unblock
-from mpiwse.csl.core.spinning import locals_digest
-from mpiwse.csl.core.starting import hand_to_microthread, length_of, note_overlaps, prepare
+from mpiwse.csl.core.signals import end_spin, stop, unblock
+from mpiwse.csl.core.spin_loops import locals_digest
 from mpiwse.csl.core.state import MAIN, NOBODY, PLACES, SPINS_IN_TASK, Core, Tile, Trouble
 from mpiwse.csl.core.threads import act_on_task, advance, finish
 from mpiwse.csl.core.traps import is_trapped, of_instruction
-from mpiwse.csl.core.watching import Use, note_line, note_task
 from mpiwse.csl.isa import FIRST_MICROTHREAD, KIND, Action, Instruction, Kind, Op, get
 from mpiwse.native.primitives import (
     address_of,
@@ -80,7 +80,7 @@ def _print(tile: Tile, core: Core, now: Instruction, value: int) -> None:
     note = burst_of(tile, handle)
     note.first, note.origin, note.cargo, note.site, note.word = core.clock, number_of(tile, core), now.d, now.e, value
     append(tile, tile.printed, handle)
-    stir(core, core.clock)
+    end_spin(core, core.clock)
 
 
 @rare

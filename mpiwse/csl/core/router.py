@@ -4,8 +4,9 @@ from mpiwse.csl.architecture import EAST, NORTH, QUEUES, RAMP, SOUTH, TEARDOWN_T
 from mpiwse.csl.core.access import burst_of, extra_of, has_color, own_setup, payload_of, route_of, setup_of
 from mpiwse.csl.core.bursts import append, consume, detach, discard, duplicate, has_room, time_of, words_of
 from mpiwse.csl.core.links import outer_sides, post, post_credit
-from mpiwse.csl.core.pacing import occupy, turn_at
-from mpiwse.csl.core.signals import activate, draw, stir
+from mpiwse.csl.core.profile_events import note_link
+from mpiwse.csl.core.rates import occupy, turn_at
+from mpiwse.csl.core.signals import activate, draw, end_spin
 from mpiwse.csl.core.state import (
     CORES_IN_CACHE,
     LINE_BYTES,
@@ -20,7 +21,6 @@ from mpiwse.csl.core.state import (
     Tile,
 )
 from mpiwse.csl.core.switches import NOT_FOR_CORE, RX_BITS, admits, advance, count_wavelet, obey, present_route
-from mpiwse.csl.core.watching import note_link
 from mpiwse.csl.isa import SWAPS_X, SWAPS_Y, TORN_DOWN
 from mpiwse.native.primitives import address_of, inline, prefetch, trailing_zeros, u32_at
 
@@ -216,7 +216,7 @@ def forward(tile: Tile, core: Core, color: int, burst: Burst, count: int, target
     route.clock = last + tile.wavelet_cycles
     tile.latest = max(tile.latest, last)
     tile.work += 1
-    stir(core, time)
+    end_spin(core, time)
     word = burst.word
     onward = obey(core, own_setup(tile, route), color, word, time) if burst.cargo == Cargo.CONTROL else word
     _give_back_room(tile, core, burst, count, time)

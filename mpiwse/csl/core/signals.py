@@ -20,14 +20,20 @@ def draw(tile: Tile, core: Core, count: int) -> int:
 @rare
 def stop(tile: Tile, core: Core, trouble: int, site: int, first: int, second: int) -> None:
     """Of the PEs that fail in one round, the lowest is reported, so that the tiling does not show."""
-    mishap, pe = tile.mishap, number_of(tile, core)
-    if not core.dead and (not mishap.trouble or pe < mishap.pe):
-        mishap.trouble, mishap.pe, mishap.site, mishap.first, mishap.second = trouble, pe, site, first, second
+    first_fault, pe = tile.first_fault, number_of(tile, core)
+    if not core.dead and (not first_fault.trouble or pe < first_fault.pe):
+        first_fault.trouble, first_fault.pe, first_fault.site, first_fault.first, first_fault.second = (
+            trouble,
+            pe,
+            site,
+            first,
+            second,
+        )
     core.dead = 1
 
 
 @inline
-def stir(core: Core, time: float) -> None:
+def end_spin(core: Core, time: float) -> None:
     """Something has happened that a loop may have been waiting for."""
     core.checks = 0
     if core.spinning:

@@ -316,7 +316,7 @@ class Trouble(IntEnum):
     MESSAGE_TOO_LONG = auto()
 
 
-class Mishap(Record):
+class FirstFault(Record):
     trouble: int
     pe: int
     site: int
@@ -405,7 +405,7 @@ class Tile(Record):
     run_address: Annotated[Array[int], 3]
     run_stride: Annotated[Array[int], 3]
 
-    mishap: Mishap
+    first_fault: FirstFault
     # By site: the lowest PE whose index was out of range there, and the index, as `pe << 32 | index`.
     overruns: Array[int]
     # Likewise, where a task used a colour that a microthread was using too, with the microthread's site.

@@ -5,9 +5,10 @@ from mpiwse.csl.core.access import burst_of, ready_place, route_of, thread_of
 from mpiwse.csl.core.bursts import has_room, words_of
 from mpiwse.csl.core.messages import steer
 from mpiwse.csl.core.processor import TURN, execute
+from mpiwse.csl.core.profile_events import TASK, Use, note_line, note_start
 from mpiwse.csl.core.router import follow_route, holds_wavelets, take_arrived
-from mpiwse.csl.core.signals import draw, stir, stop
-from mpiwse.csl.core.spinning import look_for_spinning
+from mpiwse.csl.core.signals import draw, end_spin, stop
+from mpiwse.csl.core.spin_loops import look_for_spinning
 from mpiwse.csl.core.state import (
     CORES_IN_CACHE,
     LINE_BYTES,
@@ -21,7 +22,6 @@ from mpiwse.csl.core.state import (
     Trouble,
 )
 from mpiwse.csl.core.threads import advance, finish, ready_time
-from mpiwse.csl.core.watching import TASK, Use, note_line, note_start
 from mpiwse.csl.isa import COLOR, CONTROL_TASK, KIND, LAUNCHED, Kind, get
 from mpiwse.native.primitives import apart, inline, prefetch, trailing_zeros, u32_at
 
@@ -130,7 +130,7 @@ def _take_wavelet(tile: Tile, core: Core, color: int) -> None:
             stop(tile, core, Trouble.UNBOUND_CONTROL_TASK, burst.site, control, color)
             return
         begin_task(core, CONTROL_TASK + control, bindings.control_tasks[control], word)
-    stir(core, core.clock)
+    end_spin(core, core.clock)
     if is_half and not burst.half_read:
         burst.half_read = 1
     else:

@@ -24,12 +24,12 @@ from mpiwse.csl.core.operands import (
     suspends,
     take_input,
 )
-from mpiwse.csl.core.pacing import Placement, element_cycles, placement_of, use_datapath
+from mpiwse.csl.core.operation_start import length_of
+from mpiwse.csl.core.profile_events import note_microthread, note_run
+from mpiwse.csl.core.rates import Placement, element_cycles, placement_of, use_datapath
 from mpiwse.csl.core.router import output_room, take_arrived
-from mpiwse.csl.core.signals import activate, stir, stop, unblock
-from mpiwse.csl.core.starting import length_of
+from mpiwse.csl.core.signals import activate, end_spin, stop, unblock
 from mpiwse.csl.core.state import MAIN, NEVER, NOBODY, PLACES, UNLIMITED, Cargo, Core, Phase, Thread, Tile, Trouble
-from mpiwse.csl.core.watching import note_microthread, note_run
 from mpiwse.csl.isa import (
     ADDRESS,
     COLOR,
@@ -194,11 +194,11 @@ def advance(tile: Tile, core: Core, slot: int, time: float) -> None:
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         if get(word, KIND) == Kind.FABRIC_IN:
             last = max(last, take_input(tile, core, thread, place, size, count, time))
-            stir(core, last)
+            end_spin(core, last)
         elif get(word, KIND) == Kind.FIFO:
             pass_through_fifo(core, fifo_of(core, get(word, VALUE)), place, size, count, time)
             tile.stalled = 0
-            stir(core, last)
+            end_spin(core, last)
     if tile.watch.is_on:
         conflict = cycles - element_cycles(tile, thread, Placement.OPPOSITE)
         note_run(tile, core, thread, time, last + pace, count * cycles, count * conflict)
@@ -207,7 +207,7 @@ def advance(tile: Tile, core: Core, slot: int, time: float) -> None:
     tile.work += 1 + (count >> 6)
     if handle:
         send_burst(tile, core, thread, handle, time + tile.forward_cycles, last + tile.forward_cycles)
-        stir(core, last)
+        end_spin(core, last)
 
 
 @rare
@@ -255,7 +255,7 @@ def finish(tile: Tile, core: Core, slot: int) -> None:
         core.clock = thread.clock
         core.registers[core.frame + core.variant[0].code[core.pc - 1].a] = thread.phase != Phase.CUT_SHORT
         return
-    stir(core, thread.clock)
+    end_spin(core, thread.clock)
     if core.waits_for == slot:
         # The task may wait for as long as its own operation takes to start, and no longer.
         if thread.clock > core.clock + tile.startup_cycles:

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from mpiwse.common.errors import Error, InputError, unknown
 from mpiwse.csl.device.calls import Call
-from mpiwse.csl.device.part import Part, Settings
-from mpiwse.csl.device.recording import Interest, Recording
+from mpiwse.csl.device.part import DevicePart, LoadSettings
+from mpiwse.csl.device.recorder import Interest, Recording
 from mpiwse.csl.device.regions import Region
-from mpiwse.csl.device.replay import Replayer
 from mpiwse.csl.device.tile import Port
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 from mpiwse.fabric.hostlink import current_link
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine, load_machine
+from mpiwse.runtime.replay import Replayer
 
 __all__ = ["Device", "Port", "Region"]
 
@@ -36,7 +36,7 @@ class Device:
 
     def __init__(
         self,
-        program: Program,
+        program: CompiledProgram,
         queues: str = "auto",
         machine: Machine | None = None,
         inputs: Sequence[Port] = (),
@@ -54,8 +54,8 @@ class Device:
         self._say, self._replayer = say, replayer
         self.ranks_used = Tiling.choose((program.width, program.height), self._link.world.size).count
         machine = machine or load_machine(program.options.arch)
-        settings = Settings(machine, self.queues == "elastic", inputs, outputs, max_cycles, seed, interest)
-        make = partial(self._link.open, Part, program, settings)
+        settings = LoadSettings(machine, self.queues == "elastic", inputs, outputs, max_cycles, seed, interest)
+        make = partial(self._link.open, DevicePart, program, settings)
         self._number, self._handle = replayer.load(program, settings, make) if replayer else (0, make(0))
 
     def _call(self, method: str, *arguments: Any, data: NDArray[Any] | None = None, is_read: bool = False) -> Any:

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from mpiwse.common.units import counted
 from mpiwse.csl.core.state import NOBODY, Trouble
 from mpiwse.csl.isa import Trap
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 
 _OPERANDS = ("the destination", "the first source", "the second source")
 
 
-def pe_name(program: Program, pe: int) -> str:
+def pe_name(program: CompiledProgram, pe: int) -> str:
     return f"PE ({pe % program.width}, {pe // program.width})"
 
 
-def place(program: Program, site: int) -> str:
+def place(program: CompiledProgram, site: int) -> str:
     return "the host" if site < 0 else str(program.sites[site])
 
 
-def clash(program: Program, microthread: int, other_site: int) -> str:
+def clash(program: CompiledProgram, microthread: int, other_site: int) -> str:
     if microthread == NOBODY:
         return "an asynchronous operation finds every microthread in use"
     return (
@@ -27,7 +27,7 @@ def clash(program: Program, microthread: int, other_site: int) -> str:
     )
 
 
-def _cause(program: Program, trouble: Trouble, pe: int, site: int, first: int, second: int) -> str:
+def _cause(program: CompiledProgram, trouble: Trouble, pe: int, site: int, first: int, second: int) -> str:
     match trouble:
         case Trouble.OUTSIDE_MEMORY:
             used = len(program.images[program.image_of.flat[pe]].memory)
@@ -73,8 +73,8 @@ def _cause(program: Program, trouble: Trouble, pe: int, site: int, first: int, s
     return f"a FIFO whose action is '.fault' is {'empty' if first else 'full'}"
 
 
-def describe_fault(program: Program, mishap: Sequence[int], caller: str) -> str:
-    trouble, pe, site, first, second = mishap
+def describe_fault(program: CompiledProgram, first_fault: Sequence[int], caller: str) -> str:
+    trouble, pe, site, first, second = first_fault
     if trouble == Trouble.HEAP_FULL:
         return (
             "the wavelets in flight have filled this computer's memory: some PE sends without end. Try --queues real."
@@ -84,7 +84,7 @@ def describe_fault(program: Program, mishap: Sequence[int], caller: str) -> str:
     return f"{pe_name(program, pe)}, {place(program, site)}{caller}: {cause}{excerpt}"
 
 
-def describe_overrun(program: Program, site: int, record: int) -> str:
+def describe_overrun(program: CompiledProgram, site: int, record: int) -> str:
     index = (record & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)
     return (
         f"{pe_name(program, record >> 32)}, {place(program, site)}: index {index:,} is outside "
@@ -92,7 +92,7 @@ def describe_overrun(program: Program, site: int, record: int) -> str:
     )
 
 
-def describe_overlap(program: Program, site: int, record: int) -> str:
+def describe_overlap(program: CompiledProgram, site: int, record: int) -> str:
     return (
         f"{pe_name(program, record >> 32)}, {place(program, site)}: this operation uses a colour while the microthread "
         f"from {place(program, record & 0xFFFFFFFF)} is still using it. Their wavelets mix, in an order that depends "

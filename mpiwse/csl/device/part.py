@@ -12,23 +12,23 @@ from mpiwse.csl.architecture import EAST, SIDES, WEST
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.device import stalls
 from mpiwse.csl.device.faults import describe_fault, describe_overlap, describe_overrun
-from mpiwse.csl.device.keeping import Keeper, Wish, text_table
 from mpiwse.csl.device.ledger import Ledger, Stopwatch, error_of, error_words
 from mpiwse.csl.device.progress import Progress
-from mpiwse.csl.device.recording import RECORDED_BYTES_PER_PE, Interest, Recorder, Recording
-from mpiwse.csl.device.regions import Courier, Lanes, Region
+from mpiwse.csl.device.recorder import RECORDED_BYTES_PER_PE, Interest, Recorder, Recording
+from mpiwse.csl.device.regions import HostTransfer, Lanes, Region
 from mpiwse.csl.device.snapshot import Restorer, Snapshot, recorded_tables, restore_recorded
-from mpiwse.csl.device.stepping import Stepper
+from mpiwse.csl.device.stepper import Stepper
 from mpiwse.csl.device.symbols import exported_addresses, linked_span
 from mpiwse.csl.device.tile import NO_RECORD, Bounds, LoadedTile, Port, bytes_needed
 from mpiwse.csl.errors import Fault, Stall
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 from mpiwse.fabric.host import Demand, peak_memory, require_memory
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.fabric.world import World
 from mpiwse.machine import Machine
+from mpiwse.runtime.checkpoints import Keeper, Wish, text_table
 from mpiwse.store.checkpoint import Checkpoint
-from mpiwse.store.pieces import Table
+from mpiwse.store.pieces import SpreadArray
 
 # How long a fabric that never comes to rest runs before a command goes ahead: about what a host call takes on the
 # hardware (488 microseconds), which programs that race with the host rely on.
@@ -40,7 +40,7 @@ _TIMED_ACROSS_CALLS = (
 
 
 @dataclass
-class Settings:
+class LoadSettings:
     machine: Machine
     is_elastic: bool
     inputs: Sequence[Port]
@@ -50,13 +50,13 @@ class Settings:
     interest: Interest | None
 
 
-class Part:
+class DevicePart:
     """A command that is resumed starts again, and until the saved point, what it asks of the fabric is answered from
     the checkpoint. The state is then restored over whatever it has done. So its course may depend on the fabric only
     through `_run` and `_anywhere`, and it must give the host nothing before the last of these.
     """
 
-    def __init__(self, world: World, program: Program, settings: Settings, number: int) -> None:
+    def __init__(self, world: World, program: CompiledProgram, settings: LoadSettings, number: int) -> None:
         """`number` is the device's among those that have checkpoints, or 0."""
         self._world, self._program, self._settings = world, program, settings
         tiling = Tiling.choose((program.width, program.height), world.size)
@@ -70,7 +70,10 @@ class Part:
         self._tile.state["seed"] = 0 if settings.seed is None else settings.seed % (1 << 62) + 1
         self._tile.open_ports(settings.inputs, "from_host")
         self._tile.open_ports(settings.outputs, "to_host")
-        self._stepper, self._courier = Stepper(world, tiling, self._tile, settings.is_elastic), Courier(world, tiling)
+        self._stepper, self._transfer = (
+            Stepper(world, tiling, self._tile, settings.is_elastic),
+            HostTransfer(world, tiling),
+        )
         self._recorder = settings.interest and Recorder(self._tile, settings.interest)
         self._everyone = np.arange(self._tile.count)
         self._ledger, self._stopwatch, self._number = Ledger(), Stopwatch(), number
@@ -92,9 +95,9 @@ class Part:
         self._ledger.warnings[text] = None
 
     def _check_faults(self) -> None:
-        trouble, pe, site, *_ = mishap = self._tile.state["mishap"].tolist()
+        trouble, pe, site, *_ = first_fault = self._tile.state["first_fault"].tolist()
         caller = stalls.caller_of(self._tile, pe, site) if trouble and self._tile.holds(pe) else ""
-        fault = (pe, describe_fault(self._program, mishap, caller)) if trouble else None
+        fault = (pe, describe_fault(self._program, first_fault, caller)) if trouble else None
         news = self._world.gather_all((fault, float(self._tile.state["latest"])))
         self._ledger.now = max(self._ledger.now, *(latest for _, latest in news))
         if faults := [fault for fault, _ in news if fault]:
@@ -232,7 +235,7 @@ class Part:
             where = addresses[some]
             transfer(tile.address, some.ctypes.data, len(some), where.ctypes.data, piece.ctypes.data, count, size)
 
-        (self._courier.scatter if inwards else self._courier.gather)(region, data, count, np.uint32, move)
+        (self._transfer.scatter if inwards else self._transfer.gather)(region, data, count, np.uint32, move)
         self._spend(region.width * region.height * count)
         if inwards:
             self._rouse(lanes[tile.cores["spinning"][lanes] > 0])
@@ -260,7 +263,7 @@ class Part:
                 self._tile.address, some.ctypes.data, len(some), color, side, piece.ctypes.data, count, self._ledger.now
             )
 
-        self._courier.scatter(region, data, count, np.uint32, feed)
+        self._transfer.scatter(region, data, count, np.uint32, feed)
         self._rouse(region.lanes(self._tile.bounds))
 
     def _drain(self, color: int, region: Region, side: int, count: int, data: Any) -> None:
@@ -277,7 +280,7 @@ class Part:
         def drain(some: Lanes, piece: NDArray[np.uint32]) -> None:
             engine().drain(self._tile.address, some.ctypes.data, len(some), color, side, piece.ctypes.data, count)
 
-        self._courier.gather(region, data, count, np.uint32, drain)
+        self._transfer.gather(region, data, count, np.uint32, drain)
 
     def stream_in(self, color: int, region: Region, count: int, data: Any = None) -> None:
         lanes = region.lanes(self._tile.bounds)
@@ -339,9 +342,9 @@ class Part:
                     tile.memories[number][part] = piece[places]
 
         if size is not None:
-            return self._courier.scatter(region, data, size, np.uint8, move)
+            return self._transfer.scatter(region, data, size, np.uint8, move)
         out = np.empty((region.height, region.width, whole), np.uint8) if self._world.rank == 0 else None
-        self._courier.gather(region, out, whole, np.uint8, move)
+        self._transfer.gather(region, out, whole, np.uint8, move)
         return out
 
     def stop(self) -> list[str]:
@@ -380,7 +383,7 @@ class Part:
             "seconds": self._stopwatch.seconds,
         }
 
-    def snapshot(self) -> tuple[dict[str, Table], dict[str, Any]]:
+    def snapshot(self) -> tuple[dict[str, SpreadArray], dict[str, Any]]:
         world, program, snapshot = self._world, self._program, Snapshot(self._world, self._tile)
         images = [{"file": image.file, "symbols": image.symbols} for image in program.images] * (world.rank == 0)
         texts = {"images": text_table(world, images), "printed": text_table(world, self._stepper.printer.saved())}

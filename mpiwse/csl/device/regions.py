@@ -43,7 +43,7 @@ class Region(NamedTuple):
         return (y[:, None] * bounds.width + x).ravel()
 
 
-class Courier:
+class HostTransfer:
     """Host arrays are indexed [y, x, element], and only rank 0 has them. They go in pieces of whole rows."""
 
     def __init__(self, world: World, tiling: Tiling) -> None:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from mpiwse.csl.architecture import QUEUES
 from mpiwse.csl.core.engine import engine
-from mpiwse.csl.core.saving import IN_MAIL, Spot
+from mpiwse.csl.core.snapshots import IN_MAIL, Spot
 from mpiwse.csl.core.state import OWN_SETUP, Burst, Core, Payload, Route, RouteExtra, Thread
 from mpiwse.csl.device.tile import LoadedTile
 from mpiwse.fabric.world import World
 from mpiwse.native.records import dtype_of
 from mpiwse.store.checkpoint import Checkpoint
-from mpiwse.store.pieces import Table
+from mpiwse.store.pieces import SpreadArray
 
 # The fields that are not saved: pointers, places in the heap and the tile, and what the tables give in another form.
 LEFT_OUT: dict[type, tuple[str, ...]] = {
@@ -81,21 +81,23 @@ def _starts(counts: NDArray[Any]) -> NDArray[np.int64]:
     return np.asarray(np.cumsum(counts, dtype=np.int64) - counts)
 
 
-def listed(world: World, dtype: Any, count: int, runs: Iterable[NDArray[Any]]) -> Table:
+def listed(world: World, dtype: Any, count: int, runs: Iterable[NDArray[Any]]) -> SpreadArray:
     """A list in which each rank's items follow those of the rank before."""
     counts = world.gather_all(count)
     first = sum(counts[: world.rank])
-    return Table((sum(counts),), np.dtype(dtype), (slice(first, first + count),), runs)
+    return SpreadArray((sum(counts),), np.dtype(dtype), (slice(first, first + count),), runs)
 
 
-def mapped(tile: LoadedTile, dtype: Any, make: Callable[[slice], NDArray[Any]], depth: tuple[int, ...] = ()) -> Table:
+def mapped(
+    tile: LoadedTile, dtype: Any, make: Callable[[slice], NDArray[Any]], depth: tuple[int, ...] = ()
+) -> SpreadArray:
     """A map, of which `make` gives the items of some lanes."""
     shape, where = (
         (tile.program.height, tile.program.width, *depth),
         (*tile.bounds.window, *(slice(0, n) for n in depth)),
     )
     runs = (make(lanes).reshape(-1, tile.bounds.width, *depth) for lanes, _ in _bands(tile))
-    return Table(shape, np.dtype(dtype), where, runs)
+    return SpreadArray(shape, np.dtype(dtype), where, runs)
 
 
 def fill_from_map(tile: LoadedTile, checkpoint: Checkpoint, name: str, out: NDArray[Any]) -> None:
@@ -124,12 +126,12 @@ class Snapshot:
         self.scalars = {name: tile.state[name].tolist() for name in AGREED}
         self.scalars |= {name: join(share[name] for share in shares) for name, join in joins.items()}
 
-    def _by_lane(self, name: str, dtype: Any, counts: NDArray[Any], runs: Iterable[NDArray[Any]]) -> Table:
+    def _by_lane(self, name: str, dtype: Any, counts: NDArray[Any], runs: Iterable[NDArray[Any]]) -> SpreadArray:
         table = listed(self._world, dtype, int(counts.sum()), runs)
         self._pes[f"{name}_start"], self._pes[f"{name}_count"] = table.where[0].start + _starts(counts), counts
         return table
 
-    def _rows(self, name: str) -> Table:
+    def _rows(self, name: str) -> SpreadArray:
         tile, (dtype, attribute) = self._tile, _ROWS[name]
         arrays: Mapping[int, NDArray[Any]] = getattr(tile, attribute)
         sizes = np.zeros((2, len(tile.program.images)), np.int64)
@@ -154,7 +156,7 @@ class Snapshot:
         routes["has_own_setup"] = tile.routes["setup"][lanes] == OWN_SETUP
         return routes
 
-    def _threads(self) -> Table:
+    def _threads(self) -> SpreadArray:
         """Every slot that has ever been used."""
         tile, is_used = self._tile, np.zeros(self._tile.threads.T.shape, bool)
         for slot, threads in enumerate(tile.threads):
@@ -170,7 +172,7 @@ class Snapshot:
 
         return self._by_lane("threads", _THREAD, is_used.sum(axis=1), runs())
 
-    def _bursts(self) -> dict[str, Table]:
+    def _bursts(self) -> dict[str, SpreadArray]:
         tile, core = self._tile, engine()
         spots = np.empty(core.list_bursts(tile.address, 0, 0), dtype_of(Spot))
         core.list_bursts(tile.address, spots.ctypes.data, len(spots))
@@ -276,7 +278,7 @@ class Restorer:
         core.put_bursts(tile.address, bursts.ctypes.data, spots.ctypes.data, len(spots))
 
 
-def recorded_tables(world: World, tile: LoadedTile, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Table]:
+def recorded_tables(world: World, tile: LoadedTile, arrays: Mapping[str, NDArray[Any]]) -> dict[str, SpreadArray]:
     """Of a recorder's arrays. All but `lines` and `events` are by lane."""
     watch = tile.state["watch"]
     events = arrays["events"][: watch["event_count"]]

@@ -33,9 +33,9 @@ from mpiwse.csl.core.state import (
     Variant,
 )
 from mpiwse.csl.device import costs
-from mpiwse.csl.device.pricing import instruction_cycles
+from mpiwse.csl.device.instruction_costs import instruction_cycles
 from mpiwse.csl.isa import Format
-from mpiwse.csl.program import Image, Program
+from mpiwse.csl.program import CompiledProgram, Image
 from mpiwse.fabric.host import available_memory
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine
@@ -75,7 +75,7 @@ class Bounds(NamedTuple):
         return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
 
 
-def bytes_needed(program: Program, bounds: Bounds) -> int:
+def bytes_needed(program: CompiledProgram, bounds: Bounds) -> int:
     """With a few operations and bursts under way on each PE. Data that is copied while in flight is not foreseen."""
     each = dtype_of(Core).itemsize + len(program.colors) * dtype_of(Route).itemsize + _WORKING_BYTES_PER_PE
     sizes = np.array([image.memory_bytes + 8 * image.registers + each for image in program.images])
@@ -106,7 +106,9 @@ def _reserve(size: int) -> mmap.mmap:
 
 
 class LoadedTile:
-    def __init__(self, program: Program, bounds: Bounds, machine: Machine, is_elastic: bool, ranks_here: int) -> None:
+    def __init__(
+        self, program: CompiledProgram, bounds: Bounds, machine: Machine, is_elastic: bool, ranks_here: int
+    ) -> None:
         self.program, self.bounds, self.count = program, bounds, bounds.width * bounds.height
         self._kept: list[Any] = []
         self._header = np.zeros(1, dtype_of(Tile))

@@ -1,7 +1,7 @@
 """Reads the flags that narrow a profile."""
 
 from mpiwse.common.errors import InputError
-from mpiwse.common.options import whole_number
+from mpiwse.common.values import whole_number
 from mpiwse.csl.architecture import COLORS
 
 

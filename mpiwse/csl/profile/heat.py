@@ -8,10 +8,10 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
 from mpiwse.csl.architecture import MEMORY_BYTES, RAMP, SIDES
-from mpiwse.csl.device.recording import Recording
+from mpiwse.csl.device.recorder import Recording
 from mpiwse.csl.profile.figures import Picture, canvas, map_inches, show_cells, to_png
 from mpiwse.csl.profile.scope import Scope, describe_pes
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 
 _INCHES = 4.8
 _INCHES_PER_DIGIT = 0.075
@@ -23,7 +23,7 @@ def activity(recording: Recording, scope: Scope) -> Picture:
     return _heat_map("activity.png", "PE activity", subtitle, "Cycles of work, without waits", work, work.max(), scope)
 
 
-def memory(program: Program, scope: Scope) -> Picture:
+def memory(program: CompiledProgram, scope: Scope) -> Picture:
     sizes = np.array([len(image.memory) for image in program.images])[program.image_of[scope.pes.window]]
     subtitle = f"{describe_pes(scope.pes)}; no code or stack"
     unit = f"Bytes of data, up to {sizes.max() / MEMORY_BYTES:.1%} of a PE's {MEMORY_BYTES:,}"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.csl.core.watching import USES
-from mpiwse.csl.program import Program
+from mpiwse.csl.core.profile_events import USES
+from mpiwse.csl.program import CompiledProgram
 
 _COLUMNS = ("running", "waiting", "in_microthreads", "in_bank_conflicts")
 
@@ -33,7 +33,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c == "\t" else ascii(c)[1:-1] for c in text)
 
 
-def by_line(program: Program, by_site: NDArray[np.float64]) -> list[Line]:
+def by_line(program: CompiledProgram, by_site: NDArray[np.float64]) -> list[Line]:
     """The costliest first."""
     sums: dict[tuple[str, int, str], NDArray[np.float64]] = defaultdict(lambda: np.zeros(USES))
     for number in np.flatnonzero(by_site.any(axis=1)):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.common.version import __version__
-from mpiwse.csl.device.recording import Recording
+from mpiwse.csl.device.recorder import Recording
 from mpiwse.csl.profile import heat
 from mpiwse.csl.profile.arrows import draw_routes
 from mpiwse.csl.profile.figures import house_style
@@ -13,12 +13,12 @@ from mpiwse.csl.profile.lines import by_line, printable, write_csv
 from mpiwse.csl.profile.routes import routes_of
 from mpiwse.csl.profile.scope import Scope
 from mpiwse.csl.profile.trace import write_trace
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 from mpiwse.store.pages import page_template
 
 
 def write_profile(
-    home: Path, program: Program, recording: Recording, scope: Scope, report: dict[str, Any], failure: str
+    home: Path, program: CompiledProgram, recording: Recording, scope: Scope, report: dict[str, Any], failure: str
 ) -> None:
     """`report` is the program's part of `--report`."""
     write_trace(home / "trace.json", program, recording, scope)

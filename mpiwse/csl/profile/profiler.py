@@ -5,17 +5,17 @@ from typing import Any
 
 from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
-from mpiwse.common.settings import Settings
 from mpiwse.csl.device.device import Device
 from mpiwse.csl.profile import folder
 from mpiwse.csl.profile.lines import printable
 from mpiwse.csl.profile.scope import Scope, area
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 from mpiwse.csl.sdk.messages import notice, warn
+from mpiwse.runtime.options import Settings
 
 
 class Profiler:
-    def __init__(self, program: Program, settings: Settings) -> None:
+    def __init__(self, program: CompiledProgram, settings: Settings) -> None:
         # Only on this path; and not at exit, when Python lets matplotlib start no thread to find its fonts.
         from mpiwse.csl.profile.page import write_profile
 

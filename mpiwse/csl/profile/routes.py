@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.core.switches import RX_BITS, TX_BITS
-from mpiwse.csl.device.recording import Recording
+from mpiwse.csl.device.recorder import Recording
 from mpiwse.csl.device.tile import Bounds
 from mpiwse.csl.isa import SETS_RX, SETS_TX
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 
 # A route has a bit for each side that it receives from, and above them a bit for each that it sends to.
 TX_SHIFT = len(SIDES)
@@ -49,7 +49,7 @@ class Routes:
         return Routes(self.color, inner._replace(x=self.box.x + inner.x, y=self.box.y), *maps)
 
 
-def routes_of(program: Program, recording: Recording, color: int, region: Bounds) -> Routes | None:
+def routes_of(program: CompiledProgram, recording: Recording, color: int, region: Bounds) -> Routes | None:
     """None if the colour has no route in the region."""
     rows, table = program.setup_of[program.colors.index(color)][region.window], _positions(program.setups)
     used = _used(recording, color, region)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from mpiwse.csl.core.state import NEVER
-from mpiwse.csl.device.recording import Interest, Recording
+from mpiwse.csl.device.recorder import Interest, Recording
 from mpiwse.csl.device.tile import Bounds
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 
 # About 70 MB of JSON.
 MOST_SPANS = 250_000
@@ -21,7 +21,9 @@ class Scope:
     cycles: tuple[float, float]
 
     @staticmethod
-    def choose(program: Program, pes: list[int] | None, colors: list[int] | None, cycles: list[int] | None) -> "Scope":
+    def choose(
+        program: CompiledProgram, pes: list[int] | None, colors: list[int] | None, cycles: list[int] | None
+    ) -> "Scope":
         """The region is cut to the program, and may be left empty."""
         x, y, width, height = pes or (0, 0, program.width, program.height)
         region = Bounds(x, y, max(min(width, program.width - x), 0), max(min(height, program.height - y), 0))

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from mpiwse.common.version import __version__
 from mpiwse.csl import isa
 from mpiwse.csl.architecture import MICROTHREADS
+from mpiwse.csl.core.profile_events import Span
 from mpiwse.csl.core.state import NEVER, NOBODY
-from mpiwse.csl.core.watching import Span
-from mpiwse.csl.device.recording import Recording
+from mpiwse.csl.device.recorder import Recording
 from mpiwse.csl.profile.lines import printable
 from mpiwse.csl.profile.scope import Scope
-from mpiwse.csl.program import Image, Program
+from mpiwse.csl.program import CompiledProgram, Image
 
 TIME_AXIS = "Modelled cycles: 1 us is 1 cycle"
 # A PE's tracks: its tasks, its microthreads, and last a note of any spans that were lost.
@@ -33,7 +33,7 @@ _OVERHANG = 0.05
 Entry = dict[str, Any]
 
 
-def write_trace(path: Path, program: Program, recording: Recording, scope: Scope) -> None:
+def write_trace(path: Path, program: CompiledProgram, recording: Recording, scope: Scope) -> None:
     about = {"time": TIME_AXIS, "scope": scope.describe(), "omissions": scope.omissions(recording)}
     with path.open("w", encoding="ascii") as file:
         file.write(f'{{"otherData":{json.dumps(about | {"version": __version__})},"traceEvents":[')
@@ -71,7 +71,7 @@ def _first_site(image: Image, entry: int) -> int:
 
 
 class _Trace:
-    def __init__(self, program: Program, recording: Recording, scope: Scope) -> None:
+    def __init__(self, program: CompiledProgram, recording: Recording, scope: Scope) -> None:
         self._program, self._recording, self._scope = program, recording, scope
         times = np.concatenate([recording.events["start"], recording.events["end"], [recording.end]])
         last = times[times < NEVER].max()

@@ -10,8 +10,8 @@ from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
 
-from mpiwse.common.settings import current_settings
 from mpiwse.csl.sdk.environment import borrow_packages
+from mpiwse.runtime.options import current_settings
 
 _MEMCPY_ENUMS = "MemcpyDataType MemcpyOrder MEMCPY_16BIT MEMCPY_32BIT ROW_MAJOR COL_MAJOR"
 _LAYOUT_ENUMS = "FP16TYPE F16 BF16 CB16 Edge TOP BOTTOM LEFT RIGHT Route RAMP EAST WEST NORTH SOUTH"

@@ -9,12 +9,12 @@ from typing import NoReturn
 
 from mpiwse.common import hosted, stopping
 from mpiwse.common.errors import Error, InputError
-from mpiwse.common.settings import Settings
-from mpiwse.csl.device.keeping import Saved, Schedule
-from mpiwse.csl.device.replay import Replayer
 from mpiwse.csl.sdk import ending
 from mpiwse.csl.sdk.messages import called_at, notice
 from mpiwse.fabric.hostlink import current_link
+from mpiwse.runtime.checkpoints import Saved, Schedule
+from mpiwse.runtime.options import Settings
+from mpiwse.runtime.replay import Replayer
 from mpiwse.store.command import CommandNotes
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
-from mpiwse.common.settings import current_settings
-from mpiwse.csl.sdk.reports import add_to_report
+from mpiwse.runtime.options import current_settings
+from mpiwse.runtime.report import add_to_report
 
 if TYPE_CHECKING:
-    from mpiwse.csl.device.replay import Replayer
+    from mpiwse.runtime.replay import Replayer
 
 # The loads to write of, if `mpiwse exec` does not run the script.
 _watched: list[Any] | None = None

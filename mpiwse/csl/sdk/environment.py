@@ -10,7 +10,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from mpiwse.common.errors import InputError
-from mpiwse.common.settings import Settings, set_settings
+from mpiwse.runtime.options import Settings, set_settings
 
 TOOLS = Path(__file__).parent / "bin"
 _IMPORT_FOLDER = Path(__file__).parent / "path"

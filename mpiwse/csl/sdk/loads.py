@@ -12,11 +12,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from mpiwse.common import hosted
 from mpiwse.common.errors import RunError
-from mpiwse.common.settings import current_settings
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device, Region
 from mpiwse.csl.profile.profiler import Profiler
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 from mpiwse.csl.sdk import ending
 from mpiwse.csl.sdk.checkpoints import replayer_for
 from mpiwse.csl.sdk.layout.stored import StoredLayout
@@ -26,6 +25,7 @@ from mpiwse.csl.sdk.streams import Streams
 from mpiwse.fabric.launcher import current_launcher
 from mpiwse.fabric.world import current_world
 from mpiwse.machine import Machine, load_machine, machine_names
+from mpiwse.runtime.options import current_settings
 
 _QUEUES = {"real": "real queues (hardware depths)", "elastic": "elastic queues (no back-pressure)"}
 
@@ -33,7 +33,9 @@ _QUEUES = {"real": "real queues (hardware depths)", "elastic": "elastic queues (
 class Load:
     """One program on the device. `origin` is the folder or the artifact that it came from."""
 
-    def __init__(self, program: Program, origin: Path, owner: object, layout: StoredLayout | None = None) -> None:
+    def __init__(
+        self, program: CompiledProgram, origin: Path, owner: object, layout: StoredLayout | None = None
+    ) -> None:
         _refuse_one_script_per_rank()
         hosted.admit("A CSL program", hosted.CSL_OPTIONS)
         for earlier in LOADS:
@@ -180,7 +182,7 @@ def latest_load(call: str, origin: Path) -> Load:
     return loads[-1]
 
 
-def _machine_for(program: Program, choice: str | None) -> Machine:
+def _machine_for(program: CompiledProgram, choice: str | None) -> Machine:
     arch = program.options.arch
     machine = load_machine(choice or arch)
     if machine.name in machine_names() and machine.name != arch:

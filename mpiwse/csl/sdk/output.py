@@ -8,7 +8,7 @@ from typing import Any
 
 from mpiwse.common.errors import InputError
 from mpiwse.csl.folder import save_program
-from mpiwse.csl.program import Export, Program
+from mpiwse.csl.program import CompiledProgram, Export
 
 _ELF_NOTE = "Not an ELF file. It is here for scripts that look for one; mpiwse keeps the program beside it.\n"
 
@@ -17,7 +17,7 @@ def import_paths(given: Sequence[str]) -> tuple[str, ...]:
     return (*given, *filter(None, os.environ.get("CSL_IMPORT_PATH", "").split(os.pathsep)))
 
 
-def write_output(program: Program, folder: Path) -> None:
+def write_output(program: CompiledProgram, folder: Path) -> None:
     options = program.options
     # The vendor's values are strings too.
     given = {

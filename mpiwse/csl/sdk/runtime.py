@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from mpiwse.common.errors import unknown
 from mpiwse.csl.device.device import Region
 from mpiwse.csl.folder import load_program
-from mpiwse.csl.program import Export, Program
+from mpiwse.csl.program import CompiledProgram, Export
 from mpiwse.csl.sdk.arguments import check_words, encode_arguments
 from mpiwse.csl.sdk.layout.stored import Stream, load_layout, names_in_port_map
 from mpiwse.csl.sdk.loads import Load
@@ -211,7 +211,7 @@ class SdkRuntime:
     def _pes(self) -> tuple[int, int]:
         return self._program.width, self._program.height
 
-    def _read_program(self, folder: Path) -> Program:
+    def _read_program(self, folder: Path) -> CompiledProgram:
         return load_program(folder)
 
     def _loaded(self, call: str) -> Load:

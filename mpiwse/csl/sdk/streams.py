@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import RunError
-from mpiwse.common.settings import current_settings
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device
 from mpiwse.csl.sdk.layout.stored import Stream
 from mpiwse.csl.sdk.messages import CallError, warn
 from mpiwse.csl.sdk.utils import describe
+from mpiwse.runtime.options import current_settings
 
 # How long a program with no end is given, in calls of `Device.advance`: about ten million cycles.
 _MOST_ADVANCES = 25

@@ -14,7 +14,7 @@ from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine
 from mpiwse.stencil.emit.program import emit, from_template
 from mpiwse.stencil.initial import fill_from
-from mpiwse.stencil.ir import Field, Program
+from mpiwse.stencil.ir import Field, StencilProgram
 from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.plan import Plan
 from mpiwse.store.components import split_name
@@ -59,7 +59,7 @@ def write_program(plan: Plan, machine: Machine, folder: Path, unset: Sequence[st
         raise InputError(f"{error.filename or folder}: cannot be written: {error.strerror}.") from None
 
 
-def _starting_values(field: Field, program: Program) -> bytes:
+def _starting_values(field: Field, program: StencilProgram) -> bytes:
     array = TileArray(Layout(Tiling.choose(program.grid[:2], 1), field.dtype, field.box, field.axes), 0)
     fill_from(array, field.name, field.initial)
     file = io.BytesIO()

@@ -9,8 +9,8 @@ from typing import Protocol
 
 from mpiwse.common.box import Box
 from mpiwse.fabric.exchange import Route, collect, fill_halo, find_route, halo_route
-from mpiwse.fabric.folding import fold_into
 from mpiwse.fabric.memory import Layout, TileArray
+from mpiwse.fabric.reductions import fold_into
 from mpiwse.fabric.tiling import Pair
 from mpiwse.fabric.world import World
 from mpiwse.stencil.engines.blocking import Blocking

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from mpiwse.native.loading import optimised
+from mpiwse.native.loader import optimised
 
 # The columns of a sweep's table, which has a row for each visit. The origins of its operands follow.
 KERNEL, STEP, X_LO, X_HI, Y_LO, Y_HI, X_LAG, Y_LAG, ORIGINS = range(9)

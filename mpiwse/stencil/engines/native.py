@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.native import loading
+from mpiwse.native import loader
 from mpiwse.stencil.engines.vector_code import library_symbol
 from mpiwse.stencil.expr import LIBRARY_FUNCTIONS
 from mpiwse.stencil.plan.arithmetic import library_address
@@ -17,7 +17,7 @@ from mpiwse.stencil.plan.arithmetic import library_address
 
 def load(key: str, make_source: Callable[[Any], str]) -> Any:
     """The code that `key` stands for. Its functions' addresses are good for as long as it is alive."""
-    return loading.load(key, make_source, {library_symbol(name): library_address(name) for name in LIBRARY_FUNCTIONS})
+    return loader.load(key, make_source, {library_symbol(name): library_address(name) for name in LIBRARY_FUNCTIONS})
 
 
 @cache

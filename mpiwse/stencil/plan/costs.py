@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mpiwse.machine import Machine
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Expr
-from mpiwse.stencil.plan.placing import bank_of, paired_sources
+from mpiwse.stencil.plan.placement import bank_of, paired_sources
 from mpiwse.stencil.plan.plan import Plan
 from mpiwse.stencil.plan.routine import BANK_WORDS, Estimate, Formula, Instruction, Link, Vector
 

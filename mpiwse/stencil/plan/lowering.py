@@ -6,7 +6,7 @@ from functools import partial
 
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Access, Expr, Index
-from mpiwse.stencil.ir import Assign, Field, Inject, Program, Reduce, Sample, rotation_of
+from mpiwse.stencil.ir import Assign, Field, Inject, Reduce, Sample, StencilProgram, rotation_of
 from mpiwse.stencil.plan import levels
 from mpiwse.stencil.plan.plan import AtPoints, Fold, Operation, Plan, Stage, Transfer
 from mpiwse.stencil.plan.simplify import simplify
@@ -15,12 +15,12 @@ from mpiwse.stencil.plan.simplify import simplify
 _NEAR = 4
 
 
-def lower(program: Program) -> Plan:
+def lower(program: StencilProgram) -> Plan:
     return _Lowering(program).plan()
 
 
 class _Lowering:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: StencilProgram) -> None:
         self.program = program
         self.fields = dict(program.fields)
 

@@ -9,7 +9,7 @@ from mpiwse.common.box import Box
 from mpiwse.machine import Machine
 from mpiwse.stencil.plan.costs import Prices
 from mpiwse.stencil.plan.footprint import Footprint, busiest_pe
-from mpiwse.stencil.plan.pacing import Pacer
+from mpiwse.stencil.plan.pace import Pacer
 from mpiwse.stencil.plan.plan import Plan
 from mpiwse.stencil.plan.routine import Estimate, Instruction, Link, Routine
 

@@ -10,7 +10,7 @@ from math import inf
 from mpiwse.common.box import Box, hull
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Access, Expr
-from mpiwse.stencil.ir import MAX_STEPS, Field, Inject, Program, Sample
+from mpiwse.stencil.ir import MAX_STEPS, Field, Inject, Sample, StencilProgram
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ Operation = Stage | Transfer | Fold
 
 @dataclass(frozen=True)
 class Plan:
-    program: Program
+    program: StencilProgram
     # The program's fields, less time levels that need no buffer of their own, plus any scratch.
     fields: Mapping[str, Field]
     rotations: tuple[tuple[str, ...], ...]

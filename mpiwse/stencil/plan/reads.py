@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mpiwse.common.box import Box, without
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Access, Expr
-from mpiwse.stencil.ir import Assign, Inject, Program, Reduce, rotated
+from mpiwse.stencil.ir import Assign, Inject, Reduce, StencilProgram, rotated
 from mpiwse.stencil.plan.simplify import simplify
 
 
@@ -18,7 +18,7 @@ class Uses(NamedTuple):
     kept: set[str]
 
 
-def uses_of_starting_values(program: Program, names: Iterable[str]) -> Uses:
+def uses_of_starting_values(program: StencilProgram, names: Iterable[str]) -> Uses:
     flow = _Flow(program, names)
     flow.follow(program.setup)
     # After two full turns of the rotations, each further turn is like the last.
@@ -31,7 +31,7 @@ def uses_of_starting_values(program: Program, names: Iterable[str]) -> Uses:
 
 
 class _Flow:
-    def __init__(self, program: Program, names: Iterable[str]) -> None:
+    def __init__(self, program: StencilProgram, names: Iterable[str]) -> None:
         self._fields = program.fields
         # For each field: the cells that hold starting values, and whose those are.
         self.untouched: dict[str, list[tuple[str, Box]]] = {name: [] for name in program.fields}

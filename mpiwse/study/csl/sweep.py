@@ -18,7 +18,7 @@ from mpiwse.study.csl.figures import label_of
 from mpiwse.study.csl.formula import count_points
 from mpiwse.study.csl.reports import run_of_report
 from mpiwse.study.fields import Fields
-from mpiwse.study.measuring import Order, stamp_of
+from mpiwse.study.measurement import Order, stamp_of
 from mpiwse.study.points import check_point_count, key_of, machine_of, path_from, resolve, weak_tiles
 from mpiwse.study.runs import CslFigures, Run, origin_of
 from mpiwse.study.studyfile import ARCH, Program, Study, place_of

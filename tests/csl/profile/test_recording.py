@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from mpiwse.csl.architecture import EAST, RAMP
-from mpiwse.csl.core.watching import Span, Use
-from mpiwse.csl.device.recording import Interest
+from mpiwse.csl.core.profile_events import Span, Use
+from mpiwse.csl.device.recorder import Interest
 from mpiwse.csl.device.tile import Bounds
 from mpiwse.csl.profile.lines import by_line
 from tests.csl.machine.bench import build, eastward, listening, main, notes, on_both_machines, with_both_queues

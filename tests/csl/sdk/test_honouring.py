@@ -10,9 +10,9 @@ import pytest
 from mpiwse.cli.host import EXEC, _settings
 from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
-from mpiwse.common.settings import device_options
 from mpiwse.csl.profile import folder as profiles
-from mpiwse.csl.sdk.reports import write_report
+from mpiwse.runtime.options import device_options
+from mpiwse.runtime.report import write_report
 from tests.commands import MPIWSE, assert_refused, finish, mpiwse, start, wait_until
 from tests.csl.sdk.sample import PRINTED, PROGRAM
 

@@ -10,10 +10,10 @@ import numpy as np
 import psutil
 import pytest
 
-from mpiwse.api.variables import SavedLoad
 from mpiwse.cli.cslc import cslc
 from mpiwse.common.errors import InputError
 from mpiwse.store.stored import open_stored
+from mpiwse.tools.csl_variables import SavedLoad
 from tests.commands import MPIWSE, ROOT, assert_refused, finish, mpiwse, ranks_of, start, wait_until
 from tests.csl.pausing import final_state
 from tests.csl.sdk.sample import PRINTED, PROGRAM

@@ -10,7 +10,7 @@ from mpiwse.csl.architecture import ARCHITECTURES
 from mpiwse.machine import load_machine
 from mpiwse.stencil.emit import write_program
 from mpiwse.stencil.plan.lowering import lower
-from mpiwse.stencil.plan.pacing import QUEUE_WAVELETS
+from mpiwse.stencil.plan.pace import QUEUE_WAVELETS
 from tests.beyond_stencils import with_a_reduction, with_points
 from tests.commands import ROOT
 from tests.stencils import random_stencil

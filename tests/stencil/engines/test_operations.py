@@ -14,7 +14,7 @@ from mpiwse.stencil.engines.execution import Execution
 from mpiwse.stencil.engines.fused import FusedEngine
 from mpiwse.stencil.engines.numpy_engine import NumpyEngine
 from mpiwse.stencil.expr import BOOL, FLOAT32, FLOAT64, INT32, INT64
-from mpiwse.stencil.ir import Assign, Field, Program
+from mpiwse.stencil.ir import Assign, Field, StencilProgram
 from mpiwse.stencil.plain import PlainRun
 from mpiwse.stencil.plan.lowering import lower
 
@@ -35,7 +35,7 @@ def three_ways(dtype, build):
     values = {name: expr.cast(value, INT32) if value.dtype == BOOL else value for name, value in values.items()}
     dtypes = {"a": dtype, "b": dtype} | {name: value.dtype for name, value in values.items()}
     fields = {name: Field(name, kind, box, (0, 1, 2)) for name, kind in dtypes.items()}
-    program = Program("all", box.shape, fields, tuple(Assign(n, box, v, "") for n, v in values.items()), 1, box)
+    program = StencilProgram("all", box.shape, fields, tuple(Assign(n, box, v, "") for n, v in values.items()), 1, box)
     plan = lower(program)
     blocking = choose_blocking(plan, tiling, None)
     layouts = layouts_for(plan, tiling, blocking)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from mpiwse.api.job import Settings, prepare
-from mpiwse.api.workloads import Problem
+from mpiwse.stencil.run.job import Settings, prepare
+from mpiwse.stencil.run.workloads import Problem
 from tests.commands import assert_refused, mpiwse, run_json
 from tests.stencil.fortran.compiled import Executable, assert_agrees, kernel, outcome, run
 from tests.stencil.fortran.random_programs import stops_alike_or_is_refused, with_stops

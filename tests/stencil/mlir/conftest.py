@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from mpiwse.stencil.mlir import load_mlir
+from mpiwse.stencil.frontends.mlir import load_mlir
 
 
 class Mlir:

@@ -4,8 +4,8 @@ import re
 import pytest
 
 import mpiwse as mw
+from mpiwse.stencil.frontends.mlir.source import MAX_NESTING
 from mpiwse.stencil.ir import MAX_OPERATIONS, MAX_STATEMENTS
-from mpiwse.stencil.mlir.source import MAX_NESTING
 
 SAMPLES = ["wave", "generic", "split"]
 

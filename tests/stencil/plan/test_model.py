@@ -6,7 +6,7 @@ import pytest
 import mpiwse as mw
 from mpiwse.machine import load_machine
 from mpiwse.stencil.ir import Assign
-from mpiwse.stencil.plan import pacing
+from mpiwse.stencil.plan import pace
 from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.model import model
@@ -109,8 +109,8 @@ def test_leaving_out_pes_and_steps_does_not_change_the_pace(machine, monkeypatch
         return [modelled(name, grid=(60, 50, 40), machine=machine).cycles_per_step for name in BUILT_INS]
 
     shortened = cycles()
-    monkeypatch.setattr(pacing, "_LONGEST_RUN", 60)
-    monkeypatch.setattr(pacing, "STEADY_STEPS", (40, 80))
+    monkeypatch.setattr(pace, "_LONGEST_RUN", 60)
+    monkeypatch.setattr(pace, "STEADY_STEPS", (40, 80))
     assert shortened == pytest.approx(cycles(), rel=0.025)
 
 

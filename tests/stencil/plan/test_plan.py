@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from mpiwse.api.workloads import Problem, load_program
 from mpiwse.stencil import expr
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.plan import Transfer
+from mpiwse.stencil.run.workloads import Problem, load_program
 
 
 def plan_of(workload):

@@ -6,7 +6,7 @@ from typing import Any
 from mpiwse.csl import isa
 from mpiwse.csl.architecture import COLORS
 from mpiwse.csl.compiler import types
-from mpiwse.csl.compiler.builtins.registry import Settings, Where, as_type, bounded, builtin, one_of
+from mpiwse.csl.compiler.builtins.registry import ConfigStruct, Where, as_type, bounded, builtin, one_of
 from mpiwse.csl.compiler.builtins.tasks import needs_wse3, rank_of, task_id
 from mpiwse.csl.compiler.context import Context, evaluates
 from mpiwse.csl.compiler.conversion import fields_of, mismatch
@@ -132,8 +132,8 @@ def _element(pointer: Value) -> Type:
 
 
 def _memory_dsd(cx: Context, kind: Type, properties: Value) -> Any:
-    given = Settings(cx, properties, f"a {kind}", (*_ACCESS, "tensor_access", "wavelet_index_offset"))
-    access = Settings(cx, given.fields.get("tensor_access"), "a tensor access", _ACCESS).fields
+    given = ConfigStruct(cx, properties, f"a {kind}", (*_ACCESS, "tensor_access", "wavelet_index_offset"))
+    access = ConfigStruct(cx, given.fields.get("tensor_access"), "a tensor access", _ACCESS).fields
     if twice := access.keys() & given.fields.keys():
         raise CompileError(f"'.{min(twice)}' is given by itself and by '.tensor_access'")
     given.fields |= access
@@ -171,7 +171,7 @@ def _shape(counts: tuple[int, ...], strides: tuple[int, ...]) -> tuple[tuple[int
 
 
 def _circular_dsd(cx: Context, properties: Value) -> Any:
-    given = Settings(cx, properties, "a circbuf_dsd", ("base_address", "extent", "wraparound"))
+    given = ConfigStruct(cx, properties, "a circbuf_dsd", ("base_address", "extent", "wraparound"))
     base = given["base_address"]
     _element(base)
     assert isinstance(base.type, PointerType)
@@ -190,7 +190,7 @@ def _fabric_dsd(cx: Context, kind: Type, properties: Value) -> Any:
     is_input = kind is types.FABIN
     queue = types.INPUT_QUEUE if is_input else types.OUTPUT_QUEUE
     own = () if is_input else ("control", "wavelet_index_offset", "advance_switch", "zero")
-    given = Settings(cx, properties, f"a {kind}", (*_FABRIC, queue.name, *own))
+    given = ConfigStruct(cx, properties, f"a {kind}", (*_FABRIC, queue.name, *own))
     if "fabric_color" not in given and queue.name not in given:
         raise CompileError(f"a {kind} needs '.{queue.name}' or '.fabric_color'")
     simd, zeroed = given.choice("simd_mode", *_SIMD_MODES), given.choice("zero", "first_source", "second_source")
@@ -284,7 +284,7 @@ def _allocate_fifo(cx: Context, buffer: nodes.Node, config: nodes.Node | None = 
         "priority",
         "simd_mode",
     )
-    given = Settings(cx, cx.known(config) if config else None, "a FIFO", names)
+    given = ConfigStruct(cx, cx.known(config) if config else None, "a FIFO", names)
     given.choice("simd_mode", *_SIMD_MODES)
     first = cx.variant.static(object(), dtype_of(isa.Fifo).itemsize // 8)
     setup, word = cx.but(code=cx.variant.start), word_of(cx, Kind.FIFO, (isa.VALUE, first))

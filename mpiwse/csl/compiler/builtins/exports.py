@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.builtins.general import argument_fields
-from mpiwse.csl.compiler.builtins.registry import Settings, Where, as_type, bounded, builtin, one_of
+from mpiwse.csl.compiler.builtins.registry import ConfigStruct, Where, as_type, bounded, builtin, one_of
 from mpiwse.csl.compiler.builtins.routes import pes_at
 from mpiwse.csl.compiler.code import Label
 from mpiwse.csl.compiler.context import Context
@@ -144,7 +144,7 @@ def _export(cx: Context, pointer: nodes.Node, options: nodes.Node) -> None:
         raise CompileError("@export takes the address of a global, as in &name")
     symbol, name = (
         _global(cx, pointer.operand)[0],
-        text_of(Settings(cx, cx.known(options), "@export", ["name"])["name"]),
+        text_of(ConfigStruct(cx, cx.known(options), "@export", ["name"])["name"]),
     )
     place = cx.variant.link_names[name] = cx.place(pointer.operand)
     if list(cx.variant.link_names.values()).count(place) > 1:

@@ -5,7 +5,7 @@ from typing import Any
 from mpiwse.csl import isa
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.builtins.descriptors import EXTENTS, dsr_register, word_of, word_with
-from mpiwse.csl.compiler.builtins.registry import Settings, Where, as_type, bounded, builtin, one_of
+from mpiwse.csl.compiler.builtins.registry import ConfigStruct, Where, as_type, bounded, builtin, one_of
 from mpiwse.csl.compiler.builtins.tasks import rank_of, task_id
 from mpiwse.csl.compiler.calls import call_with
 from mpiwse.csl.compiler.code import Label
@@ -33,7 +33,7 @@ _DESTINATIONS = (
 _SMALL_REGISTERS = range(8)
 
 
-def _action(cx: Context, given: Settings, what: int, which: int) -> list[tuple[int, Any]]:
+def _action(cx: Context, given: ConfigStruct, what: int, which: int) -> list[tuple[int, Any]]:
     if "activate" in given and "unblock" in given:
         raise CompileError("an operation can have '.activate' or '.unblock', not both")
     for action in (Action.ACTIVATE, Action.UNBLOCK):
@@ -43,8 +43,8 @@ def _action(cx: Context, given: Settings, what: int, which: int) -> list[tuple[i
 
 
 def _settings(cx: Context, config: Value | None, what: str, *more: str) -> Any:
-    given = Settings(cx, config, what, (*_COMPLETION, *more))
-    on_control = Settings(cx, given.fields.get("on_control"), "'.on_control'", ("terminate", "activate", "unblock"))
+    given = ConfigStruct(cx, config, what, (*_COMPLETION, *more))
+    on_control = ConfigStruct(cx, given.fields.get("on_control"), "'.on_control'", ("terminate", "activate", "unblock"))
     given.flag("single_step")
     fields = [
         (isa.ASYNC, given.truth("async")),

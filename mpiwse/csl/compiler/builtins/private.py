@@ -15,7 +15,7 @@ from mpiwse.csl.compiler.expressions import integer_data
 from mpiwse.csl.compiler.memory import size_of
 from mpiwse.csl.compiler.modules import text_of
 from mpiwse.csl.compiler.numbers import decode, encode
-from mpiwse.csl.compiler.routing import FIELDS, NO_ROUTE
+from mpiwse.csl.compiler.route_table import FIELDS, NO_ROUTE
 from mpiwse.csl.compiler.types import FloatType, StructType
 from mpiwse.csl.compiler.values import Value, is_known, number, type_value
 from mpiwse.csl.errors import CompileError

@@ -118,7 +118,7 @@ def bounded(cx: Context, value: Value, allowed: range, what: str) -> Any:
     return cx.lanewise(check, value.data) if is_known(value.data) else value.data
 
 
-class Settings:
+class ConfigStruct:
     """A struct of optional fields. One that is not among `names` is refused, so that none is ever ignored."""
 
     def __init__(self, cx: Context, value: Value | None, what: str, names: Iterable[str]) -> None:
@@ -153,7 +153,7 @@ class Settings:
 
     def choice(self, name: str, *options: str) -> int | None:
         """Which option is true in a field such as `.{ .high = true }`."""
-        inner = Settings(self._cx, self.fields.get(name), f"'.{name}'", options)
+        inner = ConfigStruct(self._cx, self.fields.get(name), f"'.{name}'", options)
         chosen = [place for place, option in enumerate(options) if inner.flag(option)]
         if len(chosen) > 1:
             raise CompileError(f"'.{name}' takes only one of {', '.join(options)}")

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from mpiwse.csl.architecture import COLORS, SIDES
 from mpiwse.csl.compiler import types
-from mpiwse.csl.compiler.builtins.registry import Settings, Where, bounded, builtin, one_of
+from mpiwse.csl.compiler.builtins.registry import ConfigStruct, Where, bounded, builtin, one_of
 from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.conversion import color_value, fields_of
 from mpiwse.csl.compiler.expressions import integer_data
 from mpiwse.csl.compiler.lanes import of_table, spread
 from mpiwse.csl.compiler.reserved import warn_if_reserved
-from mpiwse.csl.compiler.routing import FIELDS, Configuration, has_filter
+from mpiwse.csl.compiler.route_table import FIELDS, Configuration, has_filter
 from mpiwse.csl.compiler.values import Value, is_known
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import (
@@ -73,7 +73,7 @@ def _position(cx: Context, value: Value | None, name: str) -> Any:
     if value and types.is_integer(value.type):
         word = bounded(cx, value, range(1 << 10), f"'.{name}'")
         return cx.lanewise(lambda w: w | SETS_RX * bool(w & 0x1F) | SETS_TX * bool(w >> 5), word)
-    given = Settings(cx, value, f"'.{name}'", ("rx", "tx", "invalid"))
+    given = ConfigStruct(cx, value, f"'.{name}'", ("rx", "tx", "invalid"))
     if given.flag("invalid"):
         return 0
     if "rx" in given and "tx" in given and not cx.unit.architecture.is_wse3:
@@ -83,14 +83,14 @@ def _position(cx: Context, value: Value | None, name: str) -> Any:
 
 
 def _filter(cx: Context, value: Value | None) -> dict[str, Any]:
-    everything = Settings(cx, value, "a filter", {name: None for names in _FILTERS.values() for name in names})
+    everything = ConfigStruct(cx, value, "a filter", {name: None for names in _FILTERS.values() for name in names})
     chosen = everything.choice("kind", "counter", "sparse_counter", "range")
     if chosen is None:
         if everything.fields:
             raise CompileError("a filter needs '.kind'")
         return {}
     kind = Filter(chosen + 1)
-    given = Settings(cx, value, f"a {kind.name.lower()} filter", _FILTERS[kind])
+    given = ConfigStruct(cx, value, f"a {kind.name.lower()} filter", _FILTERS[kind])
     if kind == Filter.RANGE:
         return {"filter": kind, "lowest": given.number("min_idx", _WORD), "highest": given.number("max_idx", _WORD)}
     if kind == Filter.SPARSE_COUNTER and "limit1" not in given:
@@ -116,11 +116,11 @@ def _setup(cx: Context, color: int, value: Value) -> Any:
         raise CompileError("a colour's configuration must be known at compile time")
     if {"rx", "tx"} & fields_of(cx, value).keys():
         raise CompileError("'.rx' and '.tx' belong inside '.routes'")
-    whole = Settings(cx, value, "a colour's configuration", ("routes", "switches", "filter", "teardown"))
+    whole = ConfigStruct(cx, value, "a colour's configuration", ("routes", "switches", "filter", "teardown"))
     is_number = types.is_integer(whole["routes"].type)
     # Older programs have the switch's settings among the routes.
-    routes = Settings(cx, None if is_number else whole["routes"], "'.routes'", ("rx", "tx", *swaps, *_SWITCH))
-    switch = Settings(cx, whole.fields.get("switches"), "'.switches'", _SWITCH)
+    routes = ConfigStruct(cx, None if is_number else whole["routes"], "'.routes'", ("rx", "tx", *swaps, *_SWITCH))
+    switch = ConfigStruct(cx, whole.fields.get("switches"), "'.switches'", _SWITCH)
     switch.fields = {name: item for name, item in routes.fields.items() if name in _SWITCH} | switch.fields
     if is_number:
         word = whole.number("routes", range(1 << 10))

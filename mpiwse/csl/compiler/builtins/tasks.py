@@ -7,7 +7,7 @@ from typing import Any
 from mpiwse.csl import registers
 from mpiwse.csl.architecture import COLORS, CONTROL_TASK_IDS, MICROTHREADS, QUEUES, TASK_IDS
 from mpiwse.csl.compiler import types
-from mpiwse.csl.compiler.builtins.registry import Settings, Where, bounded, builtin, one_of
+from mpiwse.csl.compiler.builtins.registry import ConfigStruct, Where, bounded, builtin, one_of
 from mpiwse.csl.compiler.builtins.routes import routable
 from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.conversion import mismatch
@@ -32,7 +32,7 @@ def needs_wse3(cx: Context, what: str) -> None:
         raise CompileError(f"{what} needs a WSE-3, but this is compiled for a WSE-2. Pass --arch=wse3")
 
 
-def rank_of(given: Settings) -> int:
+def rank_of(given: ConfigStruct) -> int:
     """One more than the rank that `.priority` gives, or 0."""
     chosen = given.choice("priority", *(rank.name.lower() for rank in _PRIORITIES))
     return 0 if chosen is None else _PRIORITIES[chosen] + 1
@@ -171,7 +171,7 @@ def _initialize_queue(cx: Context, queue: Value, config: Value | None = None) ->
     number = cx.uniform(one_of(queue, types.INPUT_QUEUE, types.OUTPUT_QUEUE), "the queue")
     is_input, is_wse3 = queue.type is types.INPUT_QUEUE, cx.unit.architecture.is_wse3
     names = ["color", "dense_mode", *["ctrl_table_id"] * is_input] if is_wse3 else ["color", "priority"]
-    given = Settings(cx, config, f"this queue, on {_machine(cx)},", names)
+    given = ConfigStruct(cx, config, f"this queue, on {_machine(cx)},", names)
     if first := cx.variant.initialised_queues.get((queue.type, number)):
         error = CompileError(f"{queue.type.name.replace('_', ' ')} {number} is initialised twice")
         error.within("it was first initialised", first)
@@ -229,7 +229,7 @@ def _set_teardown_handler(cx: Context, function: Value, color: Value) -> None:
 @builtin("set_control_task_table", where=Where.SETUP)
 def _set_control_task_table(cx: Context, config: Value | None = None) -> None:
     needs_wse3(cx, "@set_control_task_table")
-    given = Settings(cx, config, "the control task table", ("instructions", "stride"))
+    given = ConfigStruct(cx, config, "the control task table", ("instructions", "stride"))
     if cx.variant.control_stride or cx.uniform(given.number("instructions", range(2, 9), 4)) not in (2, 4, 8):
         raise CompileError("the control task table is set once, with '.instructions' of 2, 4 or 8")
     cx.variant.control_stride = cx.uniform(given.number("stride", range(1, 8), 1))
@@ -241,7 +241,7 @@ def _bind_rotating_tasks(cx: Context, main: Value, other: Value, number: Value, 
     if len(cx.variant.rotations) == _MOST_ROTATIONS:
         raise CompileError(f"a PE has at most {_MOST_ROTATIONS} pairs of rotating tasks")
     _bind_data_task(cx, main, number)
-    given, queue = Settings(cx, config, "a rotation", ("init", "limit")), cx.uniform(number.data)
+    given, queue = ConfigStruct(cx, config, "a rotation", ("init", "limit")), cx.uniform(number.data)
     limit = cx.uniform(bounded(cx, given["limit"], range(0xFFFF), "'.limit'"))
     cx.variant.bindings["rotation_limit"][queue] = limit + 1
     cx.variant.bindings["rotation_start"][queue] = cx.uniform(given.number("init", range(limit + 1)))

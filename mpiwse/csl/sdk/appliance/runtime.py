@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from mpiwse.csl.folder import load_program
-from mpiwse.csl.program import Program
+from mpiwse.csl.program import CompiledProgram
 from mpiwse.csl.sdk import runtime
 from mpiwse.csl.sdk.appliance.artifact import unpack
 from mpiwse.csl.sdk.appliance.cluster import JOB_KEYWORDS, admit_emulation
@@ -37,7 +37,7 @@ class SdkRuntime(runtime.SdkRuntime):
         elif load.running:
             self.stop()
 
-    def _read_program(self, folder: Path) -> Program:
+    def _read_program(self, folder: Path) -> CompiledProgram:
         if folder.is_dir():
             return load_program(folder)
         with TemporaryDirectory(prefix="mpiwse-") as scratch:

@@ -10,7 +10,7 @@ from typing import Any
 from mpiwse.common.text import read_text
 from mpiwse.csl.program import Options
 from mpiwse.csl.sdk.enums import FP16TYPE, SdkTarget
-from mpiwse.csl.sdk.layout.compiling import compile_layout
+from mpiwse.csl.sdk.layout.compilation import compile_layout
 from mpiwse.csl.sdk.layout.geometry import IntVector, point_of
 from mpiwse.csl.sdk.layout.regions import CodeRegion, PortHandle
 from mpiwse.csl.sdk.layout.routes import Color

@@ -20,7 +20,7 @@ class _DevitoWatcher:
         # By its path, since the worker may have changed sys.path.
         runpy.run_path(os.path.join(os.path.dirname(__file__), "_mpiwse_loader.py"))
         importlib.import_module("mpiwse.csl.sdk.environment").borrow_packages("--devito")
-        return importlib.import_module("mpiwse.devito.swapping").find_for_worker()
+        return importlib.import_module("mpiwse.devito.import_hook").find_for_worker()
 
 
 def _run_the_hidden_one():  # type: ignore[no-untyped-def]

@@ -1,1 +1,0 @@
-"""Joins a front end, an engine and the store into a run."""

@@ -1,0 +1,94 @@
+"""Runs rounds on all tiles, carrying what crosses their edges by MPI."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mpiwse.csl.architecture import EAST, NORTH, SOUTH, WEST
+from mpiwse.csl.core.engine import engine
+from mpiwse.csl.core.state import NEVER
+from mpiwse.csl.device.printer import Printer
+from mpiwse.csl.device.progress import Progress
+from mpiwse.csl.device.tile import LoadedTile
+from mpiwse.fabric.tiling import Tiling
+from mpiwse.fabric.world import Message, World
+
+# With real queues, a round starts only what is due within this many cycles of the earliest event anywhere, so that
+# races fall as their times say. It is half of what a DSD operation takes to start.
+REAL_WINDOW_CYCLES = 8.0
+# Between returns to Python, which must see signals.
+_WORK_PER_CALL = 1 << 19
+_MESSAGE_BYTES = 1 << 25
+_STEPS = {WEST: (-1, 0), EAST: (1, 0), SOUTH: (0, 1), NORTH: (0, -1)}
+
+
+def _pieces(rank: int, buffer: "np.ndarray[tuple[int], np.dtype[np.uint8]]") -> list[Message]:
+    return [(rank, buffer[start : start + _MESSAGE_BYTES]) for start in range(0, len(buffer), _MESSAGE_BYTES)]
+
+
+class Stepper:
+    def __init__(self, world: World, tiling: Tiling, tile: LoadedTile, is_elastic: bool) -> None:
+        self._world, self._tile, self._window = world, tile, NEVER if is_elastic else REAL_WINDOW_CYCLES
+        self.printer, self.progress = Printer(tile), Progress()
+        self._neighbours: dict[int, int] = {}
+        if place := tiling.place_of(world.rank):
+            for side, (dx, dy) in _STEPS.items():
+                if 0 <= place[0] + dx < tiling.tiles[0] and 0 <= place[1] + dy < tiling.tiles[1]:
+                    self._neighbours[side] = tiling.rank_at((place[0] + dx, place[1] + dy))
+
+    def run(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> bool:
+        """Until nothing is due by the deadline, or a PE fails. True if nothing is due at all.
+
+        Between rounds, each rank is asked for its wish. If any is not 0, all grant the greatest.
+        """
+        earliest = (self._run_alone if self._world.size == 1 else self._run_together)(deadline, ask, grant)
+        self.printer.collect()
+        return earliest == NEVER
+
+    def _run_alone(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> float:
+        state = self._tile.state
+        while not state["first_fault"]["trouble"]:
+            if wish := ask():
+                grant(wish)
+            if state["earliest"] > deadline:
+                break
+            engine().run_alone(self._tile.address, self._window, deadline, _WORK_PER_CALL)
+            self.printer.collect()
+            cycle = min(state["earliest"], state["latest"]) - state["launched_at"]
+            self.progress.update(cycle, state["visits"], state["wavelets"])
+        return float(state["earliest"])
+
+    def _run_together(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> float:
+        core, world, address, state = engine(), self._world, self._tile.address, self._tile.state
+        first_fault, printed, outgoing = state["first_fault"], state["printed"], state["outgoing_bytes"]
+        # The bytes for each side, the earliest event, any trouble, the figures for `progress`, and the wish.
+        row, rows = np.zeros(9), np.zeros((world.size, 9))
+        while True:
+            row[:4], row[4], row[5] = outgoing, state["earliest"], first_fault["trouble"]
+            row[6], row[7], row[8] = state["visits"], state["wavelets"], ask()
+            world.gather_rows(row, rows)
+            table = rows.tolist()
+            sends, arrivals = [], []
+            for side, rank in self._neighbours.items():
+                if size := int(table[world.rank][side]):
+                    buffer = np.empty(size, np.uint8)
+                    core.pack(address, side, buffer.ctypes.data)
+                    sends += _pieces(rank, buffer)
+                if size := int(table[rank][side ^ 1]):
+                    arrivals.append((rank, np.empty(size, np.uint8)))
+            world.exchange(sends, [piece for arrival in arrivals for piece in _pieces(*arrival)])
+            for _, buffer in arrivals:
+                core.unpack(address, buffer.ctypes.data, len(buffer))
+            earliest: float = min(each[4] for each in table)
+            if any(each[5] for each in table):
+                return earliest
+            # Unpacking may have filled a heap.
+            if (wish := max(each[8] for each in table)) and not world.any(bool(first_fault["trouble"])):
+                grant(int(wish))
+            if earliest > deadline:
+                return earliest
+            active, wavelets = sum(each[6] for each in table), sum(each[7] for each in table)
+            self.progress.update(earliest - state["launched_at"], active, wavelets)
+            core.run_round(address, min(earliest + self._window, deadline))
+            if printed["head"]:
+                self.printer.collect()

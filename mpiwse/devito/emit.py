@@ -1,0 +1,61 @@
+"""`mpiwse exec --emit`: writes a time-stepping operator as CSL, with the data of its first call."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mpiwse.common.errors import InputError
+from mpiwse.csl.sdk.messages import notice
+from mpiwse.devito import workers
+from mpiwse.devito.job import Job
+from mpiwse.devito.records import Record
+from mpiwse.machine import Machine
+from mpiwse.stencil import expr
+from mpiwse.stencil.emit import write_program
+from mpiwse.stencil.expr import Expr
+from mpiwse.stencil.ir import StencilProgram
+from mpiwse.stencil.plan.lowering import lower
+
+
+def emit(jobs: Sequence[Job], record: Record, machine: Machine, root: Path) -> None:
+    """The first goes into `root`, and each later one into a folder within it."""
+    try:
+        job, *others = jobs
+        if others:
+            raise InputError("CSL cannot be emitted for equations outside the time loop, or for several time loops.")
+        if job.has_history:
+            raise InputError("CSL cannot be emitted for save=, whose time levels the host moves between steps.")
+        plan = lower(_standalone(job))
+        with workers.emitting() as number:
+            folder = root if number == 1 else root / "{}-{}".format(number, re.sub(r"\W", "_", record.name)[:100])
+            write_program(plan, machine, folder)
+    except InputError as error:
+        record.not_emitted = str(error)
+        notice(f"--emit: the operator {record.name} is not written: {error}")
+    else:
+        record.emitted = str(folder)
+        notice(f"the operator {record.name} is written as CSL in {folder}.")
+
+
+def _standalone(job: Job) -> StencilProgram:
+    """With its data, and with `u_t1` for `u.data[1]` both before and after any number of steps."""
+
+    def named(name: str) -> str:
+        return job.buffer_names.get(name, name)
+
+    def renamed(node: Expr) -> Expr:
+        return expr.read(named(node.detail.field), node.detail.indices, node.dtype) if node.op == "read" else node
+
+    program = job.program
+    # The buffers of a function differ only in their names and data, so each field stays where it is.
+    fields = dict(program.fields)
+    for _, name, window in job.loads:
+        fields[named(name)] = replace(fields[named(name)], initial=window.spread_over(fields[name].shape))
+    return replace(
+        program,
+        fields=fields,
+        step=tuple(replace(s, target=named(s.target), value=expr.rewrite(s.value, renamed)) for s in program.step),
+        rotations=tuple(tuple(map(named, rotation)) for rotation in program.rotations),
+        names_follow_buffers=True,
+    )

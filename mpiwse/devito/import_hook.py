@@ -1,0 +1,86 @@
+"""Adapts Devito to `mpiwse exec` at the moment that a script imports it, after the script has set DEVITO_ variables."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from mpiwse.common.errors import InputError
+from mpiwse.csl.sdk.messages import notice
+from mpiwse.devito import workers
+from mpiwse.devito.records import all_records
+from mpiwse.devito.refusal import require_devito
+from mpiwse.fabric.world import current_world
+from mpiwse.runtime.options import Settings
+
+
+class _Importer:
+    def __init__(self, swaps: bool) -> None:
+        self.swaps, self._is_searching = swaps, False
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name != "devito" or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self._is_searching = False
+        if spec and spec.loader and spec.origin:
+            execute = spec.loader.exec_module
+
+            def execute_and_adapt(module: ModuleType) -> None:
+                execute(module)
+                self._adapt(module)
+
+            vars(spec.loader)["exec_module"] = execute_and_adapt
+        return spec
+
+    def _adapt(self, devito: Any) -> None:
+        # Devito would wait for the other ranks to make its Grid too, but only rank 0 runs the script.
+        devito.configuration._preprocess_functions["mpi"] = _without_mpi
+        devito.configuration["mpi"] = devito.configuration["mpi"]
+        if self.swaps:
+            import_module("mpiwse.devito.operator")
+
+
+def swap_if_asked(operator: type) -> None:
+    """The module of our operators calls this as it ends. In a worker that unpickles one, it is what imports Devito."""
+    if any(isinstance(finder, _Importer) and finder.swaps for finder in sys.meta_path):
+        for name in ("devito", "devito.operator", "devito.operator.operator"):
+            vars(sys.modules[name])["Operator"] = operator
+
+
+def _without_mpi(wanted: Any) -> bool:
+    if wanted:
+        notice(
+            "Devito's own MPI is turned off. The script runs once, and the emulator spreads the grid over the ranks."
+        )
+    return False
+
+
+def install(settings: Settings) -> None:
+    if settings.devito:
+        require_devito("--devito")
+        workers.watch_for_strays()
+    workers.expect()
+    sys.meta_path.insert(0, _Importer(settings.devito))
+
+
+def find_for_worker() -> ModuleSpec | None:
+    """For `sitecustomize`, when a process that the script has started imports Devito."""
+    if any(isinstance(finder, _Importer) for finder in sys.meta_path):
+        return None
+    workers.watch_for_strays()
+    sys.meta_path.insert(0, importer := _Importer(swaps=True))
+    return importer.find_spec("devito", None)
+
+
+def require_emitted() -> None:
+    records = all_records()
+    if current_world().rank == 0 and not any(record["emitted"] for record in records):
+        hint = "" if records else " For a script that imports Devito's own Operator, add --devito."
+        raise InputError(f"--emit wrote nothing: the script ran no time-stepping operator that can be emitted.{hint}")

@@ -1,0 +1,1 @@
+"""What every kind of program runs under: options, the host context, checkpoints, reports and progress."""

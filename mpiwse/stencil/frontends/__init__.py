@@ -1,0 +1,1 @@
+"""Each turns one language into the IR."""

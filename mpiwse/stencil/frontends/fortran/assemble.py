@@ -1,0 +1,123 @@
+"""From the trace of a whole run to a program."""
+
+from dataclasses import replace
+
+from mpiwse.common.box import Box, hull, without
+from mpiwse.common.errors import InputError
+from mpiwse.stencil.endings import Endings, Stop
+from mpiwse.stencil.frontends.fortran.memory import Memory
+from mpiwse.stencil.frontends.fortran.passes import (
+    Components,
+    arrays_of,
+    live,
+    require_known,
+    with_copies,
+    without_single_iterations,
+)
+from mpiwse.stencil.frontends.fortran.placement import Placement, merged
+from mpiwse.stencil.frontends.fortran.results import name_results
+from mpiwse.stencil.frontends.fortran.rotations import Schedule, inherited, reads, touches, writes
+from mpiwse.stencil.frontends.fortran.stops import frozen_after_stops
+from mpiwse.stencil.frontends.fortran.terms import Array, integer
+from mpiwse.stencil.frontends.fortran.timeloop import TimeLoop
+from mpiwse.stencil.frontends.fortran.trace import Phase, StopSite
+from mpiwse.stencil.frontends.fortran.unset import require_set
+from mpiwse.stencil.ir import LOCAL, MAX_STATEMENTS, Assign, Field, StencilProgram, too_many_statements
+
+
+def assemble(memory: Memory, loop: TimeLoop, steps: int) -> StencilProgram:
+    trace, entry, swaps = memory.trace, memory.entry, loop.rotations
+    arguments = name_results(memory)
+    if trace.stops:
+        trace.initialise(trace.stop_flag, (), integer(0), [])
+    results = {a for a in arrays_of(trace.prologue + trace.stores) if a.role == "result"}
+    results |= {array for swap in swaps for array in swap}
+    stores = live([*trace.prologue, *frozen_after_stops(trace, results)], results)
+    require_known(stores)
+    if not live(stores, results - {trace.stop_flag}):
+        if memory.stops_at:
+            raise InputError(f"{memory.stops_at} before it changes any array, so there is nothing to run.")
+        raise InputError(f"{entry.origin}: {entry.name} changes none of its arrays, so there is nothing to run.")
+    stores = [without_single_iterations(store) for store in stores]
+    components = Components(stores, swaps)
+    arrays = dict.fromkeys([*arguments, *arrays_of(stores), *(array for swap in swaps for array in swap)])
+    _make_names_unique([*arrays])
+    rotations = [each for swap in swaps for each in zip(*(components.parts(a).values() for a in swap), strict=True)]
+    rotating = {array for rotation in rotations for array in rotation}
+    stores = with_copies([part for store in stores for part in components.split(store)], trace.starts, rotating)
+    require_set(memory, stores, steps)
+    placed = [part for array in arrays if array.role == "result" for part in components.parts(array).values()]
+    placed = [
+        array
+        for array in dict.fromkeys([*placed, *arrays_of(stores), *(a for r in rotations for a in r)])
+        if len(array.bounds) <= 3 and array.size
+    ]
+    names = {a: f"({a.name} {number})" if a.role == "temporary" else a.name for number, a in enumerate(placed)}
+    placement = Placement(stores, names, rotations)
+    fields = {name: placement.field(array) for array, name in names.items()}
+    phases = [merged([placement.statement(store) for store in stores if store.phase == phase]) for phase in Phase]
+    if len(statements := [statement for phase in phases for statement in phase]) > MAX_STATEMENTS:
+        raise too_many_statements(statements[MAX_STATEMENTS].origin)
+    for name, field in fields.items():
+        setup, step, finish = phases
+        # What passes from one step to the next is state, which a checkpoint must have.
+        is_unset = inherited(setup + step + finish, name) and not name.startswith("(")
+        is_carried = writes(step, name) and (
+            reads(finish, name) or any(a.overlaps(b) for a in inherited(step, name) for b in writes(step, name))
+        )
+        if is_unset or is_carried or any(names[array] == name for array in rotating):
+            fields[name] = replace(field, scratch=False)
+    for array, name in names.items():
+        if name in memory.request.shapes and _is_overwritten(fields[name], phases[Phase.SETUP]):
+            memory.notify(f"{name} is given, but the source sets all of it before it is read.", array.origin)
+    schedule = Schedule(fields, phases, [tuple(names[array] for array in each) for each in rotations], steps)
+    schedule.rotate()
+    statements = schedule.setup + schedule.step + schedule.finish
+    used = {name: touches(statements, name) for name in fields}
+    fields = {
+        name: replace(f, initial=None) if f.scratch else f for name, f in fields.items() if used[name] or not f.scratch
+    }
+    endings = Endings(names.get(trace.stop_flag), tuple(_stop(site, components, names) for site in trace.stops))
+    if loop.exit and loop.exit[0] in names and not fields[names[loop.exit[0]]].scratch:
+        endings = replace(endings, running_flag=names[loop.exit[0]], loop=loop.exit[1])
+    return StencilProgram(
+        name=entry.name,
+        grid=_hull([(field, field.box) for field in fields.values()]).hi,
+        fields=fields,
+        step=tuple(schedule.step),
+        steps=steps,
+        active=_hull([(field, hull(used[name])) for name, field in fields.items() if used[name]]),
+        rotations=tuple(schedule.rotations),
+        setup=tuple(schedule.setup),
+        finish=tuple(schedule.finish),
+        parameters=memory.parameters,
+        endings=endings,
+    )
+
+
+def _stop(site: StopSite, components: Components, names: dict[Array, str]) -> Stop:
+    lost = (part for array in site.lost if array.role == "result" for part in components.parts(array).values())
+    return Stop(site.origin, site.statement, site.status, tuple(sorted(names[a] for a in lost if a in names)))
+
+
+def _is_overwritten(field: Field, setup: list[Assign]) -> bool:
+    return bool(field.axes) and not inherited(setup, field.name) and not without([field.box], writes(setup, field.name))
+
+
+def _hull(boxes: list[tuple[Field, Box]]) -> Box:
+    """Along an axis that its field lacks, a box does not count."""
+    ends = [[end for field, box in boxes if axis in field.axes for end in box.spans[axis]] for axis in range(3)]
+    return Box.of_spans((min(along, default=0), max(along, default=1)) for along in ends)
+
+
+def _make_names_unique(arrays: list[Array]) -> None:
+    taken: set[str] = set()
+    named = (array for array in arrays if array.role != "temporary")
+    for array in sorted(named, key=lambda array: (array.role != "result", not array.holds_name)):
+        # The source does not show such a variable, so nothing checks what it holds at the end.
+        array.name += LOCAL * (array.role == "local")
+        name, number = array.name, 1
+        while array.name in taken:
+            number += 1
+            array.name = f"{name}.{number}"
+        taken.add(array.name)

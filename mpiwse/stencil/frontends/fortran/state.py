@@ -1,0 +1,88 @@
+"""What names stand for while the source is run symbolically, and what one attempt at that teaches the next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mpiwse.stencil.expr import DType, Expr
+from mpiwse.stencil.frontends.fortran.syntax import Declaration, Unit
+from mpiwse.stencil.frontends.fortran.terms import Array, Unknown, Variable, integer, make, section, symbol
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(eq=False)
+class Cell:
+    """A variable. For an array, what it holds is a `View`, or None while it has no storage."""
+
+    name: str
+    dtype: DType
+    unit: Unit
+    declaration: Declaration
+    # It comes from outside: an argument of the entry, or a module's or COMMON variable.
+    is_shared: bool = False
+    # It keeps its value between calls.
+    lasts: bool = False
+
+
+class View(NamedTuple):
+    """An array or a section of one, under the bounds that a name gives it."""
+
+    array: Array
+    # In terms of the `section` variables of `shape`.
+    subscripts: tuple[Expr, ...]
+    bounds: tuple[range, ...]
+
+    @staticmethod
+    def whole(array: Array) -> View:
+        starts = (make("add", section(k, len(b)).term, integer(b.start)) for k, b in enumerate(array.bounds))
+        return View(array, tuple(starts), array.bounds)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.bounds))
+
+    @property
+    def axes(self) -> list[Variable]:
+        return [section(place, extent) for place, extent in enumerate(self.shape)]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for."""
+
+    grid: tuple[int, ...] | None
+    # Of the starting values. A number or a function has none.
+    shapes: Shapes
+    steps: int | None
+    settings: Mapping[str, Any]
+
+
+@dataclass
+class Lessons:
+    # The extents that follow from the grid or the input, by their variables.
+    extents: dict[Declaration, int] = field(default_factory=dict)
+    # The scalar arguments that the entry writes. They are fields.
+    written: set[str] = field(default_factory=set)
+    # Loops that gave way to a longer one as the time loop.
+    outranked: set[Any] = field(default_factory=set)
+    # There is no time loop, so a step is one call of the entry.
+    repeats_entry: bool = False
+
+
+class Again(Exception):
+    """There is a new lesson, so the source must be run from its start."""
+
+
+def unknown(reason: str, dtype: DType, setting: Declaration | None = None) -> Expr:
+    return symbol(Unknown(reason, setting), dtype)
+
+
+def skipped(what: str, dtype: DType, *, is_status: bool = False) -> Expr:
+    return symbol(Unknown(f"{what}, which is skipped.", skipped=True, is_status=is_status), dtype)
+
+
+def is_undefined(term: Any) -> bool:
+    return isinstance(term, Expr) and isinstance(term.detail, Unknown) and term.detail.undefined

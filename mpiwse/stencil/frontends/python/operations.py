@@ -1,0 +1,124 @@
+"""numpy's element-wise functions as IR expressions, with its rules for mixing types."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpiwse.stencil import expr
+from mpiwse.stencil.expr import BOOL, FLOAT64, INT64, DType, Expr, apply, cast, const, where
+from mpiwse.stencil.frontends.python.window import NotAStencil
+
+_LARGEST_MULTIPLIED_POWER = 16
+
+
+def number(value: Any) -> Expr:
+    """A Python or numpy scalar. A float takes the stencil's type only when it meets an operation."""
+    kind = np.asarray(value).dtype.kind
+    return const(value, {"b": BOOL, "i": INT64}.get(kind, FLOAT64) if kind != "u" else INT64)
+
+
+def convert(value: Expr, dtype: DType) -> Expr:
+    return const(value.detail, dtype) if value.op == "const" else cast(value, dtype)
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    if a.dtype.kind != "f":
+        return apply("mod", a, b)
+    rest, zero = apply("fmod", a, b), const(0, a.dtype)
+    signs_differ = apply("xor", apply("lt", rest, zero), apply("lt", b, zero))
+    return where(apply("and", signs_differ, apply("ne", rest, zero)), apply("add", rest, b), rest)
+
+
+def _floor_divide(a: Expr, b: Expr) -> Expr:
+    if a.dtype.kind != "f":
+        return apply("floordiv", a, b)
+    return apply("rint", apply("div", apply("sub", a, _remainder(a, b)), b))
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    if exponent.op == "const":
+        whole = float(exponent.detail).is_integer()
+        if base.dtype.kind == "f" and exponent.detail == 0.5:
+            return apply("sqrt", base)
+        if base.dtype.kind == "f" and whole and abs(exponent.detail) <= _LARGEST_MULTIPLIED_POWER:
+            return expr.integer_power(base, int(exponent.detail))
+        if base.dtype.kind != "f" and exponent.detail >= 0:
+            return expr.integer_power(base, int(exponent.detail))
+    if base.dtype.kind != "f":
+        raise NotAStencil("a whole number can only be raised to a constant power of 0 or more. Write 2.0 ** n.")
+    return apply("pow", base, exponent)
+
+
+def _sign(a: Expr) -> Expr:
+    zero, one = const(0, a.dtype), const(1, a.dtype)
+    return where(apply("lt", zero, a), one, where(apply("lt", a, zero), apply("neg", one), apply("abs", a)))
+
+
+def _ignoring_nan(op: str, a: Expr, b: Expr) -> Expr:
+    return where(apply("ne", a, a), b, where(apply("ne", b, b), a, apply(op, a, b)))
+
+
+def _named(names: str) -> dict[str, Callable[..., Expr]]:
+    pairs = (name.partition("=") for name in names.split())
+    return {ufunc: partial(apply, op or ufunc) for ufunc, _, op in pairs}
+
+
+_ON_FLOATS: dict[str, Callable[..., Expr]] = {
+    **_named("divide=div fabs=abs sqrt floor ceil trunc rint copysign float_power=pow arctan2=atan2"),
+    **_named("exp exp2 expm1 log log2 log10 log1p cbrt erf sin cos tan sinh cosh tanh hypot fmod"),
+    **_named("arcsin=asin arccos=acos arctan=atan arcsinh=asinh arccosh=acosh arctanh=atanh"),
+    "reciprocal": lambda a: apply("div", const(1, a.dtype), a),
+    "isnan": lambda a: apply("ne", a, a),
+    "isinf": lambda a: apply("eq", apply("abs", a), const(np.inf, a.dtype)),
+    "isfinite": lambda a: apply("lt", apply("abs", a), const(np.inf, a.dtype)),
+}
+_ON_NUMBERS: dict[str, Callable[..., Expr]] = {
+    **_named("add subtract=sub multiply=mul negative=neg absolute=abs minimum=min maximum=max"),
+    **_named("less=lt less_equal=le equal=eq not_equal=ne"),
+    "greater": lambda a, b: apply("lt", b, a),
+    "greater_equal": lambda a, b: apply("le", b, a),
+    "positive": lambda a: a,
+    "square": lambda a: apply("mul", a, a),
+    "remainder": _remainder,
+    "floor_divide": _floor_divide,
+    "power": _power,
+    "sign": _sign,
+    "fmin": partial(_ignoring_nan, "min"),
+    "fmax": partial(_ignoring_nan, "max"),
+}
+_ON_BITS = _named("bitwise_and=and bitwise_or=or bitwise_xor=xor invert=not")
+_ON_TRUTH = _named("logical_and=and logical_or=or logical_xor=xor logical_not=not")
+# What numpy means by arithmetic on two masks.
+_BETWEEN_MASKS = {**_named("add=or maximum=or fmax=or multiply=and minimum=and fmin=and"), "absolute": lambda a: a}
+
+SUPPORTED = {"where", *_ON_FLOATS, *_ON_NUMBERS, *_ON_BITS, *_ON_TRUTH}
+
+
+def elementwise(name: str, real: DType, *args: Expr) -> Expr:
+    """The numpy function `name`, in a stencil whose floats have the type `real`."""
+    if name == "where":
+        common = _common_type(args[1:], real)
+        return where(convert(args[0], BOOL), convert(args[1], common), convert(args[2], common))
+    common = _common_type(args, real)
+    if name == "reciprocal" and common != real:
+        raise NotAStencil("np.reciprocal of whole numbers rounds to zero. Write 1 / n.")
+    if name in _ON_FLOATS:
+        build, common = _ON_FLOATS[name], real
+    elif name in _ON_TRUTH:
+        build, common = _ON_TRUTH[name], BOOL
+    elif name in _ON_BITS:
+        if common == real:
+            raise NotAStencil("&, |, ^ and ~ need masks or whole numbers. Put comparisons in brackets.")
+        build = _ON_BITS[name]
+    elif common == BOOL and name in _BETWEEN_MASKS:
+        build = _BETWEEN_MASKS[name]
+    else:
+        build, common = _ON_NUMBERS[name], INT64 if common == BOOL else common
+    return build(*(convert(arg, common) for arg in args))
+
+
+def _common_type(args: tuple[Expr, ...], real: DType) -> DType:
+    kinds = {arg.dtype.kind for arg in args}
+    return real if "f" in kinds else INT64 if "i" in kinds else BOOL

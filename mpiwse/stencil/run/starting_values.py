@@ -1,0 +1,51 @@
+"""Gives a job's fields their starting values."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from mpiwse.fabric.memory import TileArray
+from mpiwse.stencil.frontends.python.definition import blaming_the_source
+from mpiwse.stencil.initial import fill_default, fill_from, require_shape
+from mpiwse.stencil.run.job import Job
+from mpiwse.stencil.run.sources import arrays_of
+from mpiwse.store.components import Pattern, split_name, within
+
+
+def fill_fields(job: Job, arrays: Mapping[str, TileArray]) -> None:
+    """From `fields=`, or else the input file, or else `--fill` or the stencil's `init=`, or else the default noise."""
+    given = _given_by_field(job)
+    from_input = {name: arrays[name] for name in job.from_input if name not in given}
+    if job.input:
+        job.input.read(from_input, arrays_of(job.program))
+    for field in job.program.named_fields:
+        if field.name in from_input:
+            continue
+        source = given.get(field.name, field.initial)
+        if source is None and field.name not in given:
+            fill_default(arrays[field.name], field.name)
+            continue
+        with blaming_the_source(job.program.name) if callable(source) else nullcontext():
+            fill_from(arrays[field.name], field.name, source)
+
+
+def _given_by_field(job: Job) -> dict[str, Any]:
+    """`fields=` has whole arrays, and each of their components is a field."""
+    shapes = {field.name: field.shape for field in job.program.named_fields}
+    whole_shapes, given = arrays_of(job.program), {}
+    for field in shapes:
+        name, pattern = split_name(field)
+        if name not in job.settings.fields:
+            continue
+        source = job.settings.fields[name]
+        if pattern and callable(source):
+            source = partial(_call_at_component, source, pattern)
+        elif pattern and (cells := require_shape(source, name, whole_shapes[name])).ndim:
+            source = cells[within(pattern, (slice(None),) * len(shapes[field]))]
+        given[field] = source
+    return given
+
+
+def _call_at_component(function: Any, pattern: Pattern, *indices: Any) -> Any:
+    return function(*within(pattern, indices))

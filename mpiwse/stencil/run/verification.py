@@ -1,0 +1,115 @@
+"""`--verify`: sets a result beside a plain evaluation of the same program."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.errors import InputError
+from mpiwse.fabric.host import Demand, require_memory
+from mpiwse.fabric.memory import TileArray
+from mpiwse.fabric.world import World
+from mpiwse.stencil.endings import Stop
+from mpiwse.stencil.plain import PlainRun, plain_bytes
+from mpiwse.stencil.run.job import Job
+from mpiwse.stencil.run.result import Verification
+from mpiwse.stencil.run.starting_values import fill_fields
+
+# Of a field's largest value. The one for float64 leaves room for rounding to build up over a long run.
+TOLERANCE = {4: 1e-5, 8: 1e-9}
+# Rounding builds up over a long run, and cancellation magnifies it. float64 then tells which result is at fault.
+MOST_TIMES_PLAIN_ERROR = 4
+
+Blocks = Iterable[NDArray[Any]]
+
+
+def verify(
+    job: Job, world: World, ours: dict[str, TileArray], stop: Stop | None, on_step: Callable[[int], None]
+) -> Verification:
+    """May empty `ours`, to make room. The caller should hold no other reference to its arrays."""
+    plain, plain_stop = _plain_result(job, world, on_step, widen=False)
+    plain = {name: plain[name] for name in ours}
+    differences = _errors(world, plain, lambda name: _blocks(ours[name]))
+    worst = max(differences.values(), default=0.0)
+    if plain_stop != stop:
+        return Verification(False, worst, ends_otherwise=True)
+    is_double = job.program.uses_float64 and all(array.layout.dtype.itemsize == 8 for array in plain.values())
+    drifted = [name for name, value in differences.items() if value > TOLERANCE[8 if is_double else 4]]
+    if not drifted or is_double:
+        return Verification(not drifted, worst)
+
+    with tempfile.TemporaryFile() as parked:
+        # float64 takes twice the room, so both float32 results wait on disk.
+        with world.together():
+            _park(parked, (arrays[name] for arrays in (ours, plain) for name in drifted))
+        ours.clear()
+        plain.clear()
+        needed = plain_bytes(job.program, job.tiling, job.tiling.place_of(world.rank), widen=True)
+        demands = world.gather_all(Demand.here(needed))
+        with world.together():
+            require_memory(demands, "--verify against float64")
+        exact, _ = _plain_result(job, world, on_step, widen=True)
+        exact = {name: exact[name] for name in drifted}
+
+        def unparked(name: str) -> Blocks:
+            return (np.load(parked) for _ in exact[name].blocks(copies=True))
+
+        errors, plain_errors = _errors(world, exact, unparked), _errors(world, exact, unparked)
+    name = max(drifted, key=lambda name: errors[name] - MOST_TIMES_PLAIN_ERROR * plain_errors[name])
+    passed = errors[name] <= MOST_TIMES_PLAIN_ERROR * plain_errors[name] < np.inf
+    return Verification(passed, worst, errors[name], plain_errors[name])
+
+
+def _plain_result(
+    job: Job, world: World, on_step: Callable[[int], None], *, widen: bool
+) -> tuple[dict[str, TileArray], Stop | None]:
+    run = PlainRun(job.program, world, job.tiling, widen=widen)
+    with world.together():
+        fill_fields(job, run.arrays)
+    if widen:
+        # All three evaluations must start from the same numbers, also when the input was float64.
+        for field in job.program.named_fields:
+            for cells in _blocks(run.arrays[field.name]):
+                cells[...] = cells.astype(field.dtype)
+    on_step(0)
+    return run.run(on_step), run.stop
+
+
+def _blocks(array: TileArray) -> Iterator[NDArray[Any]]:
+    return (array[block] for block in array.blocks(copies=True))
+
+
+def _park(file: IO[bytes], arrays: Iterable[TileArray]) -> None:
+    try:
+        for array in arrays:
+            for cells in _blocks(array):
+                np.save(file, cells)
+        file.seek(0)
+    except OSError as error:
+        raise InputError(f"--verify needs room in {tempfile.gettempdir()}: {error}. Set TMPDIR.") from None
+
+
+def _errors(world: World, expected: Mapping[str, TileArray], found: Callable[[str], Blocks]) -> dict[str, float]:
+    """For each field, the largest difference relative to its largest expected value."""
+    local = np.zeros((len(expected), 2))
+    for row, (name, array) in zip(local, expected.items(), strict=True):
+        for wanted, got in zip(_blocks(array), found(name), strict=True):
+            with np.errstate(all="ignore"):
+                gap = np.abs(wanted - got).max()
+            if not np.isfinite(gap):
+                gap, wanted = _gap_with_non_finite(wanted, got)
+            row[:] = max(row[0], gap), max(row[1], np.abs(wanted).max(initial=0))
+    largest = np.max(world.gather_all(local), axis=0)
+    return {
+        name: float(gap / scale) if scale else np.inf if gap else 0.0
+        for name, (gap, scale) in zip(expected, largest, strict=True)
+    }
+
+
+def _gap_with_non_finite(wanted: NDArray[Any], got: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+    finite = np.isfinite(wanted)
+    if not np.array_equal(wanted[~finite], got[~finite], equal_nan=True) or not np.isfinite(got[finite]).all():
+        return np.inf, wanted[finite]
+    return np.abs(wanted[finite].astype(np.float64) - got[finite]).max(initial=0), wanted[finite]

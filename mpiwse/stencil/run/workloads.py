@@ -1,0 +1,173 @@
+"""From a workload and the options that describe its problem, to a program on the wafer's axes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from mpiwse.common.errors import InputError, unknown
+from mpiwse.common.resources import shipped
+from mpiwse.common.units import format_shape
+from mpiwse.common.values import Scalar, parse_shape, whole_number
+from mpiwse.runtime.built_ins import refuse_if_for_sdk
+from mpiwse.runtime.script import command_programs
+from mpiwse.stencil.frontends.python.definition import Stencil, trace
+from mpiwse.stencil.frontends.python.loader import load_python
+from mpiwse.stencil.ir import StencilProgram
+
+SIZES = {"small": (100, 100), "medium": (500, 500), "large": (750, 994)}
+FORTRAN_SUFFIXES = (".f90", ".f95", ".f03", ".f08", ".f", ".for", ".ftn", ".f77")
+_SUFFIXES = (".py", ".mlir", *FORTRAN_SUFFIXES)
+
+Workload = Stencil | str | PathLike[str]
+Notify = Callable[[str], None]
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What to compute, as the user gave it."""
+
+    workload: Workload
+    size: str | None = None
+    grid: Sequence[int] | str | None = None
+    steps: int | str | None = None
+    parameters: Mapping[str, Scalar] = field(default_factory=dict)
+    entry: str | None = None
+    axes: str | None = None
+    macros: Sequence[str] = ()
+
+
+def built_ins() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("workloads").glob("*.py"))}
+
+
+def is_built_in(workload: Workload) -> bool:
+    return isinstance(workload, str) and workload.lower() in built_ins()
+
+
+def file_of(workload: Workload) -> Path | None:
+    """The user's file that has it."""
+    if isinstance(workload, Stencil):
+        path = Path(workload.function.__code__.co_filename)
+        return path if path.is_file() else None
+    return None if is_built_in(workload) else Path(workload)
+
+
+def load_program(problem: Problem, notify: Notify, shapes: Shapes | None = None) -> StencilProgram:
+    """Fortran may take the sizes of its arrays from `shapes`, which are those of the starting values."""
+    if problem.size is not None and problem.grid is not None:
+        raise InputError("--size and --grid both give the size. Use one of them.")
+    if problem.size is not None and str(problem.size).lower() not in SIZES:
+        raise unknown("size", str(problem.size), SIZES, "--size")
+    grid = None if problem.grid is None else parse_shape(problem.grid, "--grid")
+    steps = None if problem.steps is None else whole_number(problem.steps, "--steps")
+    source = _find(problem.workload)
+    is_fortran = isinstance(source, Path) and source.suffix.lower() in FORTRAN_SUFFIXES
+    if problem.macros and not is_fortran:
+        raise InputError("-D defines a macro for a .F90 file. For a scalar parameter, use --set.")
+
+    if isinstance(source, Path) and is_fortran:
+        program = _load_fortran(source, problem, grid, steps, shapes or {}, notify)
+    elif isinstance(source, Path) and source.suffix.lower() == ".mlir":
+        from mpiwse.stencil.frontends.mlir import load_mlir
+
+        program = load_mlir(source, entry=problem.entry, steps=steps, parameters=problem.parameters, notify=notify)
+        if problem.size is not None or (grid and (*grid, 1, 1)[:3] != program.grid):
+            raise InputError(
+                f"{'--grid' if grid else '--size'}: {source} declares its own bounds, "
+                f"{format_shape(program.grid)}. Change them in the file."
+            )
+    else:
+        stencil = _load_stencil(source, problem.entry) if isinstance(source, Path) else source
+        program = trace(stencil, _grid_for(stencil, problem, grid), steps, problem.parameters)
+    rank = 1 + max((axis for field in program.fields.values() for axis in field.axes), default=0)
+    return program if problem.axes is None else program.on_axes(_axis_order(problem.axes, rank))
+
+
+def _load_fortran(
+    path: Path, problem: Problem, grid: tuple[int, ...] | None, steps: int | None, shapes: Shapes, notify: Notify
+) -> StencilProgram:
+    from mpiwse.stencil.frontends.fortran import load_fortran
+
+    if problem.size is not None:
+        raise InputError(f"--size is for a stencil that has a z of its own. Give {path} its size with --grid.")
+    program = load_fortran(
+        path,
+        entry=problem.entry,
+        macros=problem.macros,
+        grid=grid,
+        shapes=shapes,
+        steps=steps,
+        parameters=problem.parameters,
+        notify=notify,
+    )
+    sizes = [program.grid, *(field.box.shape for field in program.named_fields)]
+    if grid and (*grid, 1, 1)[:3] not in sizes:
+        raise InputError(
+            f"--grid {format_shape(grid)}: the arrays of {path} come to {format_shape(program.grid)}, by its "
+            "declarations, --set or --input. Leave --grid out, or change those."
+        )
+    return program
+
+
+def _load_stencil(path: Path, entry: str | None) -> Stencil:
+    try:
+        return load_python(path, entry)
+    except InputError as error:
+        if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == "cerebras":
+            refuse_if_for_sdk(str(path), "a stencil")
+        raise
+
+
+def _find(workload: Workload) -> Stencil | Path:
+    if isinstance(workload, Stencil):
+        return workload
+    if not isinstance(workload, str | PathLike):
+        raise InputError(f"{workload!r:.60} is not a stencil. Put @mpiwse.stencil(grid=...) on the function.")
+    if is_built_in(workload):
+        return built_ins()[str(workload).lower()]
+    path = Path(workload)
+    if path.suffix.lower() in _SUFFIXES:
+        try:
+            neighbours = [entry.name for entry in path.parent.iterdir() if entry.suffix.lower() in _SUFFIXES]
+            missing = not path.exists()
+        except OSError:
+            return path
+        if missing and neighbours:
+            raise unknown("file", path.name, sorted(neighbours), str(path))
+        return path
+    refuse_if_for_sdk(str(workload), "a stencil")
+    if str(workload) in command_programs():
+        raise InputError(f"{workload} is a command program. Run it with `mpiwse exec {workload}`.")
+    if path.suffix:
+        raise InputError(f"{path}: a workload is a built-in's name, or a .py, .mlir or Fortran file.")
+    raise unknown("workload", str(workload), built_ins())
+
+
+def _grid_for(stencil: Stencil, problem: Problem, grid: tuple[int, ...] | None) -> tuple[int, ...]:
+    own = stencil.grid
+    if grid is not None:
+        if own and len(grid) != len(own) and set(grid[len(own) :]) != {1}:
+            raise InputError(
+                f"--grid {format_shape(grid)}: {stencil.name} has {len(own)} axes, as in {format_shape(own)}."
+            )
+        return grid[: len(own or grid)]
+    if own is None:
+        raise InputError(f"{stencil.name} declares no grid. Give one with --grid, or in @mpiwse.stencil(grid=...).")
+    if problem.size is None:
+        return own
+    pes = SIZES[problem.size.lower()]
+    order = _axis_order(problem.axes or "xyz", len(own))
+    return tuple(own[-1] if axis == 2 else pes[axis] for axis in order[: len(own)])
+
+
+def _axis_order(letters: str, rank: int) -> list[int]:
+    """The wafer's axis for each array axis, and then those that are left."""
+    given = str(letters).lower().replace(",", "").replace(" ", "")
+    if len(given) < rank or len(set(given)) < len(given) or not set(given) <= set("xyz"):
+        example = "zyx"[:rank]
+        raise InputError(
+            f"--axes {letters}: give a different one of x, y and z for each of the array's {rank} axes, like {example}."
+        )
+    return ["xyz".index(letter) for letter in dict.fromkeys(given + "xyz")]

@@ -1,0 +1,1 @@
+"""`inspect`, `diff`, `doctor` and `list`."""
