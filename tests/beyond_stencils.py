@@ -118,7 +118,7 @@ def run_program(world, program, start, engine, seed=0):
         halo = tuple(room and room + rng.choice([0, 3, 9]) for room in blocking.halo)
         blocking = Blocking(rng.randint(1, 6), (rng.randint(1, 5), rng.randint(1, 9)), halo)
     layouts = layouts_for(plan, tiling, blocking)
-    chosen = FusedEngine(plan, layouts, blocking) if engine == "fused" else NumpyEngine(plan)
+    chosen = FusedEngine(plan, layouts, blocking) if engine == "fused" else NumpyEngine(plan, layouts, blocking)
     execution = Execution(plan, world, layouts, blocking, chosen)
     _filled(execution.named_arrays(), start)
     while execution.step < program.steps:

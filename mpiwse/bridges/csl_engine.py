@@ -17,7 +17,7 @@ from mpiwse.csl.compiler.driver import compile_program
 from mpiwse.csl.device.device import MOST_PES_FOR_REAL_QUEUES
 from mpiwse.csl.device.part import DevicePart, LoadSettings
 from mpiwse.csl.device.regions import Region
-from mpiwse.csl.program import Options
+from mpiwse.csl.program import CompileOptions
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
 from mpiwse.stencil.plan.pace import STEADY_STEPS
@@ -41,7 +41,7 @@ class CslLeg(Leg):
         self._counted: Counted | None = None
         self._is_elastic = prod(job.program.pes) > MOST_PES_FOR_REAL_QUEUES
         with world.together():
-            options = Options(job.machine.architecture, offsets=(4, 1), memcpy=True, channels=1)
+            options = CompileOptions(job.machine.architecture, offsets=(4, 1), memcpy=True, channels=1)
             compiled = compile_program(Path("layout.csl"), options, self._emitted.sources)
         self._device = DevicePart(
             world, compiled, LoadSettings(job.machine, self._is_elastic, (), (), None, None, None), 0

@@ -9,7 +9,7 @@ from mpiwse.cli.flags import Command, Flag
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.units import counted, format_bytes
 from mpiwse.common.version import __version__
-from mpiwse.csl.program import Options
+from mpiwse.csl.program import CompileOptions
 
 Given = Mapping[str, list[str]]
 
@@ -85,13 +85,13 @@ def sdk_debug_shell(words: Sequence[str]) -> int:
     return 0
 
 
-def _options(given: Given) -> Options:
+def _options(given: Given) -> CompileOptions:
     from mpiwse.csl.sdk.output import import_paths
 
     memcpy, channels = "--memcpy" in given, _count(given, "--channels")
     if channels is not None and memcpy and not 1 <= channels <= _MOST_CHANNELS:
         raise InputError(f"--channels must be from 1 to {_MOST_CHANNELS}, not {channels}.")
-    return Options(
+    return CompileOptions(
         arch=_choice(given, "--arch", ("wse2", "wse3")),
         params=_assignments(given, "--params"),
         colors=_assignments(given, "--colors"),

@@ -13,7 +13,7 @@ from mpiwse.common import hosted, stopping
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.values import parse_duration, whole_number
 from mpiwse.csl.profile.filters import parse_colors, parse_cycles, parse_pes
-from mpiwse.runtime.options import Settings, current_settings, device_options
+from mpiwse.runtime.options import Options, current_options, device_options
 from mpiwse.runtime.script import Script, command_programs
 
 _QUEUES = ("auto", "real", "elastic")
@@ -111,9 +111,9 @@ def _script(command: Command, given: Mapping[str, list[str]], rest: list[str]) -
     return Script("-" if path == "-" else "file", path, rest[1:], unbuffered)
 
 
-def _settings(given: Mapping[str, list[str]]) -> Settings:
+def _settings(given: Mapping[str, list[str]]) -> Options:
     """Those of an enclosing `mpiwse sdk`, changed by these flags."""
-    settings, last = current_settings(), {name: values[-1] for name, values in given.items()}
+    settings, last = current_options(), {name: values[-1] for name, values in given.items()}
     if "--ranks" in last:
         settings = settings._replace(ranks=_positive(last["--ranks"], "--ranks"))
     if "--max-cycles" in last:
@@ -133,7 +133,7 @@ def _settings(given: Mapping[str, list[str]]) -> Settings:
     return settings._replace(appliance=appliance, devito=devito)
 
 
-def _with_profile(settings: Settings, last: Mapping[str, str]) -> Settings:
+def _with_profile(settings: Options, last: Mapping[str, str]) -> Options:
     if "--profile" in last:
         settings = settings._replace(profile=str(_path(last["--profile"], "--profile")))
     if "--profile-pes" in last:
@@ -147,7 +147,7 @@ def _with_profile(settings: Settings, last: Mapping[str, str]) -> Settings:
     return settings
 
 
-def _with_checkpoints(settings: Settings, last: Mapping[str, str]) -> Settings:
+def _with_checkpoints(settings: Options, last: Mapping[str, str]) -> Options:
     if "--checkpoint" in last:
         folder = str(_path(last["--checkpoint"], "--checkpoint"))
         is_shared = settings.shares_checkpoints and folder == settings.checkpoint

@@ -25,7 +25,7 @@ from mpiwse.commands.words import seconds, several, whole
 from mpiwse.common import hosted
 from mpiwse.fabric.hostlink import link_for_script
 from mpiwse.machine.card import DEFAULT_CARD, Card, load_card
-from mpiwse.runtime.options import current_settings
+from mpiwse.runtime.options import current_options
 from mpiwse.store.sessions import runs_of_pages
 
 _KERNEL_BYTES = 70656
@@ -44,7 +44,7 @@ class Session:
     ) -> None:
         if card is not None and (isinstance(card, str) or whole(card, "card")):
             raise BadCall(f"one card is emulated, card 0, not {card!r}. To choose its kind, use machine=.")
-        profile = load_card(machine or current_settings().machine or DEFAULT_CARD)
+        profile = load_card(machine or current_options().machine or DEFAULT_CARD)
         width, height = _grid(grid, (profile.width, profile.height), f"grid on {profile.name}")
         whole(width * height, "the number of cores", 1, _MOST_CORES)
         self._open(replace(profile, width=width, height=height))

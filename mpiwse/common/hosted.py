@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from mpiwse.common.errors import Error, InputError
-from mpiwse.runtime.options import current_settings, device_options
+from mpiwse.runtime.options import current_options, device_options
 
 # Whether `mpiwse exec` runs the script, and not a plain python.
 is_hosted = False
@@ -35,7 +35,7 @@ def require_honoured(device: str, honours: Collection[str], options: Collection[
 
 def admit(device: str, honours: Collection[str]) -> None:
     """Before a device is opened. Ends the script if it was given an option that the device does not honour."""
-    options = device_options(current_settings())
+    options = device_options(current_options())
     try:
         require_honoured(device, honours, options)
     except InputError as error:
@@ -59,7 +59,7 @@ def fail(error: Error) -> None:
 
 def fail_option(error: Error) -> None:
     """For an option that was not honoured. An enclosing `mpiwse sdk` fails too, even if its shell goes on."""
-    if path := current_settings().status_file:
+    if path := current_options().status_file:
         # As a length, which needs no room on the disk.
         with suppress(OSError):
             os.truncate(path, error.status)

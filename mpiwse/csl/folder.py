@@ -17,7 +17,7 @@ import numpy as np
 
 from mpiwse.common.errors import InputError
 from mpiwse.csl.architecture import ARCHITECTURES
-from mpiwse.csl.program import CompiledProgram, Export, Image, Options, Site, Symbol
+from mpiwse.csl.program import CompiledProgram, CompileOptions, Export, Image, Site, Symbol
 
 FORMAT, VERSION = "mpiwse-csl-program", 1
 
@@ -96,7 +96,7 @@ def _has_type(value: Any, annotation: Any) -> bool:
 
 def _lasting_parts(stored: dict[str, Any]) -> dict[str, Any]:
     """What `program.json` gives of a program. Raises one of Python's own errors if it is damaged."""
-    options = Options(**{name: _frozen(value) for name, value in stored["options"].items()})
+    options = CompileOptions(**{name: _frozen(value) for name, value in stored["options"].items()})
     layout, sources = stored["layout"], stored["sources"]
     is_sound = (
         (stored["format"], stored["version"]) == (FORMAT, VERSION)

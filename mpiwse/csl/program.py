@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
-class Options:
+class CompileOptions:
     """All that decides a compilation, besides the sources."""
 
     arch: str = "wse2"
@@ -95,7 +95,7 @@ class Image:
 
 @dataclass
 class CompiledProgram:
-    options: Options
+    options: CompileOptions
     width: int
     height: int
     exports: list[Export]

@@ -10,7 +10,7 @@ from mpiwse.devito.part import OperatorPart, Outcome
 from mpiwse.devito.refusal import Unmappable
 from mpiwse.fabric.hostlink import HostLink, link_for_script
 from mpiwse.machine import Machine, load_machine
-from mpiwse.runtime.options import current_settings
+from mpiwse.runtime.options import current_options
 from mpiwse.stencil.ir import StencilProgram
 from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.lowering import lower
@@ -23,7 +23,7 @@ _models: dict[str, Modelled | None] = {}
 
 @cache
 def current_machine() -> Machine:
-    return load_machine(current_settings().machine or "wse3")
+    return load_machine(current_options().machine or "wse3")
 
 
 @cache

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpiwse.common.errors import InputError
-from mpiwse.csl.sdk.messages import notice
 from mpiwse.devito import workers
 from mpiwse.devito.job import Job
 from mpiwse.devito.records import Record
 from mpiwse.machine import Machine
+from mpiwse.runtime.messages import notice
 from mpiwse.stencil import expr
 from mpiwse.stencil.emit import write_program
 from mpiwse.stencil.expr import Expr

@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from mpiwse.common.errors import InputError
-from mpiwse.csl.sdk.messages import notice
 from mpiwse.devito import workers
 from mpiwse.devito.records import all_records
 from mpiwse.devito.refusal import require_devito
 from mpiwse.fabric.world import current_world
-from mpiwse.runtime.options import Settings
+from mpiwse.runtime.messages import notice
+from mpiwse.runtime.options import Options
 
 
 class _Importer:
@@ -62,7 +62,7 @@ def _without_mpi(wanted: Any) -> bool:
     return False
 
 
-def install(settings: Settings) -> None:
+def install(settings: Options) -> None:
     if settings.devito:
         require_devito("--devito")
         workers.watch_for_strays()

@@ -15,7 +15,6 @@ from sympy import sympify
 
 from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
-from mpiwse.csl.sdk.messages import notice
 from mpiwse.devito import device, workers
 from mpiwse.devito.arguments import Arguments, settle_grids
 from mpiwse.devito.equations import Equation, phases_of
@@ -27,7 +26,8 @@ from mpiwse.devito.refusal import Unmappable
 from mpiwse.devito.stability import is_stable, watched_function
 from mpiwse.devito.summary import summarise
 from mpiwse.devito.translation import translate
-from mpiwse.runtime.options import current_settings
+from mpiwse.runtime.messages import notice
+from mpiwse.runtime.options import current_options
 from mpiwse.stencil.ir import StencilProgram
 from mpiwse.stencil.plan.model import Modelled
 from mpiwse.stencil.run.result import Result
@@ -99,7 +99,7 @@ class Operator(DevitoOperator):  # type: ignore[misc]
         return translate(self.name, phases, Arguments(self, arguments), watched)
 
     def _emit_once(self, jobs: list[Job], arguments: Any, record: Record) -> None:
-        if (folder := current_settings().emit) and not (record.emitted or record.not_emitted):
+        if (folder := current_options().emit) and not (record.emitted or record.not_emitted):
             from mpiwse.devito.emit import emit
 
             # The emitted program takes all its steps in one go, and checks its fields after them.

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.csl.sdk.environment import is_handed_down
-from mpiwse.csl.sdk.messages import warn
+from mpiwse.runtime.messages import warn
 
 _FOLDER_VARIABLE = "_MPIWSE_WORKERS"
 # Importing one of these is the first step of starting such a worker.

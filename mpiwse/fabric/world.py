@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 import psutil
 from numpy.typing import NDArray
 
-from mpiwse.common.errors import Error, InputError
+from mpiwse.common.errors import Error, InputError, leave_record
 from mpiwse.fabric.launcher import OPEN_MPI, Launcher, current_launcher, load_mpi, mpi_library
 
 T = TypeVar("T")
@@ -93,12 +93,16 @@ class World:
 
     def any(self, flag: bool) -> bool:
         """Whether any rank's flag is set. It is cheap enough to ask after every pass."""
+        return bool(self.largest(flag))
+
+    def largest(self, number: int) -> int:
+        """Of the ranks' small numbers."""
         if self.size == 1:
-            return flag
+            return number
         self._require_company()
-        flags = array("i", [flag])
-        _wait([self._communicator.Iallreduce(load_mpi().IN_PLACE, flags)])
-        return bool(flags[0])
+        numbers = array("i", [number])
+        _wait([self._communicator.Iallreduce(load_mpi().IN_PLACE, numbers, load_mpi().MAX)])
+        return numbers[0]
 
     def gather_rows(self, row: NDArray[Any], rows: NDArray[Any]) -> None:
         """Fills `rows` with every rank's row. It is cheap enough to do in every round."""
@@ -156,6 +160,7 @@ class World:
         if isinstance(error, KeyboardInterrupt):
             status, report = 130, "mpiwse: interrupted.\n" if self.rank == 0 else ""
         elif isinstance(error, Error):
+            leave_record(error)
             status, report = error.status, f"mpiwse: error: on rank {self.rank}: {error}\n"
         else:
             report = f"mpiwse: rank {self.rank} failed:\n{''.join(traceback.format_exception(error))}"

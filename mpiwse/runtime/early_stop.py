@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpiwse.common import hosted, stopping
-from mpiwse.csl.sdk.messages import notice
+from mpiwse.runtime.messages import notice
 
 # For a script that is about to load its program, and can then save it.
 GRACE_SECONDS = 3.0

@@ -13,14 +13,14 @@ from mpiwse.common.units import counted
 from mpiwse.csl.profile.folder import begin, is_empty
 from mpiwse.csl.sdk import aliases, ending
 from mpiwse.csl.sdk.environment import hand_down
-from mpiwse.csl.sdk.messages import warn
 from mpiwse.fabric.hostlink import HostLink, current_link, hide_launcher, leave_job
 from mpiwse.fabric.launcher import become_launcher, current_launcher
 from mpiwse.fabric.world import current_world
 from mpiwse.runtime import timestamps
 from mpiwse.runtime.early_stop import end_if_nothing_to_save
 from mpiwse.runtime.exits import before_exit
-from mpiwse.runtime.options import Settings, current_settings
+from mpiwse.runtime.messages import warn
+from mpiwse.runtime.options import Options, current_options
 from mpiwse.runtime.report import check_report, write_report
 from mpiwse.runtime.script import Script
 from mpiwse.runtime.tracebacks import fail_on_stray_errors, report_failure
@@ -30,7 +30,7 @@ Sections = Callable[[], dict[str, Any]]
 _NO_STOP = "the script ended without SdkRuntime.stop(), so nothing checked that the program had finished."
 
 
-def host(script: Script, settings: Settings, given: Mapping[str, str], report: Path | None, sections: Sections) -> int:
+def host(script: Script, settings: Options, given: Mapping[str, str], report: Path | None, sections: Sections) -> int:
     """Gives the exit status. Without a launcher, and for more than one rank, this process becomes one.
 
     `given` has the flags of this very command, without those of an enclosing `mpiwse sdk`.
@@ -49,7 +49,7 @@ def host(script: Script, settings: Settings, given: Mapping[str, str], report: P
             script.check()
             if report:
                 check_report(report)
-            if settings.profile and settings.profile != current_settings().profile:
+            if settings.profile and settings.profile != current_options().profile:
                 begin(Path(settings.profile))
             # A launcher that was started with another count overrides that of `mpiwse sdk`.
             hand_down(settings._replace(ranks=1) if launcher and settings.ranks != world.size else settings)
@@ -73,7 +73,7 @@ def host(script: Script, settings: Settings, given: Mapping[str, str], report: P
     return _Host(script, link, report, sections).run()
 
 
-def _require_used(settings: Settings, given: Mapping[str, str]) -> None:
+def _require_used(settings: Options, given: Mapping[str, str]) -> None:
     """A script that this one has started may have used them, which shows only in what it wrote."""
     unused = [flag for flag in hosted.CSL_OPTIONS if flag in given and flag not in {*hosted.honoured, "--report"}]
     if "--checkpoint" in unused and not any(Path(settings.checkpoint or "").glob("checkpoint-*")):
@@ -122,7 +122,7 @@ class _Host:
                 self._status = hosted.status
                 hosted.exit_with(self._status)
             self._link.release()
-            if current_settings().checkpoint and threading.current_thread() is threading.main_thread():
+            if current_options().checkpoint and threading.current_thread() is threading.main_thread():
                 stopping.ignore()
 
     def _write_outputs(self) -> None:
@@ -131,7 +131,7 @@ class _Host:
         for load in _loads():
             load.write_profile()
         # The file of an enclosing `mpiwse sdk` is added to, and not replaced.
-        if self._report and str(self._report) != current_settings().report:
+        if self._report and str(self._report) != current_options().report:
             reports, status = [load.report() for load in _loads()], self._status or hosted.status
             try:
                 write_report(self._report, self._script.name, status, ranks, reports, **sections)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 _VARIABLE = "_MPIWSE_SDK"
 
 
-class Settings(NamedTuple):
+class Options(NamedTuple):
     ranks: int = 1
     queues: str = "auto"
     appliance: bool = False
@@ -37,16 +37,16 @@ class Settings(NamedTuple):
     status_file: str | None = None
 
 
-def device_options(settings: Settings) -> list[str]:
+def device_options(settings: Options) -> list[str]:
     """Those that are in force, and that a device must honour. The others qualify these, or are the host's own."""
     names = ("machine", "queues", "max_cycles", "seed", "profile", "checkpoint", "emit", "report")
-    given = [name for name in names if getattr(settings, name) != Settings._field_defaults[name]]
+    given = [name for name in names if getattr(settings, name) != Options._field_defaults[name]]
     return [f"--{name.replace('_', '-')}" for name in given]
 
 
-def current_settings() -> Settings:
-    return Settings(**json.loads(os.environ.get(_VARIABLE, "{}")))
+def current_options() -> Options:
+    return Options(**json.loads(os.environ.get(_VARIABLE, "{}")))
 
 
-def set_settings(settings: Settings) -> None:
+def set_options(settings: Options) -> None:
     os.environ[_VARIABLE] = json.dumps(settings._asdict())

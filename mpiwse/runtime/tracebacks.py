@@ -12,7 +12,7 @@ from typing import Any
 
 from mpiwse.common import hosted
 from mpiwse.common.errors import Error
-from mpiwse.csl.sdk.messages import called_at
+from mpiwse.runtime.messages import called_at
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _INTERRUPTED = 130

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpiwse.csl.compiler.driver import compile_program
 from mpiwse.csl.device.device import Device, Region
-from mpiwse.csl.program import Options
+from mpiwse.csl.program import CompileOptions
 
 ARCHITECTURES = ("wse2", "wse3")
 MEMCPY = 'const sys = @import_module("<memcpy/memcpy>");\n'
@@ -20,7 +20,7 @@ def compile_files(files, arch="wse3", **options):
         for name, text in files.items():
             Path(name).parent.mkdir(exist_ok=True, parents=True)
             Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return compile_program(Path(next(iter(files))), Options(arch=arch, **options))
+        return compile_program(Path(next(iter(files))), CompileOptions(arch=arch, **options))
 
 
 def compile_row(*codes, arch="wse3", layout="", files=None, **options):

@@ -13,7 +13,7 @@ from tests.commands import mpiwse
 dv = pytest.importorskip("devito")
 
 from mpiwse.devito import Operator  # noqa: E402
-from mpiwse.runtime.options import Settings, set_settings  # noqa: E402
+from mpiwse.runtime.options import Options, set_options  # noqa: E402
 from tests.devito_problems import levels, unit_grid  # noqa: E402
 
 
@@ -21,7 +21,7 @@ from tests.devito_problems import levels, unit_grid  # noqa: E402
 def emitting(folder, monkeypatch):
     monkeypatch.setenv("_MPIWSE_SDK", "{}")
     monkeypatch.setenv("_MPIWSE_WORKERS", str(folder / "workers"))
-    set_settings(Settings(emit=str(folder / "csl")))
+    set_options(Options(emit=str(folder / "csl")))
 
 
 def problem(backward):
@@ -47,7 +47,7 @@ def test_buffers_are_named_as_devito_indexes_them(folder, backward, steps):
     start = functions[1].data.copy()
     dv.Operator(equations, opt="noop").apply(**bounds(steps))
 
-    set_settings(Settings())
+    set_options(Options())
     host = folder / "csl/run.py"
     host.write_text(host.read_text().replace("STEPS = 5", f"STEPS = {steps}"))
     np.savez("start.npz", v_t0=start[0], v_t2=start[2])

@@ -22,7 +22,7 @@ from mpiwse.csl.compiler.unit import Unit
 from mpiwse.csl.compiler.values import Module, Trail, Value, struct_of
 from mpiwse.csl.compiler.variant import Variant
 from mpiwse.csl.errors import CompileError
-from mpiwse.csl.program import CompiledProgram, Export, Image, Options
+from mpiwse.csl.program import CompiledProgram, CompileOptions, Export, Image
 from mpiwse.csl.syntax import nodes
 
 __all__ = ["builtins", "compile_program"]
@@ -32,7 +32,7 @@ _RECURSION_LIMIT = 40_000
 _LONG_NUMBER = re.compile(r"([\d,]{40})[\d,]+")
 
 
-def compile_program(layout: Path, options: Options, stored: Mapping[str, str] | None = None) -> CompiledProgram:
+def compile_program(layout: Path, options: CompileOptions, stored: Mapping[str, str] | None = None) -> CompiledProgram:
     """With `stored`, the user's files are taken from there."""
     limit, digits = sys.getrecursionlimit(), sys.get_int_max_str_digits()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
@@ -50,7 +50,7 @@ def compile_program(layout: Path, options: Options, stored: Mapping[str, str] | 
         sys.set_int_max_str_digits(digits)
 
 
-def _compile_in_its_dialect(layout: str, options: Options, stored: Mapping[str, str] | None) -> CompiledProgram:
+def _compile_in_its_dialect(layout: str, options: CompileOptions, stored: Mapping[str, str] | None) -> CompiledProgram:
     """An old program may name a colour that cannot be routed, before the file that shows its age has been read."""
     try:
         return _compile(Unit(options, stored), layout)

@@ -13,7 +13,7 @@ from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.route_table import Routing
 from mpiwse.csl.errors import CompileError, Source, Span
 from mpiwse.csl.isa import Format
-from mpiwse.csl.program import Options, Site
+from mpiwse.csl.program import CompileOptions, Site
 from mpiwse.csl.syntax import nodes
 
 LIBRARY = Path(__file__).parents[1] / "library"
@@ -31,7 +31,7 @@ class ExportedName:
 
 
 class Unit:
-    def __init__(self, options: Options, stored: Mapping[str, str] | None = None) -> None:
+    def __init__(self, options: CompileOptions, stored: Mapping[str, str] | None = None) -> None:
         """With `stored`, the user's files come from there and not from the disk."""
         self.options, self.architecture = options, ARCHITECTURES[options.arch]
         self.half = types.FLOATS[Format[options.fp16.upper()]]

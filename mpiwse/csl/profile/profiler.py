@@ -10,12 +10,12 @@ from mpiwse.csl.profile import folder
 from mpiwse.csl.profile.lines import printable
 from mpiwse.csl.profile.scope import Scope, area
 from mpiwse.csl.program import CompiledProgram
-from mpiwse.csl.sdk.messages import notice, warn
-from mpiwse.runtime.options import Settings
+from mpiwse.runtime.messages import notice, warn
+from mpiwse.runtime.options import Options
 
 
 class Profiler:
-    def __init__(self, program: CompiledProgram, settings: Settings) -> None:
+    def __init__(self, program: CompiledProgram, settings: Options) -> None:
         # Only on this path; and not at exit, when Python lets matplotlib start no thread to find its fonts.
         from mpiwse.csl.profile.page import write_profile
 

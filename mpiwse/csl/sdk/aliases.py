@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from mpiwse.csl.sdk.environment import borrow_packages
-from mpiwse.runtime.options import current_settings
+from mpiwse.runtime.options import current_options
 
 _MEMCPY_ENUMS = "MemcpyDataType MemcpyOrder MEMCPY_16BIT MEMCPY_32BIT ROW_MAJOR COL_MAJOR"
 _LAYOUT_ENUMS = "FP16TYPE F16 BF16 CB16 Edge TOP BOTTOM LEFT RIGHT Route RAMP EAST WEST NORTH SOUTH"
@@ -81,7 +81,7 @@ class _Importer:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name.partition(".")[0] not in ("cerebras", "cerebras_appliance"):
             return None
-        if name in _APPLIANCE_ONLY and not current_settings().appliance:
+        if name in _APPLIANCE_ONLY and not current_options().appliance:
             raise ModuleNotFoundError(f"No module named {name!r}: it needs mpiwse's flag --appliance", name=name)
         if name not in _MODULES:
             raise ModuleNotFoundError(f"No module named {name!r}: mpiwse does not provide it", name=name)

@@ -10,15 +10,15 @@ from typing import NoReturn
 from mpiwse.common import hosted, stopping
 from mpiwse.common.errors import Error, InputError
 from mpiwse.csl.sdk import ending
-from mpiwse.csl.sdk.messages import called_at, notice
 from mpiwse.fabric.hostlink import current_link
 from mpiwse.runtime.checkpoints import Saved, Schedule
-from mpiwse.runtime.options import Settings
+from mpiwse.runtime.messages import called_at, notice
+from mpiwse.runtime.options import Options
 from mpiwse.runtime.replay import Replayer
 from mpiwse.store.command import CommandNotes
 
 
-def replayer_for(settings: Settings) -> Replayer | None:
+def replayer_for(settings: Options) -> Replayer | None:
     if settings.checkpoint and not ending.replayer:
         folder = Path(settings.checkpoint)
         notes = CommandNotes(folder) if settings.shares_checkpoints else None
@@ -29,7 +29,7 @@ def replayer_for(settings: Settings) -> Replayer | None:
     return ending.replayer
 
 
-def _begin(folder: Path, settings: Settings, notes: CommandNotes | None) -> Replayer:
+def _begin(folder: Path, settings: Options, notes: CommandNotes | None) -> Replayer:
     if notes and notes.stopped.exists():
         raise Saved("an earlier script of this command has saved and stopped, so this one waits for --resume.")
     if not hosted.is_hosted:

@@ -11,10 +11,11 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Region
 from mpiwse.csl.sdk.loads import latest_load
-from mpiwse.csl.sdk.messages import CallError, warn
+from mpiwse.csl.sdk.messages import CallError
 from mpiwse.csl.sdk.platforms import refuse_real_system
 from mpiwse.csl.sdk.traces import BUFFER_PREFIX, KEYLESS_BUFFER, decode_trace
 from mpiwse.csl.sdk.transfers import integer
+from mpiwse.runtime.messages import warn
 
 
 class debug_util:

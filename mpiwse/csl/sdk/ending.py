@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
-from mpiwse.runtime.options import current_settings
+from mpiwse.runtime.options import current_options
 from mpiwse.runtime.report import add_to_report
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def write_outputs(loads: list[Any], status: int, ranks: int, **sections: list[di
     try:
         for load in loads:
             load.write_profile()
-        if report := current_settings().report:
+        if report := current_options().report:
             sections["loads"] = [load.report() for load in loads]
             add_to_report(Path(report), status or hosted.status, ranks, sections)
     except InputError as error:

@@ -10,7 +10,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from mpiwse.common.errors import InputError
-from mpiwse.runtime.options import Settings, set_settings
+from mpiwse.runtime.options import Options, set_options
 
 TOOLS = Path(__file__).parent / "bin"
 _IMPORT_FOLDER = Path(__file__).parent / "path"
@@ -18,12 +18,12 @@ _PYTHON_VARIABLE = "_MPIWSE_PYTHON"
 _PACKAGES_VARIABLE = "_MPIWSE_PACKAGES"
 
 
-def hand_down(settings: Settings) -> None:
+def hand_down(settings: Options) -> None:
     """Gives this process and its children the settings, the tools, the `cerebras` modules and --devito."""
     if not os.access(TOOLS / "cslc", os.X_OK):
         raise InputError(f"The programs in {TOOLS} cannot be run. Install mpiwse again, or use chmod +x on them.")
     folders = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    set_settings(settings)
+    set_options(settings)
     os.environ[_PYTHON_VARIABLE] = sys.executable
     os.environ[_PACKAGES_VARIABLE] = json.dumps([EXTENSION_SUFFIXES[0], folders])
     for name, folder, default in (("PATH", TOOLS, os.defpath), ("PYTHONPATH", _IMPORT_FOLDER, "")):

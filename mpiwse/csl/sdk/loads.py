@@ -19,13 +19,14 @@ from mpiwse.csl.program import CompiledProgram
 from mpiwse.csl.sdk import ending
 from mpiwse.csl.sdk.checkpoints import replayer_for
 from mpiwse.csl.sdk.layout.stored import StoredLayout
-from mpiwse.csl.sdk.messages import CallError, notice, warn
+from mpiwse.csl.sdk.messages import CallError
 from mpiwse.csl.sdk.simlog import SimLog
 from mpiwse.csl.sdk.streams import Streams
 from mpiwse.fabric.launcher import current_launcher
 from mpiwse.fabric.world import current_world
 from mpiwse.machine import Machine, load_machine, machine_names
-from mpiwse.runtime.options import current_settings
+from mpiwse.runtime.messages import notice, warn
+from mpiwse.runtime.options import current_options
 
 _QUEUES = {"real": "real queues (hardware depths)", "elastic": "elastic queues (no back-pressure)"}
 
@@ -41,7 +42,7 @@ class Load:
         for earlier in LOADS:
             if earlier._owner() is None:
                 earlier._close()
-        settings = current_settings()
+        settings = current_options()
         self.program, self.origin = program, origin
         self._script: str | None = getattr(sys.modules.get("__main__"), "__file__", None)
         self.running = self.failed = self.closed = False

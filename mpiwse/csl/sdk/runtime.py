@@ -15,11 +15,12 @@ from mpiwse.csl.program import CompiledProgram, Export
 from mpiwse.csl.sdk.arguments import check_words, encode_arguments
 from mpiwse.csl.sdk.layout.stored import Stream, load_layout, names_in_port_map
 from mpiwse.csl.sdk.loads import Load
-from mpiwse.csl.sdk.messages import CallError, expect, unknown_name, warn
+from mpiwse.csl.sdk.messages import CallError, expect, unknown_name
 from mpiwse.csl.sdk.platforms import SdkCompileArtifacts, SdkExecutionPlatform, refuse_real_system
 from mpiwse.csl.sdk.simlog import make_traces_folder
 from mpiwse.csl.sdk.streams import Transfer, wavelets_of, write_words
 from mpiwse.csl.sdk.transfers import Mode, integer, mode_of, region_of, words_of
+from mpiwse.runtime.messages import warn
 
 # They tune the vendor's simulator, or say what the compiled program says too.
 _WITHOUT_EFFECT = ("simfab_numthreads", "msg_level", "memcpy_required", "simulator")

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from mpiwse.csl.sdk.messages import warn
+from mpiwse.runtime.messages import warn
 
 
 def make_traces_folder() -> None:

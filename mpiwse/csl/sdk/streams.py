@@ -12,9 +12,10 @@ from mpiwse.common.errors import RunError
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device
 from mpiwse.csl.sdk.layout.stored import Stream
-from mpiwse.csl.sdk.messages import CallError, warn
+from mpiwse.csl.sdk.messages import CallError
 from mpiwse.csl.sdk.utils import describe
-from mpiwse.runtime.options import current_settings
+from mpiwse.runtime.messages import warn
+from mpiwse.runtime.options import current_options
 
 # How long a program with no end is given, in calls of `Device.advance`: about ten million cycles.
 _MOST_ADVANCES = 25
@@ -84,7 +85,7 @@ class Streams:
         turns = 0
         while not self._device.advance():
             turns += 1
-            if turns >= _MOST_ADVANCES and not current_settings().max_cycles:
+            if turns >= _MOST_ADVANCES and not current_options().max_cycles:
                 return False
         return True
 

@@ -18,18 +18,18 @@ from mpiwse.common import stopping
 from mpiwse.common.errors import InputError
 from mpiwse.csl.profile.folder import begin
 from mpiwse.csl.sdk.environment import hand_down
-from mpiwse.csl.sdk.messages import warn
 from mpiwse.fabric.hostlink import hide_launcher
 from mpiwse.fabric.launcher import current_launcher, find_mpiexec, mpi_library
 from mpiwse.runtime.built_ins import command_for
 from mpiwse.runtime.early_stop import GRACE_SECONDS, stopped_unsaved
-from mpiwse.runtime.options import Settings, current_settings
+from mpiwse.runtime.messages import warn
+from mpiwse.runtime.options import Options, current_options
 from mpiwse.runtime.report import write_report
 
 _POLL_SECONDS = 0.05
 
 
-def become_command(command: Sequence[str], settings: Settings) -> NoReturn:
+def become_command(command: Sequence[str], settings: Options) -> NoReturn:
     """Replaces this process, so that signals and the exit status need no go-between, unless it must write files."""
     launcher = current_launcher()
     if launcher and launcher.size != 1:
@@ -41,7 +41,7 @@ def become_command(command: Sequence[str], settings: Settings) -> NoReturn:
     if settings.ranks > 1:
         # Better now than after a long compilation, in a script that may ignore the failure.
         find_mpiexec(mpi_library())
-    enclosing = current_settings()
+    enclosing = current_options()
     if settings.report and settings.report != enclosing.report:
         write_report(Path(settings.report), shlex.join(command), 0, 1, [])
     if settings.profile and settings.profile != enclosing.profile:
@@ -89,7 +89,7 @@ def _run(command: Sequence[str]) -> int:
     return process.wait()
 
 
-def _run_with_checkpoints(command: Sequence[str], settings: Settings) -> int:
+def _run_with_checkpoints(command: Sequence[str], settings: Options) -> int:
     """A shell dies of a signal that is meant for its script, and may hide the script's status 75."""
     from mpiwse.store.claim import CLAIM
     from mpiwse.store.command import CommandNotes

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpiwse.common.box import Box
-from mpiwse.fabric.memory import TileArray
+from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.stencil import expr
+from mpiwse.stencil.engines.blocking import Blocking
 from mpiwse.stencil.engines.execution import Action
 from mpiwse.stencil.engines.point_tables import PointTable
 from mpiwse.stencil.engines.schedule import Visit
@@ -25,7 +26,7 @@ _BUFFER_CELLS = 256
 
 
 class NumpyEngine:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, layouts: Mapping[str, Layout], blocking: Blocking) -> None:
         self._kernels = {stage: _Kernel(stage) for stage in plan.stages}
         if any(node.op in expr.LIBRARY_FUNCTIONS for node in expr.walk(*(stage.value for stage in plan.stages))):
             # Loads the compiled loop now, outside the timed steps.

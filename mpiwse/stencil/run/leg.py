@@ -197,7 +197,7 @@ def _engine_for(job: Job) -> Engine:
     if job.forecast.engine == "numpy":
         from mpiwse.stencil.engines.numpy_engine import NumpyEngine
 
-        return NumpyEngine(job.plan)
+        return NumpyEngine(job.plan, job.layouts, job.blocking)
     from mpiwse.stencil.engines.fused import FusedEngine
 
     return FusedEngine(job.plan, job.layouts, job.blocking)

@@ -14,7 +14,7 @@ from mpiwse.csl.compiler import unit
 from mpiwse.csl.compiler.driver import compile_program
 from mpiwse.csl.device.device import Device
 from mpiwse.csl.errors import CompileError
-from mpiwse.csl.program import Options
+from mpiwse.csl.program import CompileOptions
 from tests.csl.language.mutations import ODD_DECLARATIONS, mutated, odd_call
 from tests.csl.language.test_features import CASES, DECLARATIONS
 from tests.csl.programs import ARCHITECTURES, MEMCPY
@@ -94,7 +94,7 @@ def damaged_feature(generator, _):
 
 def outcome(files, params, arch):
     try:
-        program = compile_program(Path("layout.csl"), Options(arch=arch, params=params, memcpy=True), files)
+        program = compile_program(Path("layout.csl"), CompileOptions(arch=arch, params=params, memcpy=True), files)
     except CompileError as error:
         return "refused" if error.span else pytest.fail(f"this has no place: {error}")
     try:

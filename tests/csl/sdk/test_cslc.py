@@ -7,7 +7,7 @@ import pytest
 from mpiwse import InputError
 from mpiwse.cli.tools import run_tool
 from mpiwse.csl.folder import load_program
-from mpiwse.csl.program import Options
+from mpiwse.csl.program import CompileOptions
 
 LAYOUT = """
 param width: i16 = 1;
@@ -33,7 +33,7 @@ def test_every_spelling_of_a_flag_reaches_the_compiler(folder, capsys):
         "--fp16-format=bf16 --max-inlined-iterations 99 --link-section-start-address-bytes=.mine:4096"
     )
     assert run_tool("sdk_debug_shell", ["compile", *line.split()]) == 0
-    assert load_program(folder / "a/b").options == Options(
+    assert load_program(folder / "a/b").options == CompileOptions(
         "wse3", (("width", 2),), (("route", 7),), (12, 5), (5, 1), True, 2, 1, 1, "bf16", (".",), 99, ((".mine", 4096),)
     )
     assert json.loads((folder / "a/b/out.json").read_text()) == {"params": {"width": "2"}, "colors": {"route": "7"}}

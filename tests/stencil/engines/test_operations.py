@@ -39,7 +39,7 @@ def three_ways(dtype, build):
     plan = lower(program)
     blocking = choose_blocking(plan, tiling, None)
     layouts = layouts_for(plan, tiling, blocking)
-    engines = NumpyEngine(plan), FusedEngine(plan, layouts, blocking)
+    engines = NumpyEngine(plan, layouts, blocking), FusedEngine(plan, layouts, blocking)
     runs = [Execution(plan, World(), layouts, blocking, engine) for engine in engines]
     plain = PlainRun(program, World(), tiling)
     states = [*(run.named_arrays() for run in runs), plain.arrays]

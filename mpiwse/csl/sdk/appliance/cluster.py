@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mpiwse.common.errors import unknown
-from mpiwse.csl.sdk.messages import notice, warn
+from mpiwse.runtime.messages import notice, warn
 
 logger = logging.getLogger("cerebras.appliance")
 

@@ -13,7 +13,7 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.text import read_text
 from mpiwse.csl.compiler.driver import compile_program
 from mpiwse.csl.errors import Source
-from mpiwse.csl.program import CompiledProgram, Options
+from mpiwse.csl.program import CompiledProgram, CompileOptions
 from mpiwse.csl.sdk.layout.regions import CodeRegion
 from mpiwse.csl.sdk.layout.source import layout_source
 from mpiwse.csl.sdk.layout.stored import Preset, StoredLayout, save_layout
@@ -26,7 +26,7 @@ from mpiwse.csl.syntax.parser import parse
 LAYOUT_FILE = "sdk_layout.csl"
 
 
-def compile_layout(regions: Sequence[CodeRegion], wiring: Wiring, options: Options, folder: Path) -> None:
+def compile_layout(regions: Sequence[CodeRegion], wiring: Wiring, options: CompileOptions, folder: Path) -> None:
     types = {source: _param_types(source) for source in dict.fromkeys(region.source for region in regions)}
     for region in regions:
         _check_params(region, types[region.source])

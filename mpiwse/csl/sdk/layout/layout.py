@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.common.text import read_text
-from mpiwse.csl.program import Options
+from mpiwse.csl.program import CompileOptions
 from mpiwse.csl.sdk.enums import FP16TYPE, SdkTarget
 from mpiwse.csl.sdk.layout.compilation import compile_layout
 from mpiwse.csl.sdk.layout.geometry import IntVector, point_of
 from mpiwse.csl.sdk.layout.regions import CodeRegion, PortHandle
 from mpiwse.csl.sdk.layout.routes import Color
 from mpiwse.csl.sdk.layout.wiring import FABRICS, PlacedStream, PortStream, Wiring
-from mpiwse.csl.sdk.messages import CallError, expect, expect_list, unknown_name, warn
+from mpiwse.csl.sdk.messages import CallError, expect, expect_list, unknown_name
 from mpiwse.csl.sdk.output import import_paths, remove_program
 from mpiwse.csl.sdk.platforms import SdkCompileArtifacts, SdkExecutionPlatform
 from mpiwse.csl.sdk.transfers import integer
+from mpiwse.runtime.messages import warn
 
 _MESSAGE_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
 
@@ -94,7 +95,7 @@ class SdkLayout:
         """The port map is always saved."""
         if not isinstance(out_prefix, str | PathLike) or not os.fspath(out_prefix):
             raise CallError(f"compile: out_prefix must be the name of a folder, not {out_prefix!r:.60}.")
-        options = Options(
+        options = CompileOptions(
             arch=self._arch,
             fp16=expect("compile", "f16_type", f16_type, FP16TYPE).name.lower(),
             import_paths=import_paths(expect_list("compile", "libs", libs, str)),
