@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from mpiwse.common.files import write_atomically
+
 _CHECKSUM_BYTES = 32
 
 
@@ -42,15 +44,9 @@ def read_cached(path: Path) -> bytes | None:
 
 
 def write_cached(path: Path, data: bytes) -> None:
-    """Processes that write at once each rename a whole file into place, so none needs a lock."""
-    partial = f"{path.stem}.{os.urandom(8).hex()}"
     with suppress(OSError), _opened(path.parent, create=True) as folder:
-        try:
-            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
-                file.write(_checksum(path, data) + data)
-            os.replace(partial, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
-            os.unlink(partial, dir_fd=folder)
+        # The checksum shows an entry that a crash has torn.
+        write_atomically(Path(path.name), _checksum(path, data) + data, durable=False, mode=0o600, dir_fd=folder)
 
 
 def can_cache(path: Path) -> bool:

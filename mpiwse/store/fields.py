@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import partial_name, publish, sync
 from mpiwse.common.units import format_bytes
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
 from mpiwse.store.checkpoint import INDEX, OWN_FILE, is_index
 from mpiwse.store.components import OFF_GRID, array_shapes, names_in, split_name, spread, within
-from mpiwse.store.hdf5 import HDF5_ERRORS, create_with_room, open_hdf5, partial_name, publish, reason, reserve, sync
+from mpiwse.store.hdf5 import HDF5_ERRORS, create_with_room, open_hdf5, reason, reserve
 from mpiwse.store.listing import FIELDS
 from mpiwse.store.ownership import reason_to_keep
 from mpiwse.store.record import FORMAT, FORMAT_VERSION, record_checksum

@@ -1,14 +1,14 @@
-"""What field files, checkpoints and sessions share: opening HDF5, syncing, and putting a failure into words."""
+"""What field files, checkpoints and sessions share: opening HDF5, and putting a failure into words."""
 
 import errno
 import io
 import os
 import re
-import secrets
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from mpiwse.common.files import sync as sync
 
 # h5py raises all of these for a damaged file or a failed write.
 HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
@@ -91,28 +91,3 @@ def reason(error: BaseException) -> str:
 
 def newer_format(where: object, version: int, newest: int) -> str:
     return f"{where}: has format version {version}, and this mpiwse reads up to {newest}. Upgrade mpiwse."
-
-
-def partial_name(target: Path) -> Path:
-    return target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.partial")
-
-
-def publish(partial: Path, target: Path) -> None:
-    """Puts a finished file in the place of another, in one step."""
-    sync(partial)
-    with suppress(FileNotFoundError):
-        shutil.copymode(target, partial)
-    partial.replace(target)
-    sync(target.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError:
-        # Some network file systems cannot sync a folder.
-        if not path.is_dir():
-            raise
-    finally:
-        os.close(descriptor)

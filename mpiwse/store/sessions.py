@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import partial_file, publish
 from mpiwse.common.version import __version__
-from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, partial_name, publish, reason
+from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, reason
 
 FORMAT = "mpiwse-session"
 FORMAT_VERSION = 1
@@ -37,28 +38,29 @@ def write_session(path: Path, description: Mapping[str, Any], tables: Mapping[st
         raise InputError(f"{path}: cannot be written: it is not a regular file.")
     if cause := reason_to_keep(target, FORMAT, _MEMBERS):
         raise InputError(f"{path}: cannot be written: {cause}.")
-    partial = partial_name(target)
     try:
-        with open_hdf5(partial, "x", libver=("v110", "v110")) as file:
-            checksums = {}
-            for name, table in tables.items():
-                dataset = file.create_dataset(name, (table.pages, table.page_bytes), np.uint8, fill_time="never")
-                checksum = xxhash.xxh3_64()
-                for first, count in runs_of_pages(table.pages, table.page_bytes):
-                    dataset[first : first + count] = pages = table.read(first, count)
-                    checksum.update(pages.data)
-                checksums[name] = checksum.hexdigest()
-            text = json.dumps({**description, "checksums": checksums}).encode()
-            file["description"] = np.frombuffer(text, np.uint8)
-            # Text of a fixed length lies within HDF5's own checksums.
-            texts = {"format": FORMAT, "creator": f"mpiwse {__version__}", "checksum": xxhash.xxh3_64_hexdigest(text)}
-            file.attrs.update({key: np.bytes_(value) for key, value in texts.items()}, format_version=FORMAT_VERSION)
-        publish(partial, target)
+        with partial_file(target) as partial:
+            _write(partial, description, tables)
+            publish(partial, target)
     except HDF5_ERRORS as error:
         raise InputError(f"{path}: cannot be written: {reason(error)}.") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+
+
+def _write(path: Path, description: Mapping[str, Any], tables: Mapping[str, Pages]) -> None:
+    with open_hdf5(path, "x", libver=("v110", "v110")) as file:
+        checksums = {}
+        for name, table in tables.items():
+            dataset = file.create_dataset(name, (table.pages, table.page_bytes), np.uint8, fill_time="never")
+            checksum = xxhash.xxh3_64()
+            for first, count in runs_of_pages(table.pages, table.page_bytes):
+                dataset[first : first + count] = pages = table.read(first, count)
+                checksum.update(pages.data)
+            checksums[name] = checksum.hexdigest()
+        text = json.dumps({**description, "checksums": checksums}).encode()
+        file["description"] = np.frombuffer(text, np.uint8)
+        # Text of a fixed length lies within HDF5's own checksums.
+        texts = {"format": FORMAT, "creator": f"mpiwse {__version__}", "checksum": xxhash.xxh3_64_hexdigest(text)}
+        file.attrs.update({key: np.bytes_(value) for key, value in texts.items()}, format_version=FORMAT_VERSION)
 
 
 def _is_session(file: Any) -> bool:
