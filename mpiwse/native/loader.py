@@ -7,6 +7,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from mpiwse.common.files import files_digest
 from mpiwse.native import code_cache
 
 
@@ -32,12 +33,6 @@ def load(key: str, make_source: Callable[[Any], str], symbols: Mapping[str, int]
     return engine
 
 
-def optimised(module: Any, machine: Any) -> str:
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-    passes.getModulePassManager().run(module, passes)
-    return str(module)
-
-
 def compile_functions(functions: Sequence[Callable[..., Any]], sources: Sequence[Path]) -> dict[str, Any]:
     """These functions as machine code, by name. They take records by address. `sources` are all that they rest on."""
 
@@ -46,11 +41,12 @@ def compile_functions(functions: Sequence[Callable[..., Any]], sources: Sequence
 
         module = llvm.parse_assembly(translate(functions))
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        return optimised(module, machine)
+        passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+        passes.getModulePassManager().run(module, passes)
+        return str(module)
 
     files = [*sorted(Path(__file__).parent.glob("*.py")), *sources]
-    names = [function.__name__ for function in functions]
-    code = load(repr(names) + "".join(file.read_text("utf-8") for file in files), make_source, {})
+    code = load(files_digest(files, *(function.__name__ for function in functions)), make_source, {})
     compiled = {}
     for function in functions:
         kinds = {

@@ -58,6 +58,9 @@ clear_bytes: Primitive[None] = Primitive("clear")
 prefetch: Primitive[None] = Primitive("prefetch")
 # (test, if it holds, if not), with no branch: for a test that the processor could not predict.
 either: Primitive[int] = Primitive("either")
+# (the address of a C function, its arguments). A procedure gives nothing, and a function a double.
+call_procedure: Primitive[None] = Primitive("call")
+call_function: Primitive[float] = Primitive("call", np.float64)
 
 # Division that rounds towards zero, and operations that take their operands as unsigned.
 truncated_quotient: Primitive[int] = Primitive("instruction", "sdiv")

@@ -1,7 +1,7 @@
 """Translates annotated Python functions over integers, floats and records into LLVM IR.
 
-Numba has no records that point to records, which an event-driven engine is made of. The subset here is `if`, `while`,
-`for` over `range` or over a constant tuple (which is unrolled), `match` on integers, assignment, arithmetic and calls.
+Records may point to records, which an event-driven engine is made of. The subset is `if`, `while`, `for` over `range`
+or over a constant tuple (which is unrolled), `match` on integers, assignment, arithmetic and calls.
 It means what it means in Python, except that integers wrap at 64 bits, `and` and `or` give a bool, and `//` and `%` are
 for operands that are not negative.
 """
@@ -339,12 +339,15 @@ class _Translator:
             has_place = isinstance(nodes[0], ast.Attribute | ast.Subscript)
             return _Value(np.int64, self.build.ptrtoint((self.place if has_place else self.value)(nodes[0]).code, _INT))
         first, *rest = values = [self.value(node) for node in nodes]
+        if isinstance(callee, Primitive) and callee.how == "call":
+            return self.call_address(self.converted(first, np.int64), [value.code for value in rest], callee.detail)
         if isinstance(callee, Primitive):
             return self.primitive(callee, values)
         if callee in (min, max):
             for other in rest:
                 kind, a, b = self.paired(first, other)
-                first = _Value(kind, self.build.select(self.compared("<>"[callee is max], other, first), b, a))
+                wins = self.compared(">" if callee is max else "<", other, first)
+                first = _Value(kind, self.build.select(wins, b, a))
             return first
         if callee is float:
             return _Value(np.float64, self.converted(first, np.float64))
@@ -354,6 +357,10 @@ class _Translator:
         *kinds, result = map(kind_of, callee.__annotations__.values())
         arguments = [self.converted(value, kind) for value, kind in zip(values, kinds, strict=True)]
         return _Value(result, self.build.call(self.unit.declare(callee), arguments))
+
+    def call_address(self, address: Any, arguments: list[Any], result: Any) -> _Value:
+        signature = ir.FunctionType(_register_type(result), [argument.type for argument in arguments])
+        return _Value(result, self.build.call(self.build.inttoptr(address, signature.as_pointer()), arguments))
 
     def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
         return self.build.call(self.unit.intrinsic(f"llvm.{name}", result, list(arguments)), arguments)

@@ -18,7 +18,7 @@ from mpiwse.fabric import host
 from mpiwse.fabric.launcher import mpi_library
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
-_LIBRARIES = ("numpy", "numba", "llvmlite", "mpi4py", "h5py")
+_LIBRARIES = ("numpy", "llvmlite", "mpi4py", "h5py")
 
 
 def provenance(cores: int) -> dict[str, Any]:
@@ -48,7 +48,8 @@ def _commit() -> str | None:
         return subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout.strip()
 
     try:
-        return git("rev-parse", "--short=12", "HEAD") + "-dirty" * bool(git("status", "--porcelain", "-uno"))
+        commit = git("rev-parse", "--short=12", "HEAD")
+        return f"{commit}-dirty" if git("status", "--porcelain", "-uno") else commit
     except (OSError, subprocess.SubprocessError):
         return None
 

@@ -109,4 +109,4 @@ def _kernels() -> tuple[State, str]:
     cache = f"cached in {folder}"
     if not can_cache(folder):
         cache = f"compiled in every run, since {folder} is not for you alone to write: MPIWSE_CACHE moves it"
-    return "ok", f"Numba {version('numba')} for {processor()[0]}, {cache}"
+    return "ok", f"llvmlite {version('llvmlite')} for {processor()[0]}, {cache}"

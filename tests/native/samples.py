@@ -182,6 +182,11 @@ def transcendental(x: float) -> float:
     return waves + 5 * primitives.exp(x) + 7 * primitives.log(x) + 11 * primitives.sqrt(x) + primitives.power(x, 1.7)
 
 
+def by_address(procedure: int, function: int, x: float) -> float:
+    primitives.call_procedure(procedure, int(x), -1)
+    return primitives.call_function(function, x, 2.0)
+
+
 def with_a_list(a: int) -> int:
     return [a][0]
 

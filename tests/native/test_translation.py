@@ -1,3 +1,4 @@
+import ctypes
 import math
 import random
 from itertools import product
@@ -20,7 +21,7 @@ ON_INTEGERS = (
     samples.recursion,
 )
 ON_FLOATS = (samples.floats, samples.truncation)
-OTHERS = ("stocktake", "on_words", "single_bits", "fused", "rounded", "transcendental")
+OTHERS = ("stocktake", "on_words", "single_bits", "fused", "rounded", "transcendental", "by_address")
 SOURCES = [Path(samples.__file__)]
 
 
@@ -75,6 +76,15 @@ def test_the_primitives_on_floats(native):
         expected = waves + 5 * math.exp(x) + 7 * math.log(x) + 11 * math.sqrt(x) + x**1.7
         assert native["transcendental"](x) == pytest.approx(expected, rel=1e-14)
     assert native["fused"](1 + 2**-20, 1 - 2**-20, int(np.float32(-1).view(np.uint32))) == -(2**-40)
+
+
+def test_c_functions_are_called_by_address(native):
+    calls = []
+    procedure = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(lambda *arguments: calls.append(arguments))
+    function = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(lambda x, y: x / y)
+    addresses = (ctypes.cast(each, ctypes.c_void_p).value for each in (procedure, function))
+    assert native["by_address"](*addresses, 7.5) == 3.75
+    assert calls == [(7, -1)]
 
 
 @pytest.mark.parametrize(

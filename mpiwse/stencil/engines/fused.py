@@ -11,7 +11,7 @@ from llvmlite import ir
 from mpiwse.common.box import Box
 from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.native import code_cache
-from mpiwse.stencil.engines import native
+from mpiwse.stencil.engines import loops, native
 from mpiwse.stencil.engines.blocking import Blocking
 from mpiwse.stencil.engines.execution import Action
 from mpiwse.stencil.engines.kernel_code import emit_stage, operands
@@ -24,7 +24,7 @@ from mpiwse.stencil.plan.plan import AtPoints, Plan, Stage
 class FusedEngine:
     def __init__(self, plan: Plan, layouts: Mapping[str, Layout], blocking: Blocking) -> None:
         self._block = blocking.block
-        self._sweep = native.loop("sweep", 7)
+        self._sweep = native.compiled(loops.sweep)
         module = ir.Module("stencil")
         module.triple = llvm.get_process_triple()
         vector_bytes = 64 if "+avx512f" in code_cache.processor()[1] else 32
@@ -58,7 +58,6 @@ class FusedEngine:
         table = np.array([row + [0] * (columns - len(row)) for row in rows], np.int64)
 
         def sweep(first_step: int) -> None:
-            address = table.ctypes.data
-            self._sweep(address, address, *table.shape, first_step, *self._block)
+            self._sweep(table.ctypes.data, *table.shape, first_step, *self._block)
 
         return sweep

@@ -8,7 +8,7 @@ from tests.commands import mpiwse, mpiwse_json
 JOINED = 1 + 2 * 2**16 + 3 * 2**32
 JOIN = "def join(w): return int(w[0] + (w[1] << 16) + (w[2] << 32))\n"
 WAYS = """
-import numba, numpy as np
+import types, numpy as np
 w = np.array([1, 2, 3], np.uint16)
 total = w[2]
 for word in w[1::-1]:
@@ -25,17 +25,28 @@ print(
 )
 print((np.uint32(1) << 16).dtype, (w << 16).dtype, np.uint16(0xFFFF) << 4, (np.float32(1) * 65536).dtype, 1 << 48)
 
+# A function is known to be Numba's by the text of its decorator, so a stand-in serves.
+numba = types.SimpleNamespace(njit=lambda function: function)
+unchanged = numba.njit
+
 @numba.njit
 def jitted(x, bits):
     return x << bits
 
-print(jitted.py_func.__code__.co_names)
+@unchanged
+def ordinary(x, bits):
+    return x << bits
+
+print(jitted.__code__.co_names, jitted(w[1], 16), ordinary(w[1], 16))
 """
 
 
 def test_each_way_of_joining_gives_the_whole_number_and_nothing_else_changes():
     done = mpiwse("exec", "-c", WAYS)
-    assert done.stdout.splitlines() == [" ".join([str(JOINED)] * 7), f"uint32 uint16 65520 float32 {2**48}", "()"]
+    joined, others, decorated = done.stdout.splitlines()
+    assert joined == " ".join([str(JOINED)] * 7)
+    assert others == f"uint32 uint16 65520 float32 {2**48}"
+    assert decorated == f"() 0 {2 << 16}"
 
 
 MAIN = """

@@ -17,7 +17,7 @@ def test_many_processes_fill_one_cold_cache_and_damage_is_repaired(tmp_path):
 
     for path, content in whole.items():
         path.write_bytes(content[:-100])
-    assert run_json(*SMALL, env=env | {"NUMBA_BOUNDSCHECK": "1"})["digest"] == expected
+    assert run_json(*SMALL, env=env)["digest"] == expected
     assert {path: path.read_bytes() for path in whole} == whole
 
 
