@@ -12,10 +12,11 @@ from devito.symbolics import Cast, IntDiv
 from mpiwse.devito.refusal import Unmappable
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Expr
+from mpiwse.stencil.operations import named_in
 from mpiwse.stencil.plan.arithmetic import evaluate
 
 DTYPES = (FLOAT32, FLOAT64, INT32, INT64)
-_ON_FLOATS = {"floor": "floor", "ceiling": "ceil", **{name: name for name in expr.LIBRARY_FUNCTIONS}}
+_FUNCTIONS = named_in("devito")
 _JOINED = {"Min": "min", "Max": "max", "And": "and", "Or": "or"}
 # The operation, and whether its operands change places.
 _RELATIONS = {"<": ("lt", 1), "<=": ("le", 1), ">": ("lt", -1), ">=": ("le", -1), "==": ("eq", 1), "!=": ("ne", 1)}
@@ -146,12 +147,11 @@ class Values:
             return reduce(
                 lambda rest, case: chosen(self(case.cond), self(case.expr), rest), cases[::-1], self(last.expr)
             )
-        if name in _ON_FLOATS and len(node.args) == expr.LIBRARY_FUNCTIONS.get(name, 1):
-            return combined(_ON_FLOATS[name], *(self._float(self(arg)) for arg in node.args))
+        if (operation := _FUNCTIONS.get(name)) and len(node.args) == operation.arity:
+            args = map(self, node.args)
+            return combined(operation.name, *(map(self._float, args) if operation.kinds == "f" else args))
         if name in _JOINED:
             return joined(_JOINED[name], map(self, node.args))
-        if name in ("Abs", "Not"):
-            return combined(name.lower(), self(node.args[0]))
         if name == "sign":
             value = self(node.args[0])
             return combined("sub", combined("lt", zero, value), combined("lt", value, zero))

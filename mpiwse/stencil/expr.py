@@ -14,60 +14,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from mpiwse.common.box import Box, triple
+from mpiwse.stencil.operations import LIBRARY_FUNCTIONS as LIBRARY_FUNCTIONS
+from mpiwse.stencil.operations import OPERATIONS
 
 DType = np.dtype[Any]
 BOOL, INT32, INT64, FLOAT32, FLOAT64 = (np.dtype(t) for t in ("bool", "int32", "int64", "float32", "float64"))
-
-# Functions of the C maths library, under their C names, with the number of their arguments.
-LIBRARY_FUNCTIONS = {
-    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf"), 1),
-    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
-    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 1),
-    **dict.fromkeys(("pow", "atan2", "hypot", "fmod"), 2),
-}
-COMPARISONS = ("lt", "le", "eq", "ne")
-
-# Operation: (number of arguments, the numpy kinds that they may have). All mean what they mean in numpy:
-# integers wrap, `floordiv` and `mod` round down and give 0 for a divisor of 0, `min` and `max` pass a NaN on,
-# and of the comparisons only `ne` is true of a NaN.
-_SIGNATURES = {
-    **dict.fromkeys(("add", "sub", "mul", "min", "max", "lt", "le"), (2, "if")),
-    **dict.fromkeys(("neg", "abs"), (1, "if")),
-    **dict.fromkeys(("div", "copysign"), (2, "f")),
-    **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "rint"), (1, "f")),
-    **dict.fromkeys(("floordiv", "mod", "shl", "shr"), (2, "i")),
-    **dict.fromkeys(("and", "or", "xor"), (2, "bi")),
-    **dict.fromkeys(("eq", "ne"), (2, "bif")),
-    "not": (1, "bi"),
-    **{name: (count, "f") for name, count in LIBRARY_FUNCTIONS.items()},
-}
-
-# Operations that one ufunc defines exactly, on every processor.
-UFUNCS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "abs": np.absolute,
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "trunc": np.trunc,
-    "rint": np.rint,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "shl": np.left_shift,
-    "shr": np.right_shift,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}
+COMPARISONS = [name for name, operation in OPERATIONS.items() if operation.gives_mask]
 
 
 class Index(NamedTuple):
@@ -173,11 +125,12 @@ def where(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
 
 
 def apply(op: str, *args: Expr) -> Expr:
-    """An operation on arguments of one type. Front ends cast first: nothing is promoted here."""
-    count, kinds = _SIGNATURES[op]
-    if len(args) != count or any(a.dtype != args[0].dtype or a.dtype.kind not in kinds for a in args):
+    """One of `OPERATIONS`, on arguments of one type. Front ends cast first: nothing is promoted here."""
+    operation = OPERATIONS[op]
+    is_typed = all(a.dtype == args[0].dtype and a.dtype.kind in operation.kinds for a in args)
+    if len(args) != operation.arity or not is_typed:
         raise TypeError(f"{op}({', '.join(str(a.dtype) for a in args)})")
-    return _node(op, BOOL if op in COMPARISONS else args[0].dtype, args)
+    return _node(op, BOOL if operation.gives_mask else args[0].dtype, args)
 
 
 def integer_power(base: Expr, exponent: int) -> Expr:

@@ -1,10 +1,9 @@
 """A plain evaluation of the IR, for `--verify`.
 
-It shares nothing with the plan or the engines: no reordering, no blocking in time, no halos, every time
-level copied in full, and numpy's own maths functions.
+It shares only the definitions of the operations with the plan and the engines: no reordering, no blocking in time, no
+halos, every time level copied in full, and numpy's own maths functions.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -22,31 +21,10 @@ from mpiwse.stencil import expr
 from mpiwse.stencil.endings import Stop
 from mpiwse.stencil.expr import Access, DType, Expr
 from mpiwse.stencil.ir import Assign, Reduce, StencilProgram, rotated
+from mpiwse.stencil.operations import OPERATIONS
 
 _BLOCK_CELLS = 2**15
 _MOST_LIVE_CELLS = 2**24
-
-_NUMPY_NAMES = {
-    "sub": "subtract",
-    "mul": "multiply",
-    "div": "divide",
-    "neg": "negative",
-    "pow": "power",
-    "min": "minimum",
-    "max": "maximum",
-    "floordiv": "floor_divide",
-    "shl": "left_shift",
-    "shr": "right_shift",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "not": "invert",
-    "lt": "less",
-    "le": "less_equal",
-    "eq": "equal",
-    "ne": "not_equal",
-}
-_erf = np.frompyfunc(math.erf, 1, 1)
 
 
 class _Neighbourhood:
@@ -148,11 +126,8 @@ class PlainRun:
         return replace(target, box=statement.box, axes=(0, 1, 2)) if isinstance(statement, Reduce) else target
 
     def _reduce(self, statement: Reduce, target: TileArray, sources: Mapping[str, _Neighbourhood], step: int) -> None:
-        fold, nodes, written = (
-            getattr(np, _NUMPY_NAMES.get(statement.op, statement.op)),
-            expr.walk(statement.value),
-            statement.written,
-        )
+        fold, nodes, written = OPERATIONS[statement.op].numpy, expr.walk(statement.value), statement.written
+        assert isinstance(fold, np.ufunc)
         wide = np.float64 if target.layout.dtype.kind == "f" else np.int64
         parts = []
         for block in self._computing(statement).part(target.place).blocks(_BLOCK_CELLS):
@@ -205,10 +180,12 @@ class PlainRun:
                     values[node] = scale * np.ix_(*(np.arange(*span) for span in block.spans))[axis] + offset
                 elif node.op in ("const", "step"):
                     values[node] = dtype.type(node.detail if node.op == "const" else step)
-                elif node.op in ("cast", "erf"):
-                    values[node] = np.asarray(_erf(*args) if node.op == "erf" else args[0]).astype(dtype)
+                elif node.op == "cast":
+                    values[node] = np.asarray(args[0]).astype(dtype)
+                elif node.op == "where":
+                    values[node] = np.where(*args)
                 else:
-                    values[node] = getattr(np, _NUMPY_NAMES.get(node.op, node.op))(*args)
+                    values[node] = OPERATIONS[node.op].numpy(*args)
         return values[nodes[-1]]
 
 

@@ -9,17 +9,11 @@ import numpy as np
 
 from mpiwse.common.box import Box, Triple
 from mpiwse.stencil.expr import Expr
+from mpiwse.stencil.operations import OPERATIONS
 from mpiwse.stencil.plan.routine import Formula, Vector
 
 LARGEST_INTEGER = 2**31 - 1
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_LOGIC = {
-    "and": "@as(u16, {}) + @as(u16, {}) > 1",
-    "or": "@as(u16, {}) + @as(u16, {}) > 0",
-    "xor": "{} != {}",
-    "not": "!{}",
-}
-_IN_MATH = ("sqrt", "exp", "log", "sin", "cos", "tanh", "pow", "floor", "ceil")
+_SPELLINGS = {name: operation.csl for name, operation in OPERATIONS.items()}
 _TYPES = {"f": "f32", "i": "i32", "b": "bool"}
 
 
@@ -31,7 +25,7 @@ def float_literal(number: float) -> str:
     if not isfinite(number):
         return "math.NaN_f32" if number != number else f"math.{'POSITIVE' if number > 0 else 'NEGATIVE'}_INF_f32"
     digits, e, exponent = str(np.float32(number)).partition("e")
-    return digits + ".0" * ("." not in digits) + e + exponent
+    return (digits if "." in digits else f"{digits}.0") + e + exponent
 
 
 def plus(variable: str, constant: int, scale: int = 1) -> str:
@@ -81,10 +75,8 @@ class FormulaWriter:
         """(condition, value if true, value if false). It indexes a pair, since a branch would let data set the pace."""
         if node.op == "cast" and node.args[0].dtype.kind == "b":
             return (args[0], "1.0", "0.0") if node.dtype.kind == "f" else (args[0], "1", "0")
-        if node.op in ("min", "max"):
-            return f"{args[0]} {'<' if node.op == 'min' else '>'} {args[1]}", *args
-        if node.op == "abs":
-            return f"{args[0]} < 0", f"-{args[0]}", args[0]
+        if isinstance(spelling := _SPELLINGS.get(node.op), tuple):
+            return tuple(part.format(*args) for part in spelling)
         return tuple(args) if node.op == "where" else None
 
     def _expression(self, node: Expr, args: list[str]) -> str:
@@ -97,14 +89,8 @@ class FormulaWriter:
             return plus(f"@as(i32, {counter})", scale * start + offset, scale)
         if node.op == "cast":
             return f"@as({_TYPES[node.dtype.kind]}, {args[0]})"
-        if node.op == "neg":
-            return f"-{args[0]}"
-        if node.op in _OPERATORS:
-            return f"{args[0]} {_OPERATORS[node.op]} {args[1]}"
-        if node.op in _LOGIC and node.dtype.kind == "b":
-            return _LOGIC[node.op].format(*args)
-        if node.op in _IN_MATH:
-            return f"math.{node.op}_f32({', '.join(args)})"
+        if isinstance(spelling := _SPELLINGS[node.op], str):
+            return spelling.format(*args)
         if node.op in ("mod", "floordiv"):
             # CSL rounds towards zero, so the dividend is first made positive by a multiple of the divisor.
             (lo, hi), divisor = self._ranges[node.args[0]], int(node.args[1].detail)

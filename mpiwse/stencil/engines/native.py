@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mpiwse.native import loader
 from mpiwse.stencil.engines import loops
 from mpiwse.stencil.engines.vector_code import library_symbol
-from mpiwse.stencil.expr import LIBRARY_FUNCTIONS
+from mpiwse.stencil.operations import LIBRARY_FUNCTIONS
 from mpiwse.stencil.plan.arithmetic import library_address
 
 

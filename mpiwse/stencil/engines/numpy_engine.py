@@ -16,6 +16,7 @@ from mpiwse.stencil.engines.point_tables import PointTable
 from mpiwse.stencil.engines.schedule import Visit
 from mpiwse.stencil.expr import Expr
 from mpiwse.stencil.ir import Inject
+from mpiwse.stencil.operations import LIBRARY_FUNCTIONS
 from mpiwse.stencil.plan import arithmetic
 from mpiwse.stencil.plan.plan import Plan, Stage
 
@@ -28,9 +29,9 @@ _BUFFER_CELLS = 256
 class NumpyEngine:
     def __init__(self, plan: Plan, layouts: Mapping[str, Layout], blocking: Blocking) -> None:
         self._kernels = {stage: _Kernel(stage) for stage in plan.stages}
-        if any(node.op in expr.LIBRARY_FUNCTIONS for node in expr.walk(*(stage.value for stage in plan.stages))):
+        if any(node.op in LIBRARY_FUNCTIONS for node in expr.walk(*(stage.value for stage in plan.stages))):
             # Loads the compiled loop now, outside the timed steps.
-            _call_library("exp", np.zeros(1))
+            _call_library(LIBRARY_FUNCTIONS[0], np.zeros(0))
 
     def prepare(
         self, visits: list[tuple[Visit, Box]], buffers: Mapping[str, TileArray], tables: Mapping[Stage, PointTable]
@@ -73,8 +74,8 @@ class _Kernel:
             for node in operations:
                 args = [values[arg] for arg in node.args]
                 values[node] = out = registers[node]
-                if node.op in expr.UFUNCS:
-                    expr.UFUNCS[node.op](*args, out=out)
+                if node.op in arithmetic.UFUNCS:
+                    arithmetic.UFUNCS[node.op](*args, out=out)
                 else:
                     out[...] = arithmetic.evaluate(node.op, node.dtype, args, _call_library)
             if not root.args:

@@ -1,4 +1,4 @@
-"""What each operation of a plan computes, to the bit. Constant folding and the numpy engine both use it."""
+"""Computes the operations of a plan in numpy, to the bit. Constant folding and the numpy engine both use it."""
 
 import ctypes
 import ctypes.util
@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from mpiwse.stencil.expr import LIBRARY_FUNCTIONS, UFUNCS, DType
+from mpiwse.stencil.expr import DType
+from mpiwse.stencil.operations import OPERATIONS
+
+# The operations that one ufunc computes to the bit, on every processor.
+UFUNCS = {
+    name: operation.numpy
+    for name, operation in OPERATIONS.items()
+    if operation.vector and not operation.arrays and isinstance(operation.numpy, np.ufunc)
+}
 
 
 @cache
@@ -19,7 +27,7 @@ def library_function(name: str) -> Any:
     except AttributeError:
         function = getattr(ctypes.CDLL(ctypes.util.find_library("m")), name)
     function.restype = ctypes.c_double
-    function.argtypes = [ctypes.c_double] * LIBRARY_FUNCTIONS[name]
+    function.argtypes = [ctypes.c_double] * OPERATIONS[name].arity
     return function
 
 
@@ -33,20 +41,18 @@ def _call_once(name: str, *args: Any) -> Any:
 
 def evaluate(op: str, dtype: DType, args: list[Any], call: Callable[..., Any] = _call_once) -> Any:
     """`op` on scalars, or on arrays if `call(name, *arrays)` maps a library function over them."""
-    if op in UFUNCS:
-        return UFUNCS[op](*args)
-    if op in LIBRARY_FUNCTIONS:
-        return call(op, *args).astype(dtype)
     if op == "where":
         return np.where(*args)
     if op == "cast":
         return _cast(args[0], dtype)
-    a, b = args
-    if op == "copysign":
-        # The sign of a NaN differs between processors, so it counts as positive.
-        return np.copysign(a, np.where(b != b, dtype.type(1), b))
-    # np.minimum leaves it to the processor which of 0.0 and -0.0 is returned.
-    return np.where((a < b if op == "min" else b < a) | (a != a), a, b)
+    operation = OPERATIONS[op]
+    if operation.formula:
+        return operation.by_formula(
+            lambda name, *values: evaluate(name, values[-1].dtype, list(values), call), args[0].dtype.type, *args
+        )
+    if operation.is_from_library:
+        return call(op, *args).astype(dtype)
+    return (operation.arrays or operation.numpy)(*args)
 
 
 def _cast(value: Any, dtype: DType) -> Any:

@@ -7,10 +7,12 @@ import numpy as np
 
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Expr, apply
+from mpiwse.stencil.operations import OPERATIONS
 from mpiwse.stencil.plan.routine import Offset
 
 HERE = (0, 0)
-_JUMPS = ("floor", "ceil", "trunc", "rint", "mod", "floordiv")
+BUILTINS = {name: operation.csl_builtin for name, operation in OPERATIONS.items() if operation.csl_builtin}
+_JUMPS = {name for name, operation in OPERATIONS.items() if operation.jumps}
 
 
 class Term(NamedTuple):
@@ -72,7 +74,7 @@ def is_sum(node: Expr) -> bool:
 
 
 def needs_loop(node: Expr) -> bool:
-    has_builtin = node.op in ("add", "sub", "mul", "neg", "abs", "max", "read", "const")
+    has_builtin = node.op in BUILTINS or node.op in ("read", "const")
     return not (has_builtin and node.dtype.kind == "f")
 
 

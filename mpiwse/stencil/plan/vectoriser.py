@@ -32,7 +32,6 @@ from mpiwse.stencil.plan.terms import HERE, Term
 MOST_HOPS = 32
 # Reads of one column that are farther apart than this in z travel separately.
 _MOST_OVERHANG = 16
-_BUILTINS = {"add": "fadds", "sub": "fsubs", "mul": "fmuls", "max": "fmaxs", "abs": "fabss", "neg": "fnegs"}
 
 
 @dataclass
@@ -125,7 +124,7 @@ class _Vectoriser:
         sources = []
         for arg in node.args:
             sources.append((yield arg))
-        return self._issue(_BUILTINS[node.op], sources)
+        return self._issue(terms.BUILTINS[node.op], sources)
 
     def _is_remote(self, node: Expr) -> bool:
         return terms.offset_of(node) != HERE

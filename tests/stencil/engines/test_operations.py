@@ -15,6 +15,7 @@ from mpiwse.stencil.engines.fused import FusedEngine
 from mpiwse.stencil.engines.numpy_engine import NumpyEngine
 from mpiwse.stencil.expr import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from mpiwse.stencil.ir import Assign, Field, StencilProgram
+from mpiwse.stencil.operations import OPERATIONS, Elementwise
 from mpiwse.stencil.plain import PlainRun
 from mpiwse.stencil.plan.lowering import lower
 
@@ -59,7 +60,7 @@ def assert_same_bits(one, other, name):
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64, INT32, INT64], ids=str)
 def test_operations(dtype):
     def build(a, b):
-        usable = {op: count for op, (count, kinds) in expr._SIGNATURES.items() if dtype.kind in kinds}
+        usable = {op: each.arity for op, each in OPERATIONS.items() if dtype.kind in each.kinds}
         masks = expr.apply("lt", a, b), expr.cast(a, BOOL)
         return (
             {op: expr.apply(op, *(a, b)[:count]) for op, count in usable.items()}
@@ -70,7 +71,7 @@ def test_operations(dtype):
     _, (by_numpy, fused, plain) = three_ways(dtype, build)
     for name, values in by_numpy.items():
         assert_same_bits(values, fused[name], name)
-        if name in expr.LIBRARY_FUNCTIONS:
+        if name in OPERATIONS and OPERATIONS[name].is_approximate:
             np.testing.assert_allclose(values, plain[name], rtol=8 * np.finfo(dtype).eps, atol=1e-44, err_msg=name)
         else:
             np.testing.assert_array_equal(values, plain[name], err_msg=name)
@@ -84,3 +85,17 @@ def test_casts(dtype):
         assert_same_bits(by_numpy[target.name], fused[target.name], target.name)
         defined = np.abs(pairs[:, 0]) < 2e9 if (dtype.kind, target.kind) == ("f", "i") else slice(None)
         np.testing.assert_array_equal(fused[target.name][defined], plain[target.name][defined])
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_a_formula_with_constants_and_functions_gives_the_same_bits_in_both_engines(monkeypatch, dtype):
+    def formula(do, a):
+        return do("where", do("lt", a, 0), do("mul", 0.1, do("expm1", a)), do("min", a, 2))
+
+    def meaning(a):
+        return np.where(a < 0, 0.1 * np.expm1(a), np.minimum(a, 2))
+
+    monkeypatch.setitem(OPERATIONS, "trial", Elementwise("trial", 1, "f", meaning, formula=formula))
+    _, (by_numpy, fused, plain) = three_ways(dtype, lambda a, _: {"trial": expr.apply("trial", a)})
+    assert_same_bits(by_numpy["trial"], fused["trial"], "trial")
+    np.testing.assert_allclose(fused["trial"], plain["trial"], rtol=8 * np.finfo(dtype).eps)

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Expr
 from mpiwse.stencil.frontends.fortran.terms import Refusal, choose, convert, folded, make
+from mpiwse.stencil.operations import named_in
 
 _PLAIN = {"+": "add", "-": "sub", "*": "mul", "==": "eq", "/=": "ne", "<": "lt", "<=": "le"}
 _LOGICAL = {".and.": "and", ".or.": "or", ".eqv.": "eq", ".neqv.": "ne", ".not.": "not"}
@@ -113,12 +114,10 @@ def _same(a: Expr) -> Expr:
     return a
 
 
-_MATHS = ("sqrt", "exp", "log", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh")
 # Their arguments are promoted to one type first.
 ELEMENTAL: dict[str, Callable[..., Expr]] = {
-    **{name: partial(make, name) for name in (*_MATHS, "abs", "asinh", "acosh", "atanh", "erf", "hypot", "not")},
+    **{name: partial(make, operation.name) for name, operation in named_in("fortran").items()},
     **{name: partial(_extreme, name) for name in ("min", "max")},
-    **{f"i{name}": partial(make, op) for name, op in (("and", "and"), ("or", "or"), ("eor", "xor"))},
     "mod": _mod,
     "modulo": _modulo,
     "sign": _sign,
@@ -139,7 +138,8 @@ CONVERSIONS: dict[str, tuple[Callable[[Expr], Expr], DType | None]] = {
 }
 # FORTRAN 77's names for one type.
 SPECIFIC_NAMES = {
-    **{f"d{name}": name for name in (*_MATHS, "abs", "sign", "mod", "dim")},
+    **{f"d{name}": name for name in ("sqrt", "exp", "log", "log10", "abs", "sign", "mod", "dim")},
+    **{f"d{name}": name for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh")},
     **{f"{kind}{name}{end}": name for name in ("min", "max") for kind, end in (("a", 1), ("d", 1), ("", 0))},
     "iabs": "abs",
     "isign": "sign",

@@ -101,7 +101,7 @@ def intrinsic(
     dtype = first.term.dtype
     numbers = {key: whole(given[key].term, f"{key} of {name}") for key in ("dim", "kind", "p", "r") if key in given}
     dim = numbers["dim"] - 1 if "dim" in numbers else None
-    if dim is not None and not 0 <= dim < len(first.shape) + (name == "spread"):
+    if dim is not None and not 0 <= dim < len(first.shape) + (1 if name == "spread" else 0):
         raise Refusal(f"the array in {name} has no dimension {dim + 1}.")
 
     if name in CONVERSIONS:

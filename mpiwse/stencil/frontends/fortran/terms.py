@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from math import erf, prod
+from math import prod
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,10 +13,10 @@ import numpy as np
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import BOOL, INT64, DType, Expr
 from mpiwse.stencil.frontends.fortran.syntax import Declaration
+from mpiwse.stencil.operations import OPERATIONS
 
 T = TypeVar("T")
 TRUE, FALSE = expr.const(True, BOOL), expr.const(False, BOOL)
-_FUNCTIONS: dict[str, Any] = {"min": np.minimum, "max": np.maximum, "copysign": np.copysign, "where": np.where}
 
 
 class Refusal(Exception):
@@ -152,10 +152,13 @@ def integer(value: int) -> Expr:
 def evaluate(node: Expr, args: list[Any]) -> Any:
     if node.op == "cast":
         return np.asarray(args[0]).astype(node.dtype)
-    if node.op in expr.LIBRARY_FUNCTIONS:
-        function = np.vectorize(erf) if node.op == "erf" else getattr(np, node.op)
-        return np.asarray(function(*map(np.float64, args))).astype(node.dtype)
-    return (expr.UFUNCS.get(node.op) or _FUNCTIONS[node.op])(*args)
+    if node.op == "where":
+        return np.where(*args)
+    operation = OPERATIONS[node.op]
+    if operation.is_approximate:
+        # A compiler rounds a function of constants once.
+        return np.asarray(operation.numpy(*map(np.float64, args))).astype(node.dtype)
+    return operation.numpy(*args)
 
 
 def folded(node: Expr) -> Expr:

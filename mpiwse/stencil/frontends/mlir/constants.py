@@ -8,15 +8,13 @@ import numpy as np
 
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import BOOL, Expr
+from mpiwse.stencil.operations import OPERATIONS
 
 TRUE, FALSE = expr.const(True, BOOL), expr.const(False, BOOL)
 
-# Library functions are left out: the engines have their own, which may round differently from numpy's.
+# The others are left to the engines, which may round them differently from numpy.
 _EXACT: dict[str, Callable[..., Any]] = {
-    **expr.UFUNCS,
-    "min": np.minimum,
-    "max": np.maximum,
-    "copysign": np.copysign,
+    **{name: operation.numpy for name, operation in OPERATIONS.items() if not operation.is_approximate},
     "where": np.where,
     "cast": np.asarray,
 }

@@ -7,6 +7,7 @@ from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Expr, apply, const, where
 from mpiwse.stencil.frontends.mlir.constants import FALSE, TRUE, known
 from mpiwse.stencil.frontends.mlir.integers import sign_extend
+from mpiwse.stencil.operations import named_in
 
 
 def _is_nan(a: Expr) -> Expr:
@@ -38,27 +39,16 @@ def _integer_power(base: Expr, exponent: Expr) -> Expr:
     return expr.integer_power(base, int(count))
 
 
-_SAME_NAME = (
-    *("sqrt", "cbrt", "floor", "ceil", "trunc", "copysign", "erf"),
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-)
 FLOAT_OPERATIONS: dict[str, Callable[..., Expr]] = {
-    **{f"arith.{name}f": partial(apply, name) for name in ("add", "sub", "mul", "div", "neg")},
-    "arith.remf": partial(apply, "fmod"),
+    **{name: partial(apply, operation.name) for name, operation in named_in("mlir").items()},
     "arith.minimumf": partial(_extreme, "min"),
     "arith.maximumf": partial(_extreme, "max"),
     "arith.minnumf": lambda a, b: where(apply("or", apply("lt", b, a), _is_nan(a)), b, a),
     "arith.maxnumf": lambda a, b: where(apply("or", apply("lt", a, b), _is_nan(a)), b, a),
-    **{f"math.{name}": partial(apply, name) for name in _SAME_NAME},
-    "math.absf": partial(apply, "abs"),
-    "math.powf": partial(apply, "pow"),
     "math.fpowi": _integer_power,
     "math.fma": lambda a, b, c: apply("add", apply("mul", a, b), c),
     "math.rsqrt": lambda a: apply("div", const(1, a.dtype), apply("sqrt", a)),
     "math.round": _round_half_away,
-    "math.roundeven": partial(apply, "rint"),
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import BOOL, INT32, INT64, DType, Expr, apply, cast, const, where
 from mpiwse.stencil.frontends.mlir.constants import known
+from mpiwse.stencil.operations import Elementwise, named_in
 
 
 def _sign_bit(like: Expr) -> Expr:
@@ -114,18 +115,15 @@ def _any_width(function: Callable[..., Expr], extend: Callable[[Expr, DType], Ex
     return on_any_width
 
 
+def _as_defined(operation: Elementwise) -> Callable[..., Expr]:
+    function = partial(apply, operation.name)
+    return function if "b" in operation.kinds else _any_width(function, sign_extend)
+
+
 _SIGNED: dict[str, Callable[..., Expr]] = {
-    "arith.addi": partial(apply, "add"),
-    "arith.subi": partial(apply, "sub"),
-    "arith.muli": partial(apply, "mul"),
     "arith.divsi": _divide_to_zero,
     "arith.ceildivsi": _divide_up,
-    "arith.floordivsi": partial(apply, "floordiv"),
     "arith.remsi": partial(_remainder, _divide_to_zero),
-    "arith.minsi": partial(apply, "min"),
-    "arith.maxsi": partial(apply, "max"),
-    "arith.shrsi": partial(apply, "shr"),
-    "math.absi": partial(apply, "abs"),
     "math.ipowi": _power,
 }
 _UNSIGNED: dict[str, Callable[..., Expr]] = {
@@ -138,7 +136,7 @@ _UNSIGNED: dict[str, Callable[..., Expr]] = {
     "arith.shrui": _shift_in_zeros,
 }
 INTEGER_OPERATIONS: dict[str, Callable[..., Expr]] = {
-    **{f"arith.{name}i": partial(apply, name) for name in ("and", "or", "xor")},
+    **{name: _as_defined(operation) for name, operation in named_in("mlir_integer").items()},
     **{name: _any_width(function, sign_extend) for name, function in _SIGNED.items()},
     **{name: _any_width(function, zero_extend) for name, function in _UNSIGNED.items()},
 }

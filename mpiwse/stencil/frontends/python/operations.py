@@ -9,6 +9,7 @@ import numpy as np
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import BOOL, FLOAT64, INT64, DType, Expr, apply, cast, const, where
 from mpiwse.stencil.frontends.python.window import NotAStencil
+from mpiwse.stencil.operations import named_in
 
 _LARGEST_MULTIPLIED_POWER = 16
 
@@ -60,23 +61,25 @@ def _ignoring_nan(op: str, a: Expr, b: Expr) -> Expr:
     return where(apply("ne", a, a), b, where(apply("ne", b, b), a, apply(op, a, b)))
 
 
-def _named(names: str) -> dict[str, Callable[..., Expr]]:
-    pairs = (name.partition("=") for name in names.split())
-    return {ufunc: partial(apply, op or ufunc) for ufunc, _, op in pairs}
+def _applying(**ops: str) -> dict[str, Callable[..., Expr]]:
+    return {ufunc: partial(apply, op) for ufunc, op in ops.items()}
+
+
+def _defined(takes: Callable[[str], bool]) -> dict[str, Callable[..., Expr]]:
+    """The ufuncs that are one operation of the IR, for the kinds of argument that it `takes`."""
+    return {ufunc: partial(apply, op.name) for ufunc, op in named_in("python").items() if takes(op.kinds)}
 
 
 _ON_FLOATS: dict[str, Callable[..., Expr]] = {
-    **_named("divide=div fabs=abs sqrt floor ceil trunc rint copysign float_power=pow arctan2=atan2"),
-    **_named("exp exp2 expm1 log log2 log10 log1p cbrt erf sin cos tan sinh cosh tanh hypot fmod"),
-    **_named("arcsin=asin arccos=acos arctan=atan arcsinh=asinh arccosh=acosh arctanh=atanh"),
+    **_defined(lambda kinds: kinds == "f"),
+    "fabs": partial(apply, "abs"),
     "reciprocal": lambda a: apply("div", const(1, a.dtype), a),
     "isnan": lambda a: apply("ne", a, a),
     "isinf": lambda a: apply("eq", apply("abs", a), const(np.inf, a.dtype)),
     "isfinite": lambda a: apply("lt", apply("abs", a), const(np.inf, a.dtype)),
 }
 _ON_NUMBERS: dict[str, Callable[..., Expr]] = {
-    **_named("add subtract=sub multiply=mul negative=neg absolute=abs minimum=min maximum=max"),
-    **_named("less=lt less_equal=le equal=eq not_equal=ne"),
+    **_defined(lambda kinds: "f" in kinds and "i" in kinds),
     "greater": lambda a, b: apply("lt", b, a),
     "greater_equal": lambda a, b: apply("le", b, a),
     "positive": lambda a: a,
@@ -88,10 +91,13 @@ _ON_NUMBERS: dict[str, Callable[..., Expr]] = {
     "fmin": partial(_ignoring_nan, "min"),
     "fmax": partial(_ignoring_nan, "max"),
 }
-_ON_BITS = _named("bitwise_and=and bitwise_or=or bitwise_xor=xor invert=not")
-_ON_TRUTH = _named("logical_and=and logical_or=or logical_xor=xor logical_not=not")
+_ON_BITS = _defined(lambda kinds: "f" not in kinds)
+_ON_TRUTH = _applying(logical_and="and", logical_or="or", logical_xor="xor", logical_not="not")
 # What numpy means by arithmetic on two masks.
-_BETWEEN_MASKS = {**_named("add=or maximum=or fmax=or multiply=and minimum=and fmin=and"), "absolute": lambda a: a}
+_BETWEEN_MASKS = {
+    **_applying(add="or", maximum="or", fmax="or", multiply="and", minimum="and", fmin="and"),
+    "absolute": lambda a: a,
+}
 
 SUPPORTED = {"where", *_ON_FLOATS, *_ON_NUMBERS, *_ON_BITS, *_ON_TRUTH}
 
