@@ -32,11 +32,13 @@ class Box(NamedTuple):
 
     @property
     def spans(self) -> tuple[tuple[int, int], ...]:
-        return tuple(zip(self.lo, self.hi, strict=True))
+        (x0, y0, z0), (x1, y1, z1) = self
+        return (x0, x1), (y0, y1), (z0, z1)
 
     @property
     def shape(self) -> Triple:
-        return triple(max(hi - lo, 0) for lo, hi in self.spans)
+        (x0, y0, z0), (x1, y1, z1) = self
+        return max(x1 - x0, 0), max(y1 - y0, 0), max(z1 - z0, 0)
 
     @property
     def size(self) -> int:
@@ -61,7 +63,9 @@ class Box(NamedTuple):
 
     def slices(self, origin: Triple = (0, 0, 0)) -> tuple[slice, slice, slice]:
         """Selects this box from an array whose first cell is at `origin`."""
-        return triple(slice(lo - at, hi - at) for (lo, hi), at in zip(self.spans, origin, strict=True))
+        (x0, y0, z0), (x1, y1, z1) = self
+        x, y, z = origin
+        return slice(x0 - x, x1 - x), slice(y0 - y, y1 - y), slice(z0 - z, z1 - z)
 
     def minus(self, other: Box) -> list[Box]:
         """Disjoint boxes that cover what `other` leaves of this one. Whole columns are cut off first."""

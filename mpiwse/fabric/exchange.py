@@ -15,7 +15,7 @@ from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.fabric.tiling import Pair, Tiling
 from mpiwse.fabric.world import World
 
-# Bounds both the size of a message and the memory that packing takes.
+# Bounds the memory that packing takes, for each of the ranks that a round talks to at once.
 _MESSAGE_CELLS = 2**18
 
 
@@ -65,14 +65,9 @@ def fill_halo(world: World, route: Route, array: TileArray) -> None:
         send_along(world, route, array, array.__getitem__)
         return
     sends, receives = (
-        [(rank, part) for rank, box in messages for part in _in_parts(array.planes(*box.spans[0]))]
-        for messages in (route.sends, route.receives)
+        [(rank, array.planes(*box.spans[0])) for rank, box in messages] for messages in (route.sends, route.receives)
     )
     world.exchange(sends, receives)
-
-
-def _in_parts(cells: NDArray[Any]) -> list[NDArray[Any]]:
-    return [cells[start : start + 16 * _MESSAGE_CELLS] for start in range(0, len(cells), 16 * _MESSAGE_CELLS)]
 
 
 def send_along(world: World, route: Route, source: TileArray, landing: Callable[[Box], NDArray[Any]]) -> None:

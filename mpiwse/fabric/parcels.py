@@ -2,15 +2,13 @@
 
 import pickle
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mpiwse.fabric.world import Message, World
+from mpiwse.fabric.world import World, pickled
 
 T = TypeVar("T")
-_MESSAGE_BYTES = 2**24
 
 
 def swap(world: World, ranks: Sequence[int], parcels: Mapping[int, T]) -> dict[int, T]:
@@ -18,20 +16,12 @@ def swap(world: World, ranks: Sequence[int], parcels: Mapping[int, T]) -> dict[i
     others = [rank for rank in ranks if rank != world.rank]
     if not others:
         return dict(parcels)
-    packed = {rank: pickle.dumps(parcels[rank], pickle.HIGHEST_PROTOCOL) for rank in others if rank in parcels}
+    packed = {rank: pickled(parcels[rank]) for rank in others if rank in parcels}
     sizes = {rank: np.empty(1, np.int64) for rank in others}
     world.exchange([(rank, np.array([len(packed.get(rank, b""))], np.int64)) for rank in others], list(sizes.items()))
     landed = {rank: np.empty(size[0], np.uint8) for rank, size in sizes.items() if size[0]}
-    world.exchange(_cut({rank: np.frombuffer(data, np.uint8) for rank, data in packed.items()}), _cut(landed))
+    world.exchange(list(packed.items()), list(landed.items()))
     received: dict[int, T] = {rank: pickle.loads(data.data) for rank, data in landed.items()}
     if world.rank in parcels:
         received[world.rank] = parcels[world.rank]
     return dict(sorted(received.items()))
-
-
-def _cut(buffers: Mapping[int, NDArray[Any]]) -> list[Message]:
-    return [
-        (rank, data[start : start + _MESSAGE_BYTES])
-        for rank, data in buffers.items()
-        for start in range(0, len(data), _MESSAGE_BYTES)
-    ]

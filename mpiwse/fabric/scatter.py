@@ -1,103 +1,89 @@
-"""Moves the arrays of a host script, which only rank 0 has, to and from the ranks, in small messages.
+"""Moves the arrays of a host script, which only rank 0 has, to and from the ranks.
 
 All ranks call each function. `whole` is None on all but rank 0.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.common.box import Box
-from mpiwse.fabric.exchange import Route, send_along
+from mpiwse.common.box import Box, Triple
 from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.fabric.world import World
 
-_MESSAGE_CELLS = 2**17
-_MESSAGE_BYTES = 2**24
+# In place of the host's array, on the ranks that never touch it.
+_NO_CELLS = np.empty((0, 0, 0))
 
 
 def share_bytes(world: World, data: bytes) -> bytes:
-    """Rank 0's, of any length."""
-    starts = range(0, world.from_first(len(data)), _MESSAGE_BYTES)
-    return b"".join(world.from_first(data[start : start + _MESSAGE_BYTES]) for start in starts)
+    return world.from_first(data)
 
 
 def scatter(world: World, array: TileArray, whole: NDArray[Any] | None) -> None:
     """Gives each tile its own cells of the user's array. Halos are left as they are."""
     layout = array.layout
-    if whole is None:
-        for box in array.owned.blocks(_MESSAGE_CELLS):
-            cells = np.empty(box.shape, layout.dtype)
-            world.exchange([], [(0, cells)])
-            array[box][...] = cells
-        return
-    source = _on_grid(layout, whole)
-    for rank in range(1, layout.tiling.count):
-        for box in layout.part(layout.tiling.place_of(rank)).blocks(_MESSAGE_CELLS):
-            world.exchange([(rank, np.ascontiguousarray(source[box.slices(layout.box.lo)]))], [])
-    if not array.owned.empty:
-        array[array.owned][...] = source[array.owned.slices(layout.box.lo)]
+    read, write = _reader(_on_grid(layout, whole), layout.box.lo), _writer(array.data, array.held.lo)
+    for rank in ranks_served(world, layout.tiling.count):
+        world.transfer(0, rank, layout.part(layout.tiling.place_of(rank)), layout.dtype, read, write)
 
 
 def gather(world: World, array: TileArray, whole: NDArray[Any] | None) -> None:
     """Fills the user's array from the tiles."""
-    layout = array.layout
-    if whole is None:
-        sends = [(0, array.owned)] if layout.is_original(array.place) else []
-        send_along(world, Route(sends, [], []), array, array.__getitem__)
-        return
-    target = _on_grid(layout, whole)
-
-    def landing(box: Box) -> NDArray[Any]:
-        return target[box.slices(layout.box.lo)]
-
-    for rank in range(1, layout.tiling.count):
+    layout, write = array.layout, _writer(_on_grid(array.layout, whole), array.layout.box.lo)
+    for rank in ranks_served(world, layout.tiling.count):
         if layout.is_original(place := layout.tiling.place_of(rank)):
-            send_along(world, Route([], [(rank, layout.part(place))], []), array, landing)
-    if not array.owned.empty:
-        landing(array.owned)[...] = array[array.owned]
+            world.transfer(rank, 0, layout.part(place), layout.dtype, array.__getitem__, write)
 
 
-def _on_grid(layout: Layout, whole: NDArray[Any]) -> NDArray[Any]:
+def ranks_served(world: World, tiles: int) -> Sequence[int]:
+    """Rank 0 serves each tile in turn, and its own last, so that the others need not wait for that."""
+    return [world.rank] if world.rank else [*range(1, tiles), 0]
+
+
+def _reader(data: NDArray[Any], origin: Triple = (0, 0, 0)) -> Callable[[Box], NDArray[Any]]:
+    return lambda box: data[box.slices(origin)]
+
+
+def _writer(data: NDArray[Any], origin: Triple = (0, 0, 0)) -> Callable[[Box, NDArray[Any]], None]:
+    return lambda box, values: data.__setitem__(box.slices(origin), values)
+
+
+def _on_grid(layout: Layout, whole: NDArray[Any] | None) -> NDArray[Any]:
     """A view that is indexed by x, y and z."""
+    if whole is None:
+        return _NO_CELLS
     ordered = whole.transpose(sorted(range(whole.ndim), key=layout.axes.__getitem__))
     return np.expand_dims(ordered, [axis for axis in range(3) if axis not in layout.axes])
 
 
 def scatter_columns(world: World, mine: NDArray[Any], numbers: NDArray[Any], whole: NDArray[Any] | None) -> None:
-    """Fills `mine`, which is contiguous, with the columns of a table that have these numbers."""
-    everyone = world.gather_first(numbers)
-    if whole is None:
-        for rows in _row_blocks(*mine.shape):
-            world.exchange([], [(0, mine[rows])])
-        return
-    for rank, theirs in enumerate(everyone):
-        for rows in _row_blocks(len(whole), len(theirs)):
-            cells = np.ascontiguousarray(whole[rows, theirs], mine.dtype)
-            if rank:
-                world.exchange([(rank, cells)], [])
-            else:
-                mine[rows] = cells
+    """Fills `mine` with the columns of a table that have these numbers."""
+    table = _NO_CELLS if whole is None else whole[..., None]
+    for rank, cells, columns in _shares(world, mine, numbers):
+        world.transfer(0, rank, cells, mine.dtype, partial(_read_columns, table, columns), _writer(mine[..., None]))
 
 
 def gather_columns(world: World, mine: NDArray[Any], numbers: NDArray[Any], whole: NDArray[Any] | None) -> None:
     """The reverse of `scatter_columns`."""
-    everyone = world.gather_first(numbers)
-    if whole is None:
-        for rows in _row_blocks(*mine.shape):
-            world.exchange([(0, mine[rows])], [])
-        return
-    for rank, theirs in enumerate(everyone):
-        for rows in _row_blocks(len(whole), len(theirs)):
-            cells = np.empty((len(whole[rows]), len(theirs)), mine.dtype) if rank else mine[rows]
-            if rank:
-                world.exchange([], [(rank, cells)])
-            whole[rows, theirs] = cells
+    table = _NO_CELLS if whole is None else whole[..., None]
+    for rank, cells, columns in _shares(world, mine, numbers):
+        world.transfer(rank, 0, cells, mine.dtype, _reader(mine[..., None]), partial(_write_columns, table, columns))
 
 
-def _row_blocks(rows: int, columns: int) -> Iterator[slice]:
-    if columns:
-        height = max(_MESSAGE_CELLS // columns, 1)
-        yield from (slice(start, start + height) for start in range(0, rows, height))
+def _shares(world: World, mine: NDArray[Any], numbers: NDArray[Any]) -> Iterator[tuple[int, Box, NDArray[Any]]]:
+    """For each rank that this one deals with: its share of a table, and the numbers of those columns."""
+    everyone = dict(enumerate(world.gather_first(numbers))) or {world.rank: numbers}
+    return ((rank, Box.of_shape((len(mine), len(theirs), 1)), theirs) for rank, theirs in everyone.items())
+
+
+def _read_columns(table: NDArray[Any], numbers: NDArray[Any], block: Box) -> NDArray[Any]:
+    rows, columns, _ = block.slices()
+    return table[rows, numbers[columns]]
+
+
+def _write_columns(table: NDArray[Any], numbers: NDArray[Any], block: Box, values: NDArray[Any]) -> None:
+    rows, columns, _ = block.slices()
+    table[rows, numbers[columns]] = values

@@ -2,26 +2,34 @@
 
 import atexit
 import os
+import pickle
 import sys
 import time
 import traceback
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from math import inf
 from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 import psutil
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from mpiwse.common.box import Box
 from mpiwse.common.errors import Error, InputError, leave_record
 from mpiwse.fabric.launcher import OPEN_MPI, Launcher, current_launcher, load_mpi, mpi_library
 
 T = TypeVar("T")
 # The other rank, and a contiguous array.
 Message = tuple[int, NDArray[Any]]
+
+# Anything longer travels in pieces, since MPI counts in 32 bits, and some networks pin a whole message in memory.
+_MESSAGE_BYTES = 2**25
+# What `transfer` copies at a time. It is small enough to be still in the cache when it is sent.
+_BLOCK_BYTES = 2**20
 
 # MPI's own waits spin, which starves the rank being waited for when ranks outnumber cores. Ours yield.
 # Only a barrier goes on to sleep: a long message moves only while both ends keep calling MPI.
@@ -34,7 +42,7 @@ _is_forked = False
 
 
 class World:
-    """Every method but `abort` and `exchange` is collective: all ranks call it, in the same order."""
+    """Every method but `abort`, `exchange` and `transfer` is collective: all ranks call it, in the same order."""
 
     def __init__(self, communicator: Any = None) -> None:
         self._communicator, self._pid = communicator, os.getpid()
@@ -85,11 +93,19 @@ class World:
         return list(self._communicator.allgather(value))
 
     def gather_first(self, value: T) -> list[T]:
-        """Every rank's value on rank 0, and nothing on the others."""
+        """Every rank's value, of any size, on rank 0, and nothing on the others."""
         if self.size == 1:
             return [value]
         self.barrier()
-        return list(self._communicator.gather(value) or [])
+        if self.rank:
+            data = pickled(value)
+            self._communicator.gather(len(data))
+            self.exchange([(0, data)], [])
+            return []
+        sizes = self._communicator.gather(0)
+        arrivals = [(rank, np.empty(sizes[rank], np.uint8)) for rank in range(1, self.size)]
+        self.exchange([], arrivals)
+        return [value, *(pickle.loads(data.data) for _, data in arrivals)]
 
     def any(self, flag: bool) -> bool:
         """Whether any rank's flag is set. It is cheap enough to ask after every pass."""
@@ -113,18 +129,53 @@ class World:
             _wait([self._communicator.Iallgather(row, rows)])
 
     def from_first(self, value: T) -> T:
-        """Rank 0's small value."""
-        if self.size > 1:
-            self.barrier()
-            value = self._communicator.bcast(value)
-        return value
+        """Rank 0's value, of any size."""
+        if self.size == 1:
+            return value
+        self.barrier()
+        data = pickled(None if self.rank else value)
+        size = array("q", [len(data)])
+        self._communicator.Bcast(size)
+        if self.rank:
+            data = np.empty(size[0], np.uint8)
+        for piece in _pieces(data):
+            self._communicator.Bcast(piece)
+        return pickle.loads(data.data) if self.rank else value
 
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> None:
-        """Posts all of these without blocking, then waits. Messages between two ranks match in order."""
+        """Posts all of these without blocking, then waits. Messages between two ranks match in order.
+
+        They may have any length, but it must be the same at both ends.
+        """
         if sends or receives:
             self._require_company()
-            requests = [self._communicator.Irecv(data, rank) for rank, data in receives]
-            _wait(requests + [self._communicator.Isend(data, rank) for rank, data in sends])
+            requests = [self._communicator.Irecv(piece, rank) for rank, data in receives for piece in _pieces(data)]
+            requests += [self._communicator.Isend(piece, rank) for rank, data in sends for piece in _pieces(data)]
+            _wait(requests)
+
+    def transfer(
+        self,
+        sender: int,
+        receiver: int,
+        cells: Box,
+        dtype: DTypeLike,
+        read: Callable[[Box], NDArray[Any]],
+        write: Callable[[Box, NDArray[Any]], None],
+    ) -> None:
+        """Moves cells that lie apart in memory, a block at a time, so that neither rank holds a copy of them all.
+
+        Both ranks call it, and they may be the same. The sender's `read` gives the values of each block of whole
+        columns, and the receiver's `write` takes them.
+        """
+        for block in cells.blocks(_BLOCK_BYTES // np.dtype(dtype).itemsize):
+            if sender == receiver:
+                write(block, read(block))
+            elif self.rank == sender:
+                self.exchange([(receiver, np.ascontiguousarray(read(block), dtype))], [])
+            else:
+                values = np.empty(block.shape, dtype)
+                self.exchange([], [(sender, values)])
+                write(block, values)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -169,6 +220,18 @@ class World:
         time.sleep(_LAST_WORDS_SECONDS)
         self._communicator.Abort(status)
         os._exit(status)
+
+
+def pickled(value: object) -> NDArray[np.uint8]:
+    return np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)
+
+
+def _pieces(data: NDArray[Any]) -> Sequence[NDArray[Any]]:
+    if data.nbytes <= _MESSAGE_BYTES:
+        return (data,)
+    # Unlike `reshape`, this never makes a copy, into which a message would be lost.
+    flat = np.frombuffer(data, np.uint8)
+    return [flat[start : start + _MESSAGE_BYTES] for start in range(0, len(flat), _MESSAGE_BYTES)]
 
 
 def _harmless(message: str) -> InputError:

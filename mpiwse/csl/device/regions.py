@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mpiwse.common.box import Box
 from mpiwse.csl.device.tile import Bounds
+from mpiwse.fabric.scatter import ranks_served
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.fabric.world import World
-
-_PIECE_BYTES = 1 << 23
 
 Lanes = NDArray[np.intp]
 
@@ -36,50 +36,51 @@ class Region(NamedTuple):
             part(self.x, self.width, self.x_step, bounds.x, bounds.width),
         )
 
-    def lanes(self, bounds: Bounds, rows: range | None = None) -> Lanes:
-        all_rows, columns = self.within(bounds)
-        y = self.y - bounds.y + self.y_step * np.array(all_rows if rows is None else rows, np.intp)
+    def lanes(self, bounds: Bounds, part: tuple[range, range] | None = None) -> Lanes:
+        """Of its PEs in a tile, or of these rows and columns of them."""
+        rows, columns = part or self.within(bounds)
+        y = self.y - bounds.y + self.y_step * np.array(rows, np.intp)
         x = self.x - bounds.x + self.x_step * np.array(columns, np.intp)
         return (y[:, None] * bounds.width + x).ravel()
 
 
 class HostTransfer:
-    """Host arrays are indexed [y, x, element], and only rank 0 has them. They go in pieces of whole rows."""
+    """Host arrays are indexed [y, x, element], and only rank 0 has them. A tile has a row for each lane."""
 
     def __init__(self, world: World, tiling: Tiling) -> None:
         self._world, self._tiling = world, tiling
+        self._bounds = Bounds.of_rank(tiling, world.rank)
 
-    def _pieces(self, region: Region, bytes_per_pe: int) -> Iterator[tuple[int, tuple[slice, slice], Lanes]]:
-        for rank in range(self._tiling.count) if self._world.rank == 0 else [self._world.rank]:
-            bounds = Bounds.of_rank(self._tiling, rank)
+    def _shares(self, region: Region, count: int) -> Iterator[tuple[int, Box]]:
+        for rank in ranks_served(self._world, self._tiling.count):
+            bounds = self._bounds if rank == self._world.rank else Bounds.of_rank(self._tiling, rank)
             rows, columns = region.within(bounds)
-            height = max(_PIECE_BYTES // max(bytes_per_pe * len(columns), 1), 1)
-            for start in range(0, len(rows) if columns and bytes_per_pe else 0, height):
-                part = rows[start : start + height]
-                yield (
-                    rank,
-                    (slice(part.start, part.stop), slice(columns.start, columns.stop)),
-                    region.lanes(bounds, part),
-                )
+            if rows and columns:
+                yield rank, Box((rows.start, columns.start, 0), (rows.stop, columns.stop, count))
+
+    def _lanes(self, region: Region, block: Box) -> Lanes:
+        rows, columns, _ = block.spans
+        return region.lanes(self._bounds, (range(*rows), range(*columns)))
 
     def scatter(
         self, region: Region, data: Any, count: int, dtype: Any, take: Callable[[Lanes, NDArray[Any]], None]
     ) -> None:
-        for rank, window, lanes in self._pieces(region, count * np.dtype(dtype).itemsize):
-            if self._world.rank:
-                piece = np.empty((len(lanes), count), dtype)
-                self._world.exchange([], [(0, piece)])
-            else:
-                piece = np.ascontiguousarray(data[window], dtype).reshape(len(lanes), count)
-            take(lanes, piece) if rank == self._world.rank else self._world.exchange([(rank, piece)], [])
+        def write(block: Box, values: NDArray[Any]) -> None:
+            take(self._lanes(region, block), np.ascontiguousarray(values, dtype).reshape(-1, count))
+
+        for rank, cells in self._shares(region, count):
+            self._world.transfer(0, rank, cells, dtype, lambda block: data[block.slices()], write)
 
     def gather(
         self, region: Region, out: Any, count: int, dtype: Any, fill: Callable[[Lanes, NDArray[Any]], None]
     ) -> None:
-        for rank, window, lanes in self._pieces(region, count * np.dtype(dtype).itemsize):
-            piece = np.empty((len(lanes), count), dtype)
-            fill(lanes, piece) if rank == self._world.rank else self._world.exchange([], [(rank, piece)])
-            if self._world.rank:
-                self._world.exchange([(0, piece)], [])
-            else:
-                out[window] = piece.reshape(out[window].shape)
+        def read(block: Box) -> NDArray[Any]:
+            values = np.empty(block.shape, dtype)
+            fill(self._lanes(region, block), values.reshape(-1, count))
+            return values
+
+        def write(block: Box, values: NDArray[Any]) -> None:
+            out[block.slices()] = values
+
+        for rank, cells in self._shares(region, count):
+            self._world.transfer(rank, 0, cells, dtype, read, write)
