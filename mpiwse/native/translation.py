@@ -164,7 +164,8 @@ class _Translator:
             case ast.Match(subject, cases):
                 self.switch(self.converted(self.value(subject), np.int64), cases)
             case ast.Continue() | ast.Break():
-                self.go(self.loops[-1][isinstance(node, ast.Break)])
+                again, end = self.loops[-1]
+                self.go(end if isinstance(node, ast.Break) else again)
             case _:
                 raise NotImplementedError(ast.unparse(node))
 
@@ -294,7 +295,8 @@ class _Translator:
                 return self.fetch(*self.place(node))
             case ast.BinOp(left, op, right):
                 kind, a, b = self.paired(self.value(left), self.value(right), isinstance(op, ast.Div))
-                return _Value(kind, getattr(self.build, _ARITHMETIC[type(op)][kind is np.float64] or "")(a, b))
+                on_integers, on_floats = _ARITHMETIC[type(op)]
+                return _Value(kind, getattr(self.build, (on_floats if kind is np.float64 else on_integers) or "")(a, b))
             case ast.UnaryOp(ast.Not(), operand):
                 return self.value(ast.IfExp(operand, ast.Constant(0), ast.Constant(1)))
             case ast.UnaryOp(op, operand):

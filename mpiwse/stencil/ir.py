@@ -261,7 +261,8 @@ class StencilProgram:
         fields = sorted((f.name, f.dtype.name, f.box.spans, f.axes, f.scratch) for f in used)
         parts = [[_described(s) for s in part] for part in (self.setup, self.step)]
         whole = [self.grid, fields, self.rotations, self.names_follow_buffers, parts]
-        whole += ["flushes denormals"] * self.flushes_denormals
+        if self.flushes_denormals:
+            whole.append("flushes denormals")
         return hashlib.sha256(json.dumps(whole, default=int).encode()).hexdigest()
 
     def on_axes(self, order: Sequence[int]) -> StencilProgram:

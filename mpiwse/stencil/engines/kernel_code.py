@@ -144,7 +144,7 @@ class _StageCode:
         if node.op == "step":
             return vectors.splat(self.step)
         axis, (scale, offset) = node.detail
-        first = builder.add(builder.mul(at[axis], I64(scale)), I64(offset + scale * row * (axis == 0)))
+        first = builder.add(builder.mul(at[axis], I64(scale)), I64(offset + scale * row if axis == 0 else offset))
         if axis != self.inner:
             return vectors.splat(first)
         return (builder.add if scale > 0 else builder.sub)(vectors.splat(first), self._ramp())

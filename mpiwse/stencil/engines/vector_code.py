@@ -68,7 +68,7 @@ class VectorBuilder:
         return (self.builder.fcmp_unordered if symbol == "!=" else self.builder.fcmp_ordered)(symbol, a, b)
 
     def intrinsic(self, name: str, *args: Any) -> Any:
-        """One of LLVM's, whose arguments and result are floats of one type."""
+        """One of LLVM's, whose arguments and result have one type."""
         symbol = f"llvm.{name}.v{self.lanes}{args[0].type.element.intrinsic_name}"
         return self.builder.call(self._function(symbol, args[0].type, len(args)), args)
 

@@ -48,9 +48,10 @@ def can_overwrite_oldest(step: Sequence[Assign], rotation: Rotation, fields: dic
             if access.field == oldest:
                 in_place = writes and (access.indices != fields[oldest].centre or type(statement) is not Assign)
                 cells = access.image(statement.box)
-                if any(cells.overlaps(box) for box in gone + [statement.box] * in_place):
+                if any(cells.overlaps(box) for box in ([*gone, statement.box] if in_place else gone)):
                     return False
-        gone += [statement.written] * writes
+        if writes:
+            gone.append(statement.written)
     return True
 
 

@@ -34,7 +34,8 @@ class _Lowering:
                 step = levels.renamed(step, rotation[-1], rotation[0])
                 del self.fields[rotation[-1]]
                 rotation = rotation[:-1]
-            rotations += [rotation] * (len(rotation) > 1)
+            if len(rotation) > 1:
+                rotations.append(rotation)
 
         step_operations: list[Operation] = []
         for statement in self._tidied(step):

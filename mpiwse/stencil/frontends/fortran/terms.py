@@ -178,8 +178,8 @@ def folded(node: Expr) -> Expr:
         for one, other in (args, args[::-1]):
             if one.op == "const":
                 return other if (one is TRUE) == (node.op == "and") else one
-    is_exact = node.dtype.kind == "i" and node.op in ("add", "sub", "mul")
-    return args[0] if is_exact and args[1].op == "const" and args[1].detail == (node.op == "mul") else node
+    is_exact, neutral = node.dtype.kind == "i" and node.op in ("add", "sub", "mul"), 1 if node.op == "mul" else 0
+    return args[0] if is_exact and args[1].op == "const" and args[1].detail == neutral else node
 
 
 def make(op: str, *args: Expr) -> Expr:
