@@ -11,7 +11,7 @@ from mpiwse.common.version import __version__
 if TYPE_CHECKING:
     from mpiwse.stencil.frontends.python.definition import stencil
     from mpiwse.stencil.frontends.python.helpers import coordinates, laplacian, step_number
-    from mpiwse.stencil.run.api import run
+    from mpiwse.stencil.run.api import compile, run
     from mpiwse.stencil.run.result import Result
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Result",
     "RunError",
     "__version__",
+    "compile",
     "coordinates",
     "laplacian",
     "run",
@@ -30,7 +31,7 @@ __all__ = [
 # Imported on first use, so that the command line can limit threads before numpy starts any.
 _HOMES = {
     "Result": "mpiwse.stencil.run.result",
-    "run": "mpiwse.stencil.run.api",
+    **dict.fromkeys(("compile", "run"), "mpiwse.stencil.run.api"),
     "stencil": "mpiwse.stencil.frontends.python.definition",
     **dict.fromkeys(("coordinates", "laplacian", "step_number"), "mpiwse.stencil.frontends.python.helpers"),
 }

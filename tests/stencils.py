@@ -10,11 +10,11 @@ import numpy as np
 
 import mpiwse as mw
 from mpiwse.fabric.world import World
+from mpiwse.runtime.options import Options
+from mpiwse.runtime.progress import Watcher
 from mpiwse.stencil.engines.blocking import Blocking, layouts_for
-from mpiwse.stencil.run.api import prepare_together
 from mpiwse.stencil.run.execute import execute
-from mpiwse.stencil.run.job import Checkpoints, Settings
-from mpiwse.stencil.run.leg import Watcher
+from mpiwse.stencil.run.job import prepare_together
 from mpiwse.stencil.run.workloads import Problem
 
 BUILT_INS = ["jacobian", "diffusion", "acoustic", "seismic", "uvkbe"]
@@ -68,7 +68,7 @@ def assert_agrees_with_numpy(stencil, steps=3, tolerance=1e-5, **options):
 def run_on(world, workload, *, engine, blocking_seed=None, tiles=None, verify=False, **problem):
     """With a seed, in arbitrary blocks and passes, which small grids would not otherwise get."""
     world = world or World()
-    settings = Settings(engine=engine, tiles=tiles, verify=verify, gather=True)
+    settings = Options(engine=engine, tiles=tiles, verify=verify, gather=True)
     job = prepare_together(Problem(workload, **problem), settings, world, world.size)
     if blocking_seed is not None:
         rng = random.Random(blocking_seed)
@@ -97,7 +97,7 @@ def leg(world, workload, folder, *, every=None, resume=True, **options):
     """What `mpiwse run --checkpoint` does, in this process."""
     world = world or World()
     how = {name: options.pop(name) for name in ("engine", "machine", "tiles", "input", "verify") if name in options}
-    settings = Settings(checkpoints=Checkpoints(Path(folder), every, None, resume), **how)
+    settings = Options(checkpoint=Path(folder), every_steps=every, resume=resume, **how)
     result = execute(prepare_together(Problem(workload, **options), settings, world, world.size), world, Watcher())
     assert result.failure is None
     return result

@@ -15,14 +15,17 @@ import numpy as np
 from mpiwse.common.box import Box
 from mpiwse.csl.compiler.driver import compile_program
 from mpiwse.csl.device.device import MOST_PES_FOR_REAL_QUEUES
-from mpiwse.csl.device.part import DevicePart, LoadSettings
+from mpiwse.csl.device.driver import LoadSettings
+from mpiwse.csl.device.part import DevicePart
 from mpiwse.csl.device.regions import Region
 from mpiwse.csl.program import CompileOptions
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
+from mpiwse.runtime.checkpoints import Saves
+from mpiwse.runtime.progress import Watcher
 from mpiwse.stencil.plan.pace import STEADY_STEPS
 from mpiwse.stencil.run.job import Job
-from mpiwse.stencil.run.leg import Leg, Watcher
+from mpiwse.stencil.run.leg import Leg
 from mpiwse.stencil.run.result import Counted, Result
 from mpiwse.stencil.run.starting_values import fill_fields
 
@@ -44,7 +47,7 @@ class CslLeg(Leg):
             options = CompileOptions(job.machine.architecture, offsets=(4, 1), memcpy=True, channels=1)
             compiled = compile_program(Path("layout.csl"), options, self._emitted.sources)
         self._device = DevicePart(
-            world, compiled, LoadSettings(job.machine, self._is_elastic, (), (), None, None, None), 0
+            world, Saves(), compiled, LoadSettings(job.machine, self._is_elastic, (), (), None, None, None)
         )
 
     def run(self) -> dict[str, TileArray]:
@@ -55,19 +58,19 @@ class CslLeg(Leg):
         with self._world.together():
             fill_fields(job, arrays)
         self._command("start")
-        with self.timing("io"):
+        with self.timings.timing("io"):
             for name, array in arrays.items():
                 self._copy_in(name, array)
         self._command("launch", "setup", [])
         self._watcher.progress("running", 0, steps)
-        with self.timing("steps"):
+        with self.timings.timing("steps"):
             while self._last_step < steps:
                 more = min(max(steps // _LAUNCHES, 1), steps - self._last_step)
                 self._launch(more)
                 self._last_step += more
                 self._watcher.progress("running", self._last_step, steps)
         self._command("launch", "finish", [])
-        with self.timing("io"):
+        with self.timings.timing("io"):
             for name, array in arrays.items():
                 self._copy_out(name, array)
         self._counted = self._count()
@@ -100,7 +103,7 @@ class CslLeg(Leg):
         settling = max((stage.settles_after or 0 for stage in self._job.plan.stages), default=0) - program.steps
         is_quick = prod(program.pes) * modelled.cycles_per_step <= _MOST_PE_CYCLES
         fewer, more = STEADY_STEPS if is_quick else _FEW_STEPS
-        launches, cycles = [settling] * (settling > 0) + [fewer, more], list[int]()
+        launches, cycles = [settling, fewer, more] if settling > 0 else [fewer, more], list[int]()
         for steps in launches:
             self._watcher.progress("counting cycles", sum(launches[: len(cycles)]), sum(launches))
             cycles.append(self._launch(steps))

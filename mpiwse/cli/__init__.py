@@ -17,16 +17,9 @@ def limit_threads() -> None:
 
 def main() -> None:
     limit_threads()
-    # These pass the rest of their line on, and decide for themselves whether to start MPI.
-    if sys.argv[1:2] in (["sdk"], ["exec"]):
-        from mpiwse.cli.tools import run_tool
-
-        raise SystemExit(run_tool(sys.argv[1], sys.argv[2:]))
     # A signal that comes while the libraries load should lead to a checkpoint too.
-    if any(word.partition("=")[0] == "--checkpoint" for word in sys.argv):
+    if sys.argv[1:2] == ["run"] and any(word.partition("=")[0] == "--checkpoint" for word in sys.argv):
         stopping.listen()
     from mpiwse.cli.app import run_command_line
 
-    status = run_command_line()
-    stopping.ignore()
-    raise SystemExit(status)
+    raise SystemExit(run_command_line(sys.argv[1:]))

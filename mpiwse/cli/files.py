@@ -3,12 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from mpiwse.cli.options import AsJson, option, path_of
+from mpiwse.cli.flags import Command, Flag, Given
+from mpiwse.cli.options import JSON, path_of
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted, format_duration, format_shape
 from mpiwse.common.values import parse_scalar
@@ -17,25 +17,48 @@ from mpiwse.fabric.world import current_world
 _FILE_HELP = "An --output or --input file, a checkpoint, or a --checkpoint folder for its newest."
 
 
-def inspect(
-    file: Annotated[str, typer.Argument(metavar="FILE", help=_FILE_HELP)],
-    field: Annotated[str | None, option(metavar="NAME", help="One field, or with --pe one CSL variable.")] = None,
-    pe: Annotated[str | None, option(metavar="X,Y", help="Print this PE's column, or its CSL variables.")] = None,
-    cut: Annotated[
-        str | None, option("--slice", metavar="z=N", help="The slice for --png. Default: half way up z.")
-    ] = None,
-    png: Annotated[str | None, option(metavar="FILE.png", help="Draw a slice.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Look into a result or a checkpoint."""
+INSPECT = Command(
+    "mpiwse inspect",
+    "[OPTIONS] FILE",
+    "Look into a result or a checkpoint.",
+    [
+        Flag("--field", "NAME", "One field, or with --pe one CSL variable."),
+        Flag("--pe", "X,Y", "Print this PE's column, or its CSL variables."),
+        Flag("--slice", "z=N", "The slice for --png. Default: half way up z."),
+        Flag("--png", "FILE.png", "Draw a slice."),
+        JSON,
+    ],
+    mixed=True,
+    operands={"FILE": _FILE_HELP},
+)
+DIFF = Command(
+    "mpiwse diff",
+    "[OPTIONS] A B",
+    "Compare the fields or variables of two results or checkpoints. Exits with 1 if they differ.",
+    [
+        Flag("--tolerance", "1e-5", "The difference to allow, over each field's largest value. Default: 0."),
+        Flag("--field", "NAME", "Compare only this field, or CSL variable."),
+        JSON,
+    ],
+    mixed=True,
+    operands={"A": _FILE_HELP, "B": "Another."},
+)
+
+
+def inspect(words: Sequence[str]) -> int:
     from mpiwse.stencil.run.result import as_json_value
     from mpiwse.store.stored import open_stored
 
     world = current_world()
-    with world.together(), open_stored(path_of(file, "FILE"), or_csl=True) as stored:
+    with world.together():
+        given, (file,) = INSPECT.read(words)
+    field, pe, cut, png = map(given.last, ("--field", "--pe", "--slice", "--png"))
+    with world.together(), open_stored(path_of(file, "FILE"), or_script=True) as stored:
         if cut is not None and png is None:
             raise InputError("--slice needs --png FILE.png, to draw it in.")
-        if stored.is_of_program:
+        if stored.is_of_script:
+            views = [_of_script(stored.checkpoint, path_of(file, "FILE"), given)]
+        elif stored.is_of_program:
             views = [_of_program(stored.checkpoint, path_of(file, "FILE"), field, pe, png)]
         else:
             chosen = {field: stored.field(field)} if field is not None else stored.fields
@@ -44,7 +67,16 @@ def inspect(
                 views.append(_picture(stored, max(chosen, key=lambda n: 0 < len(chosen[n].shape) <= 3), cut, png))
             views = views or [_summary(stored) if field is None else _statistics(field, chosen[field])]
     merged = {key: value for data, _ in views for key, value in data.items()}
-    print(json.dumps(as_json_value(merged)) if as_json else "\n".join(text for _, text in views))
+    print(json.dumps(as_json_value(merged)) if "--json" in given else "\n".join(text for _, text in views))
+    return 0
+
+
+def _of_script(checkpoint: Any, path: Path, given: Given) -> tuple[dict[str, Any], str]:
+    from mpiwse.cli.variables import script_summary
+
+    if flags := [flag for flag in given if flag != "--json"]:
+        raise InputError(f"{path} is a checkpoint of a Devito script or a command program, which has no {flags[0]}.")
+    return script_summary(checkpoint, path)
 
 
 def _of_program(
@@ -167,6 +199,9 @@ def _picture(stored: Any, name: str, text: str | None, png: str) -> tuple[dict[s
 def _differences(one: Any, other: Any, given: list[Path], name: str | None) -> dict[str, Any]:
     from mpiwse.tools.statistics import compare_files
 
+    for each in (one, other):
+        if each.is_of_script:
+            raise InputError(f"{each.path} holds a script in mid-run. Compare the files that the script writes.")
     if one.is_of_program != other.is_of_program:
         program, fields = (one, other) if one.is_of_program else (other, one)
         raise InputError(f"{program.path} holds a CSL program, and {fields.path} holds fields. Give two of one kind.")
@@ -178,30 +213,23 @@ def _differences(one: Any, other: Any, given: list[Path], name: str | None) -> d
     return compare_programs(saved_loads(one.checkpoint, given[0]), saved_loads(other.checkpoint, given[1]), name)
 
 
-def diff(
-    first: Annotated[str, typer.Argument(metavar="A", help=_FILE_HELP)],
-    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
-    tolerance: Annotated[
-        str, option(metavar="1e-5", help="The difference to allow, over each field's largest value. Default: 0.")
-    ] = "0",
-    field: Annotated[str | None, option(metavar="NAME", help="Compare only this field, or CSL variable.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Compare the fields or variables of two results or checkpoints. Exits with 1 if they differ."""
+def diff(words: Sequence[str]) -> int:
     from mpiwse.cli.summary import table
     from mpiwse.stencil.run.result import as_json_value
     from mpiwse.store.stored import open_stored
 
-    paths = [path_of(first, "A"), path_of(second, "B")]
+    with current_world().together():
+        given, (first, second) = DIFF.read(words)
+        paths = [path_of(first, "A"), path_of(second, "B")]
     with (
         current_world().together(),
-        open_stored(paths[0], or_csl=True) as one,
-        open_stored(paths[1], or_csl=True) as other,
+        open_stored(paths[0], or_script=True) as one,
+        open_stored(paths[1], or_script=True) as other,
     ):
-        allowed = parse_scalar(tolerance, 0.0, "--tolerance")
+        allowed = parse_scalar(given.get("--tolerance", ["0"])[-1], 0.0, "--tolerance")
         if allowed < 0:
             raise InputError("--tolerance cannot be negative.")
-        found = _differences(one, other, paths, field)
+        found = _differences(one, other, paths, given.last("--field"))
     rows, agree = [], True
     for name, gap in found.items():
         if isinstance(gap, str):
@@ -217,5 +245,5 @@ def diff(
             detail = f"but differs {detail}" if verdict == "agrees" else detail
         agree &= verdict != "DIFFERS"
         rows.append((name, verdict, detail))
-    print(json.dumps(as_json_value({"agree": agree, "fields": found})) if as_json else table(rows, indent=""))
-    raise typer.Exit(0 if agree else 1)
+    print(json.dumps(as_json_value({"agree": agree, "fields": found})) if "--json" in given else table(rows, indent=""))
+    return 0 if agree else 1

@@ -1,7 +1,6 @@
-"""Reads the flags of the commands that pass the rest of their line on, or that must start quicker than Typer does."""
+"""The parser of every command. argparse would lose the rest of a line that is passed on, and be slower to load."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import fill
 from typing import NamedTuple
@@ -18,6 +17,14 @@ class Flag(NamedTuple):
     help: str
     # Whatever follows its value is not a flag.
     is_last: bool = False
+    is_required: bool = False
+
+
+class Given(dict[str, list[str]]):
+    """The values of each flag that was given, in order."""
+
+    def last(self, flag: str) -> str | None:
+        return self[flag][-1] if flag in self else None
 
 
 class HelpShown(Exception):
@@ -32,11 +39,12 @@ class Command:
     flags: Sequence[Flag]
     # Whether flags may follow the first word that is not one.
     mixed: bool = False
+    # The other words that it needs, with their help. A name that ends in ... takes one or more. None takes any.
+    operands: Mapping[str, str] | None = None
 
-    def read(self, words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
-        """The values of each flag that was given, and the other words."""
-        given: dict[str, list[str]] = defaultdict(list)
-        others, rest = [], list(words)
+    def read(self, words: Sequence[str]) -> tuple[Given, list[str]]:
+        """The flags, and the other words."""
+        given, others, rest = Given(), [], list(words)
         while rest:
             word = rest.pop(0)
             if word == "--":
@@ -54,10 +62,20 @@ class Command:
                 if not rest or rest[0].startswith("--"):
                     raise self.misuse(f"{flag.name} needs a value: {flag.name} {flag.value}")
                 value = rest.pop(0)
-            given[flag.name].append(value or "")
+            given.setdefault(flag.name, []).append(value or "")
             if flag.is_last:
                 break
-        return dict(given), others + rest
+        self._require_complete(given, others + rest)
+        return given, others + rest
+
+    def _require_complete(self, given: Given, others: list[str]) -> None:
+        names = list(self.operands or ())
+        missing = [f"argument {name.removesuffix('...')}" for name in names[len(others) :]]
+        missing += [f"option {flag.name}" for flag in self.flags if flag.is_required and flag.name not in given]
+        if missing:
+            raise self.misuse(f"Missing {missing[0]}, in {self.name} {self.usage}")
+        if self.operands is not None and len(others) > len(names) and not any(name.endswith("...") for name in names):
+            raise self.misuse(f"{others[len(names)]!r} is one word too many: {self.name} {self.usage}")
 
     def misuse(self, message: str) -> InputError:
         return InputError(f"{message}. See `{self.name} --help`.")
@@ -74,8 +92,13 @@ class Command:
         return by_name[name], value if equals else None
 
     def _help(self) -> str:
-        lines = [f"Usage: {self.name} {self.usage}", "", f"  {self.summary}", "", "Options:"]
-        for flag in self.flags:
-            head, indent = f"  {flag.name} {flag.value}  ".ljust(_HELP_COLUMN), " " * _HELP_COLUMN
-            lines.append(fill(flag.help, 100, initial_indent=head, subsequent_indent=indent))
+        lines = [f"Usage: {self.name} {self.usage}", "", f"  {self.summary}"]
+        flags = {f"{flag.name} {flag.value}": flag.help for flag in self.flags}
+        for title, rows in (("Arguments:", self.operands), ("Options:", flags)):
+            if rows:
+                lines += ["", title, *(_help_row(name, text) for name, text in rows.items())]
         return "\n".join(lines)
+
+
+def _help_row(name: str, text: str) -> str:
+    return fill(text, 100, initial_indent=f"  {name}  ".ljust(_HELP_COLUMN), subsequent_indent=" " * _HELP_COLUMN)

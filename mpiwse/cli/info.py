@@ -1,22 +1,38 @@
 """`mpiwse list` and `mpiwse doctor`."""
 
 import json
+from collections.abc import Sequence
 
-import typer
+from mpiwse.cli.flags import Command
+from mpiwse.cli.options import JSON
+from mpiwse.fabric.world import current_world
 
-from mpiwse.cli.options import AsJson
+LIST = Command(
+    "mpiwse list",
+    "[--json]",
+    "Show the built-in stencils, CSL programs, command programs and machines.",
+    [JSON],
+    operands={},
+)
+DOCTOR = Command(
+    "mpiwse doctor", "[--json]", "Check MPI, the launcher, HDF5 and the kernel compiler.", [JSON], operands={}
+)
 
 
-def list_built_ins(as_json: AsJson = False) -> None:
-    """Show the built-in stencils, CSL programs, command programs and machines."""
+def _wants_json(command: Command, words: Sequence[str]) -> bool:
+    with current_world().together():
+        return "--json" in command.read(words)[0]
+
+
+def list_built_ins(words: Sequence[str]) -> int:
     from mpiwse.cli.summary import table
     from mpiwse.common.units import format_bytes, format_shape
     from mpiwse.tools.catalogue import catalogue
 
-    found = catalogue()
+    as_json, found = _wants_json(LIST, words), catalogue()
     if as_json:
         print(json.dumps(found))
-        return
+        return 0
     print("Stencils (mpiwse run NAME)")
     for workload in found["workloads"]:
         settings = "".join(f"; {name}={value}" for name, value in workload["parameters"].items())
@@ -40,16 +56,16 @@ def list_built_ins(as_json: AsJson = False) -> None:
             for m in found["machines"]
         )
     )
+    return 0
 
 
-def doctor(as_json: AsJson = False) -> None:
-    """Check MPI, the launcher, HDF5 and the kernel compiler."""
+def doctor(words: Sequence[str]) -> int:
     from mpiwse.cli.summary import table
     from mpiwse.tools.doctor import examine
 
-    findings = examine()
+    as_json, findings = _wants_json(DOCTOR, words), examine()
     if as_json:
         print(json.dumps({f.subject: {"state": f.state, "detail": f.detail} for f in findings}))
     else:
         print(table(((f.state, f.subject, f.detail) for f in findings), indent=""))
-    raise typer.Exit(2 * any(finding.state == "FAILED" for finding in findings))
+    return 2 if any(finding.state == "FAILED" for finding in findings) else 0

@@ -2,11 +2,10 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from mpiwse.cli.flags import Command, Flag
 from mpiwse.common.errors import InputError, RunError
 from mpiwse.common.units import counted
 from mpiwse.fabric.world import current_world
@@ -15,17 +14,32 @@ from mpiwse.fabric.world import current_world
 _NOT_DONE_YET = 75
 
 
-def study(
-    file: Annotated[str, typer.Argument(metavar="STUDY.toml", help="Stencils or a CSL program, and what to vary.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="Where the runs, results.csv and report.html go.")],
-) -> None:
-    """Run or continue a scaling study, and write its report."""
+STUDY = Command(
+    "mpiwse study",
+    "STUDY.toml --out DIR",
+    "Run or continue a scaling study, and write its report.",
+    [Flag("--out", "DIR", "Where the runs, results.csv and report.html go.", is_required=True)],
+    mixed=True,
+    operands={"STUDY.toml": "Stencils or a CSL program, and what to vary."},
+)
+COMPARE = Command(
+    "mpiwse compare",
+    "[OPTIONS] RESULT...",
+    "Set results beside the published GPU, CPU and wafer figures.",
+    [Flag("--html", "FILE", "Also write a page with plots.")],
+    mixed=True,
+    operands={"RESULT...": "--output files, checkpoints, or saved --json or --report objects."},
+)
+
+
+def study(words: Sequence[str]) -> int:
     from mpiwse.study.folder import REPORT, RESULTS
     from mpiwse.study.runner import conduct
     from mpiwse.study.tables import printable
 
     with current_world().together():
-        folder = _path("--out", out)
+        given, (file,) = STUDY.read(words)
+        folder = _path("--out", given["--out"][-1])
         outcome = conduct(_path("STUDY.toml", file), folder, lambda line: print(printable(line), file=sys.stderr))
         counts = {"failed": len(outcome.failed), "queued or running": len(outcome.waiting)}
         counts["with more ranks than cores"] = sum(run.oversubscribed for run in outcome.finished)
@@ -38,23 +52,18 @@ def study(
             )
     if outcome.waiting:
         print("Run the same command later to collect the jobs.", file=sys.stderr)
-        raise typer.Exit(_NOT_DONE_YET)
+        return _NOT_DONE_YET
+    return 0
 
 
-def compare(
-    results: Annotated[
-        list[str],
-        typer.Argument(metavar="RESULT...", help="--output files, checkpoints, or saved --json or --report objects."),
-    ],
-    html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
-) -> None:
-    """Set results beside the published GPU, CPU and wafer figures."""
+def compare(words: Sequence[str]) -> int:
     from mpiwse.study.comparison import comparison_text, read_runs
     from mpiwse.study.folder import write_atomically
 
     world = current_world()
     with world.together():
-        page = None if html is None else _page_path(html)
+        given, results = COMPARE.read(words)
+        page = _page_path(given["--html"][-1]) if "--html" in given else None
         # A file that is named twice is still one measurement.
         paths = {os.path.realpath(path): path for path in (_path("RESULT", name) for name in results)}
         runs = [run for path in paths.values() for run in read_runs(path)]
@@ -63,6 +72,7 @@ def compare(
 
             write_atomically(page, render_page("Results beside the published figures", runs))
     print(comparison_text(runs))
+    return 0
 
 
 def _path(option: str, text: str) -> Path:

@@ -1,4 +1,4 @@
-"""`mpiwse inspect`, of the checkpoint of a CSL program."""
+"""`mpiwse inspect`, of the checkpoint of a host script, and of a CSL program's variables in it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any
 
 from mpiwse.cli.summary import table
 from mpiwse.common.units import counted, format_shape
-from mpiwse.csl.device.calls import describe_call
+from mpiwse.csl.device.kind import CSL
+from mpiwse.runtime.replay import describe_call
 from mpiwse.store import journal
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.command import later_scripts
@@ -24,6 +25,18 @@ def _journal_fault(checkpoint: Checkpoint) -> str | None:
     return None
 
 
+def _of_any_script(checkpoint: Checkpoint, given: Path) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+    legs, fault = checkpoint.counters["legs"], _journal_fault(checkpoint)
+    later = [str(folder) for folder in later_scripts(given)]
+    rows = [
+        ("so far", counted(legs, "leg")),
+        ("pieces", f"{len(checkpoint.pieces)}, whole"),
+        ("journal", f"{fault}, so this cannot be resumed" if fault else "whole"),
+        *(("next script", folder) for folder in later),
+    ]
+    return {"journal_fault": fault, "later_scripts": later, "legs": legs}, rows
+
+
 def summary(checkpoint: Checkpoint, given: Path) -> tuple[dict[str, Any], str]:
     checkpoint.require_whole()
     load, call = SavedLoad(checkpoint), checkpoint.result["call"]
@@ -31,34 +44,43 @@ def summary(checkpoint: Checkpoint, given: Path) -> tuple[dict[str, Any], str]:
     launches = {
         name: {key: each[key] for key in ("calls", "cycles")} for name, each in load.figures["launches"].items()
     }
-    seed = f", --seed {described['seed']}" * (described["seed"] is not None)
+    seed = "" if described["seed"] is None else f", --seed {described['seed']}"
+    place = describe_call(call, checkpoint.problem["loads"], {CSL.name: CSL})
     rows = [
         (
             "program",
             f"{format_shape(described['pes'])} PEs of {described['machine']}, {described['queues']} queues{seed}",
         ),
-        (
-            "saved in",
-            f"call {call['number']:,}, {describe_call(call)}" + f", of load {load.number}" * (call["load"] > 1),
-        ),
+        ("saved in", f"call {call['number']:,}, {place}" + (f", of load {load.number}" if call["load"] > 1 else "")),
         ("modelled", f"cycle {load.cycle:,}, with {counted(in_flight, 'wavelet')} in flight"),
         *(
             ("launched", f"{name}: {counted(each['calls'], 'call')}, {counted(each['cycles'], 'cycle')}")
             for name, each in launches.items()
         ),
-        ("variables", ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES) or "none"),
-        ("so far", counted(checkpoint.counters["legs"], "leg")),
-        ("pieces", f"{len(checkpoint.pieces)}, whole"),
+        ("variables", ", ".join([*names[:_MOST_NAMES], "..."] if len(names) > _MOST_NAMES else names) or "none"),
     ]
-    fault, later = _journal_fault(checkpoint), [str(folder) for folder in later_scripts(given)]
-    rows.append(("journal", f"{fault}, so this cannot be resumed" if fault else "whole"))
-    rows += [("next script", folder) for folder in later]
+    common, more_rows = _of_any_script(checkpoint, given)
     data = {"path": str(checkpoint.folder), "kind": "csl-checkpoint"}
     data |= {key: described[key] for key in ("pes", "machine", "queues", "seed")}
-    found = {"call": describe_call(call), "cycle": load.cycle, "wavelets_in_flight": in_flight, "launches": launches}
-    found |= {"journal_fault": fault, "later_scripts": later}
-    text = f"{checkpoint.folder}: checkpoint of a CSL program\n{table(rows)}"
-    return data | found | {"variables": names, "legs": checkpoint.counters["legs"]}, text
+    found = {"call": place, "cycle": load.cycle, "wavelets_in_flight": in_flight, "launches": launches}
+    text = f"{checkpoint.folder}: checkpoint of a CSL program\n{table(rows + more_rows)}"
+    return data | found | {"variables": names} | common, text
+
+
+def script_summary(checkpoint: Checkpoint, given: Path) -> tuple[dict[str, Any], str]:
+    from mpiwse.commands.run import Runs
+    from mpiwse.devito.records import Operators
+
+    checkpoint.require_whole()
+    kinds = {kind.name: kind for kind in (CSL, Operators.kind, Runs.kind)}
+    call, loads = checkpoint.result["call"], checkpoint.problem["loads"]
+    place, devices = describe_call(call, loads, kinds), [(load["kind"], load["machine"]) for load in loads.values()]
+    rows = [("device", f"{kind} on {machine}") for kind, machine in devices]
+    rows.append(("saved in", f"call {call['number']:,}, {place}"))
+    common, more_rows = _of_any_script(checkpoint, given)
+    data = {"path": str(checkpoint.folder), "kind": "script-checkpoint", "call": place}
+    found = {"devices": [{"kind": kind, "machine": machine} for kind, machine in devices]}
+    return data | found | common, f"{checkpoint.folder}: checkpoint of a script\n{table(rows + more_rows)}"
 
 
 def _text(value: Any) -> str:

@@ -29,7 +29,8 @@ from mpiwse.commands.loader import Command, Loaded
 from mpiwse.commands.records import CORE_STATE, CoreStates, Event, Hazard, Missed, Trace
 from mpiwse.commands.uploads import EngineEvent, EngineHandle, Engines, HostfedResult, Upload
 from mpiwse.commands.words import seconds, several, whole
-from mpiwse.common import hosted
+from mpiwse.runtime.context import context
+from mpiwse.runtime.device import Device, Kind
 
 if TYPE_CHECKING:
     from mpiwse.commands.session import Session
@@ -37,7 +38,22 @@ if TYPE_CHECKING:
 _PACKAGE = str(Path(__file__).parent)
 _EXITED = 4
 _SETTLING_SECONDS = 10.0
-_LOADED: list["Run"] = []
+
+
+class Runs(Device):
+    kind = Kind("commands", "A command program", "command_runs", ("--machine", "--report"))
+
+    def __init__(self) -> None:
+        self.loaded: list[Run] = []
+        self.results: list[dict[str, Any]] = []
+
+    def check(self) -> None:
+        """A command that the script has left behind may fail."""
+        for run in list(self.loaded):
+            run.stop()
+
+    def report(self) -> list[dict[str, Any]]:
+        return self.results
 
 
 class Run:
@@ -54,8 +70,8 @@ class Run:
         self._hazards: dict[tuple[str, ...], Hazard] = {}
         self._first_sequence, self._measured = sequence, 0.0
         self._ended: tuple[dict[str, Any], CoreStates, Trace] | None = None
-        _LOADED.append(self)
-        hosted.check_at_end(_stop_all)
+        self._runs = context().device(Runs)
+        self._runs.loaded.append(self)
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -335,7 +351,7 @@ class Run:
             return
         session, card = self._session, self._session._card
         session._run = None
-        _LOADED.remove(self)
+        self._runs.loaded.remove(self)
         summary: Summary = session._call("summary")
         busy = 0 if summary.first_issued is None else max(summary.last_acknowledged - summary.first_issued, 0)
         assumed = [f"{card.name} has no dispatcher: its costs, and those of the cores' runtime, are blackhole's."]
@@ -360,14 +376,7 @@ class Run:
         }
         self._ended = result, self._states(0, self._loaded.cores), Trace(summary.trace)
         session._call("unload")
-        if hosted.is_reporting:
-            hosted.results["command_runs"].append(result)
-
-
-def _stop_all() -> None:
-    """When the script ends, since a command that it has left behind may fail."""
-    for run in list(_LOADED):
-        run.stop()
+        self._runs.results.append(result)
 
 
 def _overdue(handle: EngineHandle, timeout: float) -> EngineTimeout:

@@ -19,12 +19,12 @@ from mpiwse.commands.errors import BadCall, KomorebiError, StartError
 from mpiwse.commands.formats import Array, Paging, numbers
 from mpiwse.commands.pickles import pack
 from mpiwse.commands.program import MOST_DEPTH, Program
-from mpiwse.commands.run import Run
+from mpiwse.commands.run import Run, Runs
 from mpiwse.commands.tensor import Tensor
 from mpiwse.commands.words import seconds, several, whole
-from mpiwse.common import hosted
 from mpiwse.fabric.hostlink import link_for_script
 from mpiwse.machine.card import DEFAULT_CARD, Card, load_card
+from mpiwse.runtime.context import context
 from mpiwse.runtime.options import current_options
 from mpiwse.store.sessions import runs_of_pages
 
@@ -50,7 +50,7 @@ class Session:
         self._open(replace(profile, width=width, height=height))
 
     def _open(self, card: Card) -> None:
-        hosted.admit("A command program", hosted.COMMAND_OPTIONS if hosted.is_hosted else ["--machine"])
+        context().admit(Runs)
         self._card, self._costs = card, Costs(card)
         self.machine, self.grid, self.dram_banks = card.name, (card.width, card.height), card.dram_banks
         self.clock_hz = card.clock_hz

@@ -1,21 +1,30 @@
 """Runs an operator's jobs from the script's rank, and gives their figures."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any
+
+from numpy.typing import NDArray
 
 from mpiwse.common.units import format_shape
-from mpiwse.common.version import __version__
-from mpiwse.devito.job import Job
-from mpiwse.devito.part import OperatorPart, Outcome
+from mpiwse.devito.job import Job, Move
+from mpiwse.devito.part import OperatorPart, Samples, empty_samples
+from mpiwse.devito.records import Operators
 from mpiwse.devito.refusal import Unmappable
-from mpiwse.fabric.hostlink import HostLink, link_for_script
+from mpiwse.fabric.hostlink import link_for_script
 from mpiwse.machine import Machine, load_machine
+from mpiwse.runtime.connection import Connection
+from mpiwse.runtime.context import context
 from mpiwse.runtime.options import current_options
-from mpiwse.stencil.ir import StencilProgram
+from mpiwse.runtime.replay import Call, Log
+from mpiwse.runtime.schedule import machine_record
+from mpiwse.stencil.ir import Inject, StencilProgram
 from mpiwse.stencil.plan.footprint import fit
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.model import Modelled, model
-from mpiwse.stencil.run.result import Result
+from mpiwse.stencil.run.result import Measured, Result
 
 _MODELS_KEPT = 64
 _models: dict[str, Modelled | None] = {}
@@ -24,11 +33,6 @@ _models: dict[str, Modelled | None] = {}
 @cache
 def current_machine() -> Machine:
     return load_machine(current_options().machine or "wse3")
-
-
-@cache
-def _handle_on(link: HostLink) -> int:
-    return link.open(OperatorPart)
 
 
 def forecast(program: StencilProgram) -> Modelled | None:
@@ -49,27 +53,53 @@ def forecast(program: StencilProgram) -> Modelled | None:
 
 
 def run(job: Job, modelled: Modelled | None) -> Result:
-    link, program = link_for_script("A Devito script"), job.program
-    outcome: Outcome = link.call(_handle_on(link), "run", job=job)
-    return Result(
-        workload=program.name,
+    operators = context().device(Operators)
+    with operators.turn:
+        if not operators.connection:
+            link, describe = link_for_script("A Devito script"), partial(machine_record, current_machine())
+            operators.connection = Connection(link, context().checkpoints(), Operators.kind, describe, OperatorPart)
+        connection, samples = operators.connection, empty_samples(job.program, job.program.steps)
+        tiles, bytes_per_rank = connection.direct("begin", job=job)
+        measured = _take_steps(connection, job, samples)
+        connection.direct("end")
+    for readout in job.readouts:
+        readout.write(samples)
+    return Result.of(
+        job.program,
         built_in=False,
         machine=current_machine().name,
-        grid=program.grid,
-        pes=program.pes,
-        steps=program.steps,
-        ranks=link.world.size,
-        tiles=outcome.tiles,
+        ranks=connection.link.world.size,
+        tiles=tiles,
         engine="fused",
-        parameters=program.parameters,
-        points_per_step=program.updated_points,
-        bytes_per_rank=outcome.bytes_per_rank,
+        bytes_per_rank=bytes_per_rank,
         modelled=modelled,
         notices=tuple(_notices(job, modelled)),
-        version=__version__,
-        measured=outcome.measured,
-        completed_steps=program.steps,
+        measured=Measured(**measured),
+        completed_steps=job.program.steps,
     )
+
+
+def _take_steps(connection: Connection, job: Job, samples: Samples) -> dict[str, Any]:
+    """A call for each stretch between moves, so that the journal has the time levels that the script has been given."""
+    program, sent, received = job.program, _cells_by_step(job.loads), _cells_by_step(job.stores)
+    sent[0] += [statement.amplitudes for statement in program.step if isinstance(statement, Inject)]
+    received[program.steps] += samples.values()
+
+    def advance(start: int, stop: int, _: Log) -> Any:
+        return connection.direct("advance", start, stop, samples=samples)
+
+    for start, stop in pairwise(sorted({*sent, *received})):
+        arguments = program.name, start, stop, program.steps, program.fingerprint
+        call = Call("steps", arguments, sent[start], received[stop])
+        measured: dict[str, Any] = connection.call(call, partial(advance, start, stop))
+    return measured
+
+
+def _cells_by_step(moves: Iterable[Move]) -> dict[int, list[NDArray[Any]]]:
+    cells = defaultdict(list)
+    for step, _, window in moves:
+        cells[step].append(window.cells)
+    return cells
 
 
 def _notices(job: Job, modelled: Modelled | None) -> Sequence[str]:

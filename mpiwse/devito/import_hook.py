@@ -10,9 +10,9 @@ from typing import Any
 
 from mpiwse.common.errors import InputError
 from mpiwse.devito import workers
-from mpiwse.devito.records import all_records
+from mpiwse.devito.records import Operators
 from mpiwse.devito.refusal import require_devito
-from mpiwse.fabric.world import current_world
+from mpiwse.runtime.context import context
 from mpiwse.runtime.messages import notice
 from mpiwse.runtime.options import Options
 
@@ -62,12 +62,16 @@ def _without_mpi(wanted: Any) -> bool:
     return False
 
 
-def install(settings: Options) -> None:
-    if settings.devito:
+def install(options: Options) -> None:
+    if options.devito:
         require_devito("--devito")
         workers.watch_for_strays()
     workers.expect()
-    sys.meta_path.insert(0, _Importer(settings.devito))
+    # Its workers' operators are reported even if the script runs none itself.
+    context().device(Operators)
+    if options.emit:
+        context().checks.append(_require_emitted)
+    sys.meta_path.insert(0, _Importer(options.devito))
 
 
 def find_for_worker() -> ModuleSpec | None:
@@ -79,8 +83,8 @@ def find_for_worker() -> ModuleSpec | None:
     return importer.find_spec("devito", None)
 
 
-def require_emitted() -> None:
-    records = all_records()
-    if current_world().rank == 0 and not any(record["emitted"] for record in records):
+def _require_emitted() -> None:
+    records = context().device(Operators).report()
+    if not any(record["emitted"] for record in records):
         hint = "" if records else " For a script that imports Devito's own Operator, add --devito."
         raise InputError(f"--emit wrote nothing: the script ran no time-stepping operator that can be emitted.{hint}")

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from devito.logger import info
@@ -13,7 +12,6 @@ from devito.passes.iet.errors import error_mapper
 from devito.tools import as_tuple
 from sympy import sympify
 
-from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
 from mpiwse.devito import device, workers
 from mpiwse.devito.arguments import Arguments, settle_grids
@@ -21,19 +19,16 @@ from mpiwse.devito.equations import Equation, phases_of
 from mpiwse.devito.import_hook import swap_if_asked
 from mpiwse.devito.job import Job
 from mpiwse.devito.options import obstacles_of_build, obstacles_of_call
-from mpiwse.devito.records import RECORDS, Record
+from mpiwse.devito.records import Operators, Record
 from mpiwse.devito.refusal import Unmappable
 from mpiwse.devito.stability import is_stable, watched_function
 from mpiwse.devito.summary import summarise
 from mpiwse.devito.translation import translate
-from mpiwse.runtime.messages import notice
+from mpiwse.runtime.context import context
 from mpiwse.runtime.options import current_options
 from mpiwse.stencil.ir import StencilProgram
 from mpiwse.stencil.plan.model import Modelled
 from mpiwse.stencil.run.result import Result
-
-# Each is said once, though a script may build the same operator for every shot.
-_said: set[str] = set()
 
 
 class Operator(DevitoOperator):  # type: ignore[misc]
@@ -62,12 +57,13 @@ class Operator(DevitoOperator):  # type: ignore[misc]
 
     def apply(self, **given: Any) -> Any:
         began = time.perf_counter()
-        has_host = hosted.is_hosted or workers.this_worker()
-        hosted.admit("A Devito script", hosted.DEVITO_OPTIONS if has_host else ["--machine"])
+        context().admit(Operators, is_worker=bool(workers.this_worker()))
         # Outside the `try`: a bad machine file is no reason to fall back.
         device.current_machine()
         for name, value in settle_grids(self, given).items():
-            _say(f"the operator {self.name}: its grids disagree on {name}. It takes the full grid's, {value:.9g}.")
+            context().say_once(
+                f"the operator {self.name}: its grids disagree on {name}. It takes the full grid's, {value:.9g}."
+            )
             given[name] = value
         arguments = self.arguments(**given)
         try:
@@ -104,7 +100,7 @@ class Operator(DevitoOperator):  # type: ignore[misc]
 
             # The emitted program takes all its steps in one go, and checks its fields after them.
             whole = jobs if watched_function(self) is None else self._translated(arguments, None)
-            emit(whole, record, device.current_machine(), Path(folder))
+            emit(whole, record, device.current_machine(), folder)
 
     def _run(self, jobs: Sequence[tuple[Job, Modelled | None]], record: Record) -> list[tuple[StencilProgram, Result]]:
         """As in Devito, a failed check ends the time loop, and raises once the equations after that have run."""
@@ -116,7 +112,7 @@ class Operator(DevitoOperator):  # type: ignore[misc]
             if job.has_time_loop:
                 record.add(result)
                 for text in result.notices:
-                    _say(f"the operator {self.name}: {text}")
+                    context().say_once(f"the operator {self.name}: {text}")
             has_failed |= job.watched is not None and not is_stable(job.watched)
         if has_failed:
             self._postprocess_errors(error_mapper["Stability"])
@@ -143,13 +139,13 @@ class Operator(DevitoOperator):  # type: ignore[misc]
 
     def _announce_fallback(self, reason: str) -> None:
         self._record(reason).publish()
-        _say(f"the operator {self.name} runs in Devito: {reason}.")
+        context().say_once(f"the operator {self.name} runs in Devito: {reason}.")
 
     def _record(self, reason: str | None) -> Record:
         # A forked worker counts its own calls.
         if (key := (os.getpid(), reason)) not in self._records:
             self._records[key] = Record(self.name, reason, any(each.is_Time for each in self.dimensions))
-            RECORDS.append(self._records[key])
+            context().device(Operators).records.append(self._records[key])
         record: Record = self._records[key]
         record.calls += 1
         return record
@@ -183,12 +179,6 @@ def _joined(ours: type, theirs: type) -> type:
 
 def _blank(ours: type, theirs: type) -> Any:
     return object.__new__(_joined(ours, theirs))
-
-
-def _say(text: str) -> None:
-    if text not in _said:
-        _said.add(text)
-        notice(text)
 
 
 swap_if_asked(LenientOperator)

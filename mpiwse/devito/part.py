@@ -2,10 +2,9 @@
 
 import io
 import pickle
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +12,12 @@ from numpy.typing import NDArray
 
 from mpiwse.devito.job import Job, Move, Window
 from mpiwse.fabric import host
-from mpiwse.fabric.memory import Layout
+from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.fabric.scatter import gather, gather_columns, scatter, scatter_columns, share_bytes
 from mpiwse.fabric.tiling import Pair, Tiling
 from mpiwse.fabric.world import World
+from mpiwse.runtime.checkpoints import Saves
+from mpiwse.runtime.schedule import Due
 from mpiwse.stencil import expr
 from mpiwse.stencil.engines.blocking import Blocking, choose_blocking, layouts_for
 from mpiwse.stencil.engines.execution import Execution
@@ -24,60 +25,126 @@ from mpiwse.stencil.engines.fused import FusedEngine
 from mpiwse.stencil.ir import Inject, Sample, StencilProgram
 from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.plan import Plan
-from mpiwse.stencil.run.result import Measured
+from mpiwse.stencil.run.runner import Runner, Timings, require_room
+from mpiwse.store.checkpoint import Checkpoint
+from mpiwse.store.pieces import Arrays, SpreadArray
 
 _ENGINES_KEPT = 16
+_SAMPLE_CELLS = 2**20
 # By step: the fields that move, with their windows on rank 0.
 _Moves = Mapping[int, list[tuple[str, Window | None]]]
 
 
-class Outcome(NamedTuple):
-    measured: Measured
-    tiles: Pair
-    bytes_per_rank: int
+Samples = dict[str, NDArray[Any]]
+
+
+class _OpenJob(NamedTuple):
+    program: StencilProgram
+    loads: _Moves
+    stores: _Moves
+    snapshots: frozenset[str]
+    runner: Runner
+    timings: Timings
+
+
+def empty_samples(program: StencilProgram, steps: int) -> Samples:
+    """By step and point."""
+    sampled = (statement for statement in program.step if isinstance(statement, Sample))
+    return {each.target: np.zeros((steps, len(each.points)), program.fields[each.target].dtype) for each in sampled}
 
 
 class OperatorPart:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    """A job is `begin`, then `advance` from each move to the next, then `end`. Rank 0 gives the keywords."""
+
+    def __init__(self, world: World, saves: Saves) -> None:
+        self._world, self._saves = world, saves
         self._cache_bytes = world.from_first(host.cache_bytes_per_core())
         self._engines: dict[str, FusedEngine] = {}
+        self._open: _OpenJob | None = None
+        self._most_saved_bytes = 0
 
-    def run(self, job: Job | None = None) -> Outcome:
-        """Rank 0 gives the job."""
-        world = self._world
+    def begin(self, job: Job | None = None) -> tuple[Pair, int]:
+        """Gives the tiles, and the bytes of the fullest rank."""
+        world, self._open = self._world, None
         program, loads, stores, snapshots = self._shared(job)
         plan, tiling = lower(program), Tiling.choose(program.grid[:2], world.size)
         blocking = choose_blocking(plan, tiling, self._cache_bytes)
         layouts = layouts_for(plan, tiling, blocking)
         held = sum(layout.bytes_on(tiling.place_of(world.rank)) for layout in layouts.values())
-        demands = world.gather_all(host.Demand.here(held))
-        with world.together():
-            host.require_memory(demands, f"the operator {program.name}")
-        execution = Execution(plan, world, layouts, blocking, self._engine(plan, layouts, blocking))
+        require_room(world, held, f"the operator {program.name}")
+        if (size := sum(each.box.size * each.dtype.itemsize for each in program.named_fields)) > self._most_saved_bytes:
+            self._most_saved_bytes = size
+            self._saves.require_room(size)
+        timings = Timings(world)
+        runner = Runner(world, plan, layouts, blocking, self._engine(plan, layouts, blocking), timings)
+        self._open = _OpenJob(program, loads, stores, snapshots, runner, timings)
+        self._give_amplitudes(runner.execution, job)
+        return tiling.tiles, sum(layout.most_bytes for layout in layouts.values())
 
-        began = time.perf_counter()
-        self._give_amplitudes(execution, job)
-        stepping = 0.0
-        for start, stop in pairwise(sorted({0, program.steps, *loads, *stores})):
-            self._load(execution, loads[start])
-            resting = snapshots - {name for name, _ in loads[start]}
-            world.barrier()
-            started = time.perf_counter()
-            while execution.step < stop:
-                execution.advance(stop, resting)
-            world.barrier()
-            stepping += time.perf_counter() - started
-            self._store(execution, stores[stop])
-        samples = self._samples(execution, program)
-        for readout in job.readouts if job else ():
-            readout.write(samples)
-        moving = time.perf_counter() - began - stepping
+    def advance(self, start: int, stop: int, samples: Samples | None = None) -> dict[str, Any] | None:
+        """The last of a job fills `samples`, and gives the job's `Measured`."""
+        assert self._open
+        program, loads, stores, snapshots, runner, timings = self._open
+        if self._saves.saved_state is not None:
+            self._saves.restore()
+        elif loads[start]:
+            with timings.timing("io"):
+                self._load(runner.execution, loads[start])
+        self._step_to(stop, runner, snapshots - {name for name, _ in loads[start]})
+        with timings.timing("io"):
+            self._store(runner.execution, stores[stop])
+            if stop < program.steps:
+                return None
+            self._gather_samples(runner.execution, program.steps, samples)
+        return asdict(timings.measured(program.steps, program.updated_points))
 
-        exchanges, peaks = zip(*world.gather_all((execution.exchange_seconds, host.peak_memory())), strict=True)
-        rate = program.updated_points * program.steps / stepping / 1e9
-        measured = Measured(program.steps, stepping, rate, sum(exchanges) / world.size, moving, max(peaks))
-        return Outcome(measured, tiling.tiles, sum(layout.most_bytes for layout in layouts.values()))
+    def end(self) -> None:
+        self._open = None
+
+    def _step_to(self, stop: int, runner: Runner, resting: frozenset[str]) -> None:
+        due = Due.NOTHING
+
+        def is_due() -> Due:
+            nonlocal due
+            return (due := self._saves.due())
+
+        while runner.execution.step < stop:
+            runner.advance(stop, is_due, resting)
+            self._saves.save(due)
+
+    def snapshot(self) -> tuple[Arrays, dict[str, Any]]:
+        if not self._open:
+            return {}, {}
+        execution, world = self._open.runner.execution, self._world
+        # Rank 0 holds the script's receivers whole anyway.
+        samples = None if world.rank else empty_samples(self._open.program, execution.step)
+        self._gather_samples(execution, execution.step, samples)
+        arrays: dict[str, TileArray | SpreadArray] = dict(self._open.runner.state())
+        for name, table in execution.samples().items():
+            shape = execution.step, len(table.statement.points)
+            where = tuple(slice(0, 0 if samples is None else size) for size in shape)
+            arrays[f"samples/{name}"] = SpreadArray(
+                shape, table.series.dtype, where, [samples[name]] if samples else []
+            )
+        return arrays, {"step": execution.step, "seconds": self._open.timings.seconds}
+
+    def restore(self, checkpoint: Checkpoint, prefix: str, state: dict[str, Any]) -> None:
+        if not state:
+            return
+        assert self._open
+        runner, step = self._open.runner, state["step"]
+        runner.execution.start_at(step)
+        self._open.timings.seconds = dict(state["seconds"])
+        checkpoint.restore({prefix + name: array for name, array in runner.state().items()})
+        for name, table in runner.execution.samples().items():
+            rows = max(_SAMPLE_CELLS // len(table.statement.points), 1)
+            for first in range(0, step if len(table.points) else 0, rows):
+                some = slice(first, min(first + rows, step))
+                table.series[some] = checkpoint.read(f"{prefix}samples/{name}", (some,))[:, table.points]
+
+    def counters(self) -> dict[str, Any]:
+        """The journal has each job's."""
+        return {}
 
     def _shared(self, job: Job | None) -> tuple[StencilProgram, _Moves, _Moves, frozenset[str]]:
         if job is None:
@@ -117,19 +184,9 @@ class OperatorPart:
             if window and window.picks and whole is not None:
                 window.cells[...] = whole[window.picks]
 
-    def _samples(self, execution: Execution, program: StencilProgram) -> dict[str, NDArray[Any]]:
-        """By step and point, on rank 0."""
-        samples = {}
+    def _gather_samples(self, execution: Execution, steps: int, samples: Samples | None) -> None:
         for name, table in execution.samples().items():
-            assert isinstance(table.statement, Sample)
-            if self._world.rank:
-                gather_columns(self._world, table.series, table.points, None)
-            elif self._world.size == 1 and len(table.points) == len(table.statement.points):
-                samples[name] = table.series
-            else:
-                samples[name] = np.zeros((program.steps, len(table.statement.points)), table.series.dtype)
-                gather_columns(self._world, table.series, table.points, samples[name])
-        return samples
+            gather_columns(self._world, table.series[:steps], table.points, samples[name] if samples else None)
 
 
 def _by_step(moves: Iterable[Move | tuple[int, str, None]]) -> _Moves:

@@ -1,13 +1,17 @@
 """Which operators ran where, for notices and `--report`."""
 
-import os
+import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from mpiwse.common.units import counted
 from mpiwse.devito import workers
+from mpiwse.runtime.device import Device, Kind
 
 if TYPE_CHECKING:
+    from mpiwse.runtime.connection import Connection
     from mpiwse.stencil.run.result import Result
 
 
@@ -62,14 +66,31 @@ class Record:
         }
 
 
-RECORDS: list[Record] = []
-os.register_at_fork(after_in_child=RECORDS.clear)
+def _describe_call(method: str, arguments: Sequence[Any]) -> str:
+    if method != "steps":
+        return "the first operator"
+    name, start, stop, steps, _ = arguments
+    return f"the operator {name}, " + (
+        counted(steps, "step") if stop - start == steps else f"steps {start:,} to {stop:,} of {steps:,}"
+    )
 
 
-def all_records() -> list[dict[str, Any]]:
-    """The script's own, and then its workers'."""
-    return [record.as_dict() for record in RECORDS] + workers.published()
+class Operators(Device):
+    kind = Kind(
+        name="devito",
+        title="A Devito script",
+        section="operators",
+        honours=("--machine", "--checkpoint", "--emit", "--report"),
+        state_version=1,
+        describe_call=_describe_call,
+    )
 
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        # It is opened by the first operator that runs on the emulator, and takes one job at a time.
+        self.connection: Connection | None = None
+        self.turn = threading.Lock()
 
-def report_sections() -> dict[str, Any]:
-    return {"operators": all_records()}
+    def report(self) -> list[dict[str, Any]]:
+        """The script's own, and then its workers'."""
+        return [] if workers.this_worker() else [record.as_dict() for record in self.records] + workers.published()

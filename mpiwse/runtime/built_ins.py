@@ -1,4 +1,4 @@
-"""The CSL programs that come with mpiwse, and advice for a CSL program that is given to the wrong command."""
+"""The CSL and command programs that come with mpiwse, and advice for one that is given to the wrong command."""
 
 import os
 import shlex
@@ -12,6 +12,11 @@ _RUNNERS = {".csl": "cslc", ".py": "cs_python", ".sh": "bash"}
 
 def built_in_programs() -> dict[str, Path]:
     return {path.parent.name: path.parent for path in sorted(shipped("workloads").glob("csl/*/__init__.py"))}
+
+
+def command_programs() -> dict[str, Path]:
+    """The built-in ones, which `mpiwse exec` takes by name."""
+    return {path.stem: path for path in sorted(shipped("workloads").glob("commands/*.py"))}
 
 
 def command_for(name: str) -> list[str] | None:

@@ -1,50 +1,25 @@
-"""When the devices of a host script are saved, and how they come back. Every rank has a keeper."""
+"""Saves the devices of a host script, and brings them back. Every rank takes part."""
 
-import hashlib
+from __future__ import annotations
+
 import json
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from enum import IntEnum
-from functools import cache
-from math import inf
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpiwse.common import stopping
 from mpiwse.common.errors import Error, InputError
-from mpiwse.common.version import __version__
-from mpiwse.csl.device.snapshot import listed
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
+from mpiwse.runtime.schedule import Due, Schedule
 from mpiwse.store import journal
-from mpiwse.store.checkpoint import CSL_FORMAT, Checkpoint
-from mpiwse.store.folder import CheckpointFolder, refusal_to_restart
+from mpiwse.store.checkpoint import SCRIPT_FORMATS, Checkpoint, script_format
+from mpiwse.store.folder import CheckpointFolder
 from mpiwse.store.hdf5 import reason
-from mpiwse.store.pieces import SpreadArray
-
-# Between looks at a file, which may lie on a shared file system.
-_REQUEST_SECONDS = 0.2
-
-
-class Schedule(NamedTuple):
-    folder: Path
-    resume: bool = False
-    every_seconds: float = inf
-    # When to save and stop, by `time.time`; and a file that asks for it by appearing.
-    stop_time: float = inf
-    request: Path | None = None
-
-
-class Wish(IntEnum):
-    """Of one rank. The greatest is granted."""
-
-    GO_ON = 0
-    SAVE = 1
-    OUT_OF_TIME = 2
-    SIGNALLED = 3
+from mpiwse.store.pieces import Arrays, SpreadArray
 
 
 class Halt(Error):
@@ -58,30 +33,30 @@ class Saved(Halt):
     status = stopping.STOPPED_STATUS
 
 
-class Kept(Protocol):
-    """One rank's part of a device."""
+class Saveable(Protocol):
+    """One rank's part of a device. What it saves must not depend on the tiling."""
 
-    def snapshot(self) -> tuple[dict[str, SpreadArray], dict[str, Any]]: ...
+    def snapshot(self) -> tuple[Arrays, dict[str, Any]]:
+        """Collective. Its arrays, and the rest of its state as JSON, of which rank 0's is kept."""
 
-    def restore(self, checkpoint: Checkpoint, prefix: str, state: dict[str, Any]) -> None: ...
+    def restore(self, checkpoint: Checkpoint, prefix: str, state: dict[str, Any]) -> None:
+        """Sends no messages. The arrays' names begin with `prefix`."""
 
-    def counters(self) -> dict[str, Any]: ...
+    def counters(self) -> dict[str, Any]:
+        """Collective. Its figures, for a later leg in which it is only replayed."""
 
 
-def text_table(world: World, values: list[Any]) -> SpreadArray:
-    """A line of JSON for each value of each rank."""
+def listed(world: World, dtype: Any, count: int, runs: Iterable[NDArray[Any]]) -> SpreadArray:
+    """A list in which each rank's items follow those of the rank before."""
+    counts = world.gather_all(count)
+    first = sum(counts[: world.rank])
+    return SpreadArray((sum(counts),), np.dtype(dtype), (slice(first, first + count),), runs)
+
+
+def listed_as_json(world: World, values: list[Any]) -> SpreadArray:
+    """A line for each value of each rank, for `Checkpoint.read_lines`."""
     text = np.frombuffer("".join(f"{json.dumps(value)}\n" for value in values).encode(), np.uint8)
     return listed(world, np.uint8, len(text), [text])
-
-
-@cache
-def lowering() -> str:
-    """A digest of all that gives the saved registers and program counters their meaning, or decides cycles."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for pattern in ("*.py", "syntax/*.*", "compiler/**/*.py", "library/**/*.csl", "core/*.py", "device/*.py"):
-        for path in sorted(package.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 @contextmanager
@@ -94,15 +69,15 @@ def _halting() -> Iterator[None]:
         raise
 
 
-class Keeper:
-    """Its methods are collective, but for `wish` and `is_signalled`. Devices are numbered from 1."""
+class ScriptCheckpoints:
+    """Its methods are collective, but for `due`. Devices are numbered from 1."""
 
-    # That of this process, from when it is made until it is closed.
-    current: ClassVar["Keeper | None"] = None
+    # That of this rank, from when it is made until it is closed.
+    current: ClassVar[ScriptCheckpoints | None] = None
 
     def __init__(self, world: World, schedule: Schedule) -> None:
-        self._world, self._schedule, self._stack = world, schedule, ExitStack()
-        self.parts: dict[int, Kept] = {}
+        self.world, self.schedule = world, schedule
+        self.parts: dict[int, Saveable] = {}
         # The checkpoint that is yet to be restored, and what was found on the way to it.
         self.pending: Checkpoint | None = None
         self.notices: list[str] = []
@@ -113,24 +88,21 @@ class Keeper:
         # By device: its counters, as of the last save or of its closing.
         self.figures: dict[str, dict[str, Any]] = {}
         self._saves, self.legs, self._has_moved = 0, 1, True
-        self._save_time, self._look_time = time.monotonic() + schedule.every_seconds, 0.0
+        schedule.restart()
         with ExitStack() as stack, _halting():
-            self._folder = stack.enter_context(CheckpointFolder(world, schedule.folder, CSL_FORMAT))
+            self._folder = stack.enter_context(CheckpointFolder(world, schedule.folder, SCRIPT_FORMATS))
             self._find_start()
             self._stack = stack.pop_all()
-        Keeper.current = self
+        ScriptCheckpoints.current = self
 
     def _find_start(self) -> None:
-        folder, sign = self._schedule.folder, self._folder.earlier_work()
-        with self._world.together():
-            if sign and not self._schedule.resume:
-                raise refusal_to_restart(folder, sign)
-        if sign:
+        folder = self.schedule.folder
+        if self._folder.is_resumed(self.schedule.resume):
             self.pending = self._folder.restore_newest(self._accept, self.notices.append)
             self._saves, self.legs = self.pending.step, self.pending.counters["legs"] + 1
             self.figures = dict(self.pending.result["figures"])
-        with self._world.together():
-            if self._world.rank == 0:
+        with self.world.together():
+            if self.world.rank == 0:
                 try:
                     self.journal = journal.Journal(folder, self.pending.counters["journal"] if self.pending else [])
                 except OSError as error:
@@ -138,22 +110,15 @@ class Keeper:
 
     def _accept(self, checkpoint: Checkpoint) -> dict[str, TileArray]:
         """It is checked whole now, since the script cannot go back once it has been answered from the journal."""
-        if checkpoint.problem["lowering"] != lowering():
-            raise InputError(
-                f"{checkpoint.folder}: was saved by {checkpoint.creator}, which lowers or runs CSL otherwise than this "
-                f"build of {__version__}. Resume it with the one that saved it. mpiwse inspect still reads it."
-            )
-        checkpoint.require_whole(self._world.rank, self._world.size)
-        if self._world.rank == 0:
-            journal.require_whole(self._schedule.folder, checkpoint.counters["journal"])
+        checkpoint.require_whole(self.world.rank, self.world.size)
+        if self.world.rank == 0:
+            journal.require_whole(self.schedule.folder, checkpoint.counters["journal"])
         return {}
 
-    def adopt(self, number: int, part: Kept, size: int) -> None:
-        """`size` is about what it adds to a checkpoint."""
+    def require_room(self, size: int) -> None:
         if not self.pending:
             with _halting():
                 self._folder.require_room(size)
-        self.parts[number] = part
 
     def drop(self, number: int) -> None:
         part = self.parts.pop(number, None)
@@ -161,57 +126,45 @@ class Keeper:
             self.figures[str(number)] = part.counters()
 
     def close(self) -> None:
-        Keeper.current = None
+        ScriptCheckpoints.current = None
         self.parts.clear()
         if self.journal:
             self.journal.close()
         self._stack.close()
 
-    def is_signalled(self) -> bool:
-        request = self._schedule.request
-        if request and self._world.rank == 0 and time.monotonic() >= self._look_time:
-            if request.exists():
-                return True
-            self._look_time = time.monotonic() + _REQUEST_SECONDS
-        return stopping.received() is not None
+    def due(self) -> Due:
+        """A leg always gets somewhere, however little time it has."""
+        has_moved, self._has_moved = self._has_moved, True
+        return self.schedule.due(self.world.rank) if has_moved else Due.NOTHING
 
-    def wish(self) -> Wish:
-        """Between two rounds. A leg always gets somewhere, however little time it has."""
-        if not self._has_moved:
-            self._has_moved = True
-            return Wish.GO_ON
-        if self.is_signalled():
-            return Wish.SIGNALLED
-        if self._world.rank == 0 and time.time() >= self._schedule.stop_time:
-            return Wish.OUT_OF_TIME
-        return Wish.SAVE if self._world.rank == 0 and time.monotonic() >= self._save_time else Wish.GO_ON
-
-    def grant(self, wish: int) -> None:
-        saved = self._save()
-        if wish > Wish.SAVE:
-            cause = "--max-time" if wish == Wish.OUT_OF_TIME else "a signal"
-            raise Saved(f"stopped by {cause}, and saved in {saved}. To go on, run the same command with --resume.")
-
-    def _save(self) -> Path:
-        world, states = self._world, {}
-        tables: dict[str, SpreadArray] = {}
+    def save(self, due: Due = Due.SAVE, *, with_states: bool = True) -> None:
+        arrays: dict[str, TileArray | SpreadArray] = {}
+        states = {}
         for number, part in self.parts.items():
-            own, states[str(number)] = part.snapshot()
-            tables |= {f"loads/{number}/{name}": table for name, table in own.items()}
+            if with_states:
+                own, states[str(number)] = part.snapshot()
+                arrays |= {f"loads/{number}/{name}": array for name, array in own.items()}
             self.figures[str(number)] = part.counters()
         record = {
             "step": self._saves + 1,
-            "problem": {"lowering": lowering(), "loads": self.loads},
+            "problem": {"lowering": None, "loads": self.loads},
             "counters": {"legs": self.legs, "journal": self.journal and self.journal.volumes},
-            "result": {"call": self.call, "states": states, "figures": self.figures, "ranks": world.size},
+            "result": {"call": self.call, "states": states, "figures": self.figures, "ranks": self.world.size},
         }
-        sync: Callable[[], None] | None = self.journal.sync if self.journal else None
+        form = script_format(self.loads.values())
         with _halting():
-            saved = self._folder.save(tables, record, sync)
+            saved = self._folder.save(form, arrays, record, self.journal.sync if self.journal else None)
         if self.journal:
             self.journal.tidy()
-        self._saves, self._save_time = self._saves + 1, time.monotonic() + self._schedule.every_seconds
-        return saved
+        self._saves += 1
+        self.schedule.restart()
+        if due.stops:
+            cause = "--max-time" if due == Due.OUT_OF_TIME else "a signal"
+            raise Saved(f"stopped by {cause}, and saved in {saved}. To go on, run the same command with --resume.")
+
+    def save_journal(self) -> None:
+        """When the script has ended, so that a later leg is answered wholly from the journal."""
+        self.save(with_states=False)
 
     def restore(self) -> None:
         """Once the script has come to the saved point again."""
@@ -219,7 +172,57 @@ class Keeper:
         assert checkpoint
         states = checkpoint.result["states"]
         self.parts = {number: part for number, part in self.parts.items() if str(number) in states}
-        with _halting(), self._world.together():
+        with _halting(), self.world.together():
             for number, part in self.parts.items():
                 part.restore(checkpoint, f"loads/{number}/", states[str(number)])
-        self._save_time = time.monotonic() + self._schedule.every_seconds
+        self.schedule.restart()
+
+
+class Saves:
+    """What one rank's part of a device sees of the checkpoints. Without any, `number` is 0 and nothing is ever due.
+
+    A part saves only within a journalled call. When that call is made again in a later leg, `saved_state` is set:
+    the part then calls `restore`, which brings back all devices, and goes on from there.
+    """
+
+    def __init__(self, number: int = 0) -> None:
+        self._number = number
+
+    @property
+    def _checkpoints(self) -> ScriptCheckpoints | None:
+        return ScriptCheckpoints.current if self._number else None
+
+    @property
+    def are_kept(self) -> bool:
+        return self._checkpoints is not None
+
+    def adopt(self, part: Saveable) -> None:
+        if self._checkpoints:
+            self._checkpoints.parts[self._number] = part
+
+    def require_room(self, size: int) -> None:
+        """Collective. `size` is about what the device adds to a checkpoint."""
+        if self._checkpoints:
+            self._checkpoints.require_room(size)
+
+    @property
+    def saved_state(self) -> dict[str, Any] | None:
+        pending = self._checkpoints and self._checkpoints.pending
+        return pending.result["states"][str(self._number)] if pending else None
+
+    def restore(self) -> None:
+        assert self._checkpoints
+        self._checkpoints.restore()
+
+    def due_here(self) -> Due:
+        """For a part that has its own way to tell the other ranks."""
+        return self._checkpoints.due() if self._checkpoints else Due.NOTHING
+
+    def due(self) -> Due:
+        """Collective, and the same on every rank."""
+        return Due(self._checkpoints.world.largest(self._checkpoints.due())) if self._checkpoints else Due.NOTHING
+
+    def save(self, due: int) -> None:
+        """Collective. Raises `Saved` if the script is to stop."""
+        if self._checkpoints and due:
+            self._checkpoints.save(Due(due))

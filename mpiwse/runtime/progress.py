@@ -8,15 +8,39 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from mpiwse.common.units import format_duration
-from mpiwse.stencil.run.leg import Watcher
 
 # A launcher passes on its ranks' output by pipe, and some only by whole lines. So the process that starts them
 # names its host and terminal, and rank 0 draws there.
 _TERMINAL_VARIABLE = "_MPIWSE_TERMINAL"
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
-# Lines come ever less often, so that a day's run leaves a few hundred.
-_FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 2, 300
+_FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 3, 300
+
+
+class Watcher:
+    """Hears how a run is going. This one ignores it."""
+
+    def notice(self, text: str) -> None: ...
+
+    def progress(self, activity: str, step: int, steps: int) -> None: ...
+
+    def handover(self) -> dict[str, str]:
+        """Environment variables for the watchers of ranks that this process starts."""
+        return {}
+
+
+class Throttle:
+    """Lines in a log come ever less often, so that a day's run leaves a few hundred."""
+
+    def __init__(self, now: float) -> None:
+        self.started, self._due = now, now + _FIRST_LINE_SECONDS
+
+    def is_due(self, now: float) -> bool:
+        """If it is, the next is due later."""
+        if now < self._due:
+            return False
+        self._due = now + min(max((now - self.started) / 2, _FIRST_LINE_SECONDS), _LONGEST_GAP_SECONDS)
+        return True
 
 
 def _terminal() -> TextIO | None:
@@ -35,7 +59,7 @@ class Progress(Watcher):
         self._terminal = None if silent else _terminal()
         self._bar: Any = None
         self._activity: str | None = None
-        self._started = self._due = 0.0
+        self._lines, self._redraw_time = Throttle(0.0), 0.0
         self._first_step = self._last_step = 0
 
     def __enter__(self) -> "Progress":
@@ -58,20 +82,23 @@ class Progress(Watcher):
         now = time.monotonic()
         if activity != self._activity or step < self._last_step:
             self._clear()
-            self._activity, self._started, self._first_step = activity, now, step
-            self._due = now + (_QUIET_SECONDS if self._terminal else _FIRST_LINE_SECONDS)
+            self._activity, self._first_step = activity, step
+            self._lines, self._redraw_time = Throttle(now), now + _QUIET_SECONDS
         self._last_step = step
         if step == steps:
             self._clear()
-        elif now >= self._due and step > self._first_step and not self._silent:
-            elapsed = now - self._started
+        elif step > self._first_step and not self._silent and self._is_due(now):
+            elapsed = now - self._lines.started
             left = format_duration(elapsed * (steps - step) / (step - self._first_step))
             text = f"step {step:,} of {steps:,} ({100 * step // steps}%), {left} left"
             if self._terminal:
                 self._draw(activity, step, steps, text)
             else:
                 print(f"mpiwse: {activity}: {text}", file=sys.stderr, flush=True)
-            self._due = now + (_REDRAW_SECONDS if self._terminal else min(elapsed, _LONGEST_GAP_SECONDS))
+            self._redraw_time = now + _REDRAW_SECONDS
+
+    def _is_due(self, now: float) -> bool:
+        return now >= self._redraw_time if self._terminal else self._lines.is_due(now)
 
     def _draw(self, activity: str, step: int, steps: int, text: str) -> None:
         if self._bar is None:

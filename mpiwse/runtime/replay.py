@@ -2,97 +2,84 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpiwse.common.errors import Error
-from mpiwse.csl.device.calls import Call, describe_call
-from mpiwse.csl.device.ledger import error_of, error_words
-from mpiwse.csl.device.part import LoadSettings
-from mpiwse.csl.program import CompiledProgram
+from mpiwse.common.version import __version__
 from mpiwse.fabric.hostlink import HostLink
-from mpiwse.runtime.checkpoints import Halt, Keeper, Saved, Schedule
+from mpiwse.runtime.checkpoints import Halt, Saved, ScriptCheckpoints
+from mpiwse.runtime.device import Kind
+from mpiwse.runtime.schedule import Schedule, machines_differ
+from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.hdf5 import reason
 from mpiwse.store.journal import digest_of
 
 _SAME_CALLS = "A script that is resumed must make the same calls, with the same data, as it did before"
-_LABELS = {
-    "program": "the compiled program (its sources, or the options of cslc)",
-    "machine": "the machine",
-    "machine_values": "the machine's values",
-    "queues": "--queues",
-    "seed": "--seed",
-    "ports": "the streams",
-    "profile": "--profile or its filters",
-}
-_SHOWN = ("machine", "queues", "seed")
+# The methods of the journal's own entries.
+LOAD, END = "load", "end"
+
+Log = Callable[[str], None]
+
+
+class Call(NamedTuple):
+    """Its `arguments`, and its result, are such as JSON holds. The result may also be one array."""
+
+    method: str
+    arguments: Sequence[Any] = ()
+    # The host's arrays that it reads, of which the journal keeps a digest; and those that it fills, which it keeps.
+    sent: Sequence[NDArray[Any]] = ()
+    received: Sequence[NDArray[Any]] = ()
+
+
+def describe_call(call: Mapping[str, Any], loads: Mapping[str, Any], kinds: Mapping[str, Kind]) -> str:
+    """An entry of the journal, in the terms of the script."""
+    if call["method"] == END:
+        return "the end of the script"
+    kind = kinds.get(loads[str(call["load"])]["kind"])
+    return kind.describe_call(call["method"], call["arguments"]) if kind else f"{call['method']} of another device"
 
 
 def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=int))
 
 
-def _program_digest(program: CompiledProgram) -> str:
-    from numpy.lib.recfunctions import repack_fields
-
-    parts = [part for record in (program, *program.images) for part in dict(sorted(vars(record).items())).values()]
-    arrays = [repack_fields(np.atleast_1d(part), recurse=True) for part in parts if isinstance(part, np.ndarray)]
-    rest = [program.options.channels, program.options.fp16, program.colors, program.texts]
-    rest += [[image.symbols, image.launches, image.variables, image.memory_bytes] for image in program.images]
-    return digest_of(*arrays, np.frombuffer(json.dumps(rest, sort_keys=True, default=int).encode(), np.uint8))
-
-
-def _describe_load(program: CompiledProgram, settings: LoadSettings) -> dict[str, Any]:
-    machine = asdict(settings.machine)
-    return {
-        "program": _program_digest(program),
-        "pes": [program.width, program.height],
-        "colors": program.colors,
-        "machine": settings.machine.name,
-        "machine_values": {key: machine[key] for key in machine if key not in ("name", "description", "sources")},
-        "queues": "elastic" if settings.is_elastic else "real",
-        "seed": settings.seed,
-        "ports": [settings.inputs, settings.outputs],
-        "profile": settings.interest and asdict(settings.interest),
-    }
-
-
-def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
-    changed = [key for key in _LABELS if theirs[key] != ours[key]]
-    # A machine's name does not matter, but says more than its values do.
-    for key in changed:
-        if (key == "machine" and "machine_values" not in changed) or (key == "machine_values" and "machine" in changed):
-            continue
-        there, here = ("not given" if each[key] is None else each[key] for each in (theirs, ours))
-        yield f"{_LABELS[key]} is {there} there and {here} here" if key in _SHOWN else f"{_LABELS[key]} changed"
+def _differences(kind: Kind, theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
+    if theirs["kind"] != ours["kind"]:
+        yield "the script opens another kind of program"
+        return
+    for key, label in kind.labels.items():
+        if theirs[key] != ours[key]:
+            there, here = ("not given" if each[key] is None else each[key] for each in (theirs, ours))
+            is_shown = label.startswith("--") and not any(isinstance(each, dict | list) for each in (there, here))
+            yield f"{label} is {there} there and {here} here" if is_shown else f"{label} changed"
+    if machines_differ(theirs, ours):
+        there, here = theirs["machine"], ours["machine"]
+        yield "the machine's values changed" if there == here else f"the machine is {there} there and {here} here"
 
 
 class Replayer:
     """`end` is given every `Halt`, and must not return. `say` tells the user."""
 
-    def __init__(
-        self, link: HostLink, schedule: Schedule, end: Callable[[Halt], NoReturn], say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, link: HostLink, schedule: Schedule, end: Callable[[Halt], NoReturn], say: Log) -> None:
         self._link, self._folder, self._end, self._say = link, schedule.folder, end, say
-        self._handle = link.open(Keeper, schedule)
-        assert Keeper.current
-        assert Keeper.current.journal
-        self._keeper, self._journal = Keeper.current, Keeper.current.journal
-        self._calls, self.legs = 0, self._keeper.legs
+        self._handle = link.open(ScriptCheckpoints, schedule)
+        assert ScriptCheckpoints.current
+        assert ScriptCheckpoints.current.journal
+        self._checkpoints, self._journal = ScriptCheckpoints.current, ScriptCheckpoints.current.journal
+        self._calls, self.legs = 0, self._checkpoints.legs
+        self._kinds: dict[str, Kind] = {}
         self._turn = threading.RLock()
-        for text in self._keeper.notices:
+        for text in self._checkpoints.notices:
             say(text)
-        if saved := self._keeper.pending:
-            call = saved.result["call"]
-            say(f"resuming from {saved.folder}, which was saved in call {call['number']:,}: {describe_call(call)}.")
 
     @property
     def is_open(self) -> bool:
-        return Keeper.current is self._keeper
+        return ScriptCheckpoints.current is self._checkpoints
 
     @contextmanager
     def _taking_turn(self) -> Iterator[None]:
@@ -112,79 +99,94 @@ class Replayer:
                 f"checkpoints stand: {reason(error)}."
             ) from None
 
-    def load(self, program: CompiledProgram, settings: LoadSettings, make: Callable[[int], int]) -> tuple[int, int]:
+    def _described(self, call: Mapping[str, Any]) -> str:
+        saved = self._checkpoints.pending
+        return describe_call(call, (saved.problem["loads"] if saved else {}) | self._checkpoints.loads, self._kinds)
+
+    def load(self, kind: Kind, description: dict[str, Any], make: Callable[[int], int]) -> tuple[int, int]:
         """`make` takes the device's number, and gives its handle. Both are given back."""
         with self._taking_turn():
-            number, described = len(self._keeper.loads) + 1, _plain(_describe_load(program, settings))
-            saved = self._keeper.pending
-            theirs = saved.problem["loads"].get(str(number)) if saved else None
-            if saved and theirs and (differences := list(_differences(theirs, described))):
-                raise Halt(
-                    f"{saved.folder}: is a checkpoint of another run: {'; '.join(differences)}. "
-                    "Repeat the command that wrote it, or choose another --checkpoint folder."
-                )
+            self._kinds[kind.name], number = kind, len(self._checkpoints.loads) + 1
+            description = _plain(description | {"kind": kind.name, "version": kind.state_version})
+            if saved := self._checkpoints.pending:
+                self._require_resumable(saved, number, kind, description)
             handle = make(number)
-            self._keeper.loads[str(number)] = described
-            self.call(number, Call("load", (), None, False), lambda _: None, print)
+            self._checkpoints.loads[str(number)] = description
+            if saved and number == 1:
+                call = saved.result["call"]
+                where = f"call {call['number']:,}: {self._described(call)}"
+                self._say(f"resuming from {saved.folder}, which was saved in {where}.")
+            self.call(number, Call(LOAD), lambda _: None, print)
             return number, handle
 
-    def call(
-        self, number: int, call: Call, perform: Callable[[Callable[[str], None]], Any], log: Callable[[str], None]
-    ) -> Any:
-        """`perform` makes the call in earnest, and gives each line that the PEs print to its argument."""
+    def _require_resumable(self, saved: Checkpoint, number: int, kind: Kind, ours: dict[str, Any]) -> None:
+        if not (theirs := saved.problem["loads"].get(str(number))):
+            return
+        if theirs["kind"] == kind.name and theirs["version"] != kind.state_version:
+            raise Halt(
+                f"{saved.folder}: holds version {theirs['version']} of the state of {kind.title[0].lower()}"
+                f"{kind.title[1:]}, and mpiwse {__version__} resumes version {kind.state_version}. Resume it with "
+                f"{saved.creator}, which saved it. mpiwse inspect still reads it."
+            )
+        if differences := list(_differences(kind, theirs, ours)):
+            raise Halt(
+                f"{saved.folder}: is a checkpoint of another run: {'; '.join(differences)}. "
+                "Repeat the command that wrote it, or choose another --checkpoint folder."
+            )
+
+    def call(self, number: int, call: Call, perform: Callable[[Log], Any], log: Log) -> Any:
+        """`perform` makes the call in earnest, and gives each line that the device prints to its argument."""
         with self._taking_turn():
-            self._calls += 1
-            sent = None if call.data is None or call.is_read else digest_of(call.data)
-            asked = {"number": self._calls, "load": number, "method": call.method, "arguments": call.arguments}
-            asked = self._keeper.call = _plain(asked | {"sent": sent})
-            if saved := self._keeper.pending:
-                if self._keeper.is_signalled():
+            asked = self._begin(number, call)
+            kind = self._kinds[self._checkpoints.loads[str(number)]["kind"]]
+            if saved := self._checkpoints.pending:
+                if self._checkpoints.schedule.is_signalled(0):
                     raise Saved(f"stopped by a signal before it had come back to {saved.folder}, which stands.")
                 with self._using_journal():
                     entry = self._journal.next_entry()
                 self._require_same(entry or saved.result["call"], asked)
                 if entry:
-                    return self._answer(entry, call, log)
-            elif number not in self._keeper.parts:
+                    return self._answer(kind, entry, call, log)
+            elif number not in self._checkpoints.parts:
                 raise Halt(f"{self._folder}: has no state of the script's load {number}, which had been freed by then.")
-            return self._note(asked, call, perform, log)
+            return self._note(kind, asked, call, perform, log)
+
+    def _begin(self, number: int, call: Call) -> dict[str, Any]:
+        self._calls += 1
+        asked = {"number": self._calls, "load": number, "method": call.method, "arguments": call.arguments}
+        self._checkpoints.call = dict(_plain(asked | {"sent": digest_of(*call.sent) if call.sent else None}))
+        return self._checkpoints.call
 
     def _require_same(self, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
         lead = f"--resume: call {ours['number']:,} of the script"
         if any(theirs[key] != ours[key] for key in ("load", "method", "arguments")):
-            there, here = (
-                describe_call(call) + f" in load {call['load']}" * (theirs["load"] != ours["load"])
-                for call in (theirs, ours)
-            )
+            there, here = map(self._described, (theirs, ours))
+            if theirs["load"] not in (ours["load"], 0):
+                there, here = f"{there} in load {theirs['load']}", f"{here} in load {ours['load']}"
             raise Halt(
-                f"{lead} is {here}, but in {self._folder} it was {there}. {_SAME_CALLS}. Have the script or its "
-                "arguments changed, or does it depend on the clock or on an unseeded random generator?"
+                f"{lead} is {here}, but in {self._folder} it was {'another' if there == here else there}. "
+                f"{_SAME_CALLS}. Have the script or its arguments changed, or does it depend on the clock or on an "
+                "unseeded random generator?"
             )
         if theirs["sent"] != ours["sent"]:
             raise Halt(
-                f"{lead}, {describe_call(ours)}, sends other data than it did in {self._folder}. {_SAME_CALLS}. The "
+                f"{lead}, {self._described(ours)}, sends other data than it did in {self._folder}. {_SAME_CALLS}. The "
                 "likely cause is an unseeded random generator (seed it, as in np.random.seed(0)), or a changed input."
             )
 
-    def _answer(self, entry: dict[str, Any], call: Call, log: Callable[[str], None]) -> Any:
+    def _answer(self, kind: Kind, entry: dict[str, Any], call: Call, log: Log) -> Any:
         for line in entry["printed"]:
             log(line)
         if entry["error"]:
-            raise error_of(entry["error"])
-        if entry["shape"] is None:
-            return entry["result"]
-        out = np.empty(entry["shape"], entry["dtype"]) if call.data is None else call.data
+            raise kind.error_of(entry["error"])
+        is_array = entry["shape"] is not None and not call.received
+        arrays = [np.empty(entry["shape"], entry["dtype"])] if is_array else call.received
         with self._using_journal():
-            self._journal.read_into(out)
-        return out if call.data is None else entry["result"]
+            for array in arrays:
+                self._journal.read_into(array)
+        return arrays[0] if is_array else entry["result"]
 
-    def _note(
-        self,
-        asked: dict[str, Any],
-        call: Call,
-        perform: Callable[[Callable[[str], None]], Any],
-        log: Callable[[str], None],
-    ) -> Any:
+    def _note(self, kind: Kind, asked: dict[str, Any], call: Call, perform: Callable[[Log], Any], log: Log) -> Any:
         printed: list[str] = []
         entry = asked | {"printed": printed, "error": None, "result": None, "shape": None, "dtype": None}
 
@@ -198,38 +200,42 @@ class Replayer:
             raise
         except Error as error:
             with self._using_journal():
-                self._journal.append(entry | {"error": error_words(error)}, None)
+                self._journal.append(entry | {"error": kind.error_words(error)}, [])
             raise
         except BaseException as error:
             # Such as Ctrl-C. Nobody knows how far the call got, so no later checkpoint could be resumed.
             self._say(f"{type(error).__name__} broke into a call, so no more checkpoints are saved.")
             self.close()
             raise
-        array = result if isinstance(result, np.ndarray) else call.data if call.is_read else None
-        if array is not None:
-            entry |= {"shape": array.shape, "dtype": array.dtype.name}
+        is_array = isinstance(result, np.ndarray)
+        if arrays := [result] if is_array else call.received:
+            entry |= {"shape": arrays[0].shape, "dtype": arrays[0].dtype.name}
         with self._using_journal():
-            self._journal.append(entry | {"result": None if result is array else result}, array)
+            self._journal.append(entry | {"result": None if is_array else result}, arrays)
         return result
 
     def saved_figures(self, number: int) -> dict[str, Any] | None:
         """Those of a device that has not run in this leg."""
-        keeper = self._keeper
-        has_run = not keeper.pending and (number in keeper.parts or not self.is_open)
-        return None if has_run else keeper.figures.get(str(number))
+        checkpoints = self._checkpoints
+        has_run = not checkpoints.pending and (number in checkpoints.parts or not self.is_open)
+        return None if has_run else checkpoints.figures.get(str(number))
 
     def drop(self, number: int) -> None:
         self._link.call(self._handle, "drop", number)
 
-    def require_caught_up(self) -> None:
+    def end(self) -> None:
         """When the script has ended well."""
         with self._taking_turn():
-            if saved := self._keeper.pending:
+            if saved := self._checkpoints.pending:
                 call = saved.result["call"]
-                raise Halt(
-                    f"--resume: the script ended after {self._calls:,} calls, but {saved.folder} was saved in call "
-                    f"{call['number']:,}, {describe_call(call)}. {_SAME_CALLS}."
-                )
+                if (call["method"], call["number"]) != (END, self._calls + 1):
+                    raise Halt(
+                        f"--resume: the script ended after {self._calls:,} calls, but {saved.folder} was saved in call "
+                        f"{call['number']:,}, {self._described(call)}. {_SAME_CALLS}."
+                    )
+            elif self.is_open and not all(kind.saves_itself for kind in self._kinds.values()):
+                self._begin(0, Call(END))
+                self._link.call(self._handle, "save_journal")
 
     def close(self) -> None:
         if self.is_open:

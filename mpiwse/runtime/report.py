@@ -1,4 +1,4 @@
-"""The file of `--report`. Under `mpiwse sdk`, each host script adds its loads to it."""
+"""The file of `--report`. Under `mpiwse sdk`, each host script adds its runs to it."""
 
 import fcntl
 import json
@@ -14,6 +14,9 @@ from mpiwse.common.version import __version__
 _REPORT_START = re.compile(rb'\{\n  "script": ".*",\n  "status": \d+,\n  "ranks": \d+,\n  "version": ')
 # It holds the whole command line.
 _START_BYTES = 2**24
+_SECTIONS = ("loads", "operators", "command_runs", "stencil_runs")
+
+Sections = dict[str, list[dict[str, Any]]]
 
 
 def check_report(path: Path) -> None:
@@ -33,10 +36,15 @@ def _is_empty_or_report(path: Path) -> bool:
     return not start or bool(_REPORT_START.match(start))
 
 
-def write_report(path: Path, script: str, status: int, ranks: int, loads: list[dict[str, Any]], **more: Any) -> None:
+def write_report(path: Path, script: str, status: int, ranks: int, sections: Sections | None = None) -> None:
+    """A script's report has every section. One that has not been given any gains them as scripts add to it."""
+    lists: Sections = {"loads": []} if sections is None else {name: [] for name in _SECTIONS} | sections
+    _write(path, {"script": script, "status": status, "ranks": ranks, "version": __version__, **lists})
+
+
+def _write(path: Path, report: dict[str, Any]) -> None:
     # The script may have written a file of this name meanwhile.
     check_report(path)
-    report = {"script": script, "status": status, "ranks": ranks, "version": __version__, "loads": loads, **more}
     try:
         path.write_text(json.dumps(report, indent=2) + "\n")
     except OSError as error:
@@ -46,7 +54,7 @@ def write_report(path: Path, script: str, status: int, ranks: int, loads: list[d
         raise InputError(f"--report {path}: cannot be written: {error.strerror}.") from None
 
 
-def add_to_report(path: Path, status: int, ranks: int, sections: dict[str, list[dict[str, Any]]]) -> None:
+def add_to_report(path: Path, status: int, ranks: int, sections: Sections) -> None:
     """The status is that of the first script that failed."""
     try:
         with path.open() as file:
@@ -56,7 +64,7 @@ def add_to_report(path: Path, status: int, ranks: int, sections: dict[str, list[
             report = json.load(file)
             report |= {name: report.get(name, []) + added for name, added in sections.items() if added}
             report |= {"status": report["status"] or status, "ranks": max(report["ranks"], ranks)}
-            write_report(path, **report)
+            _write(path, report)
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         raise InputError(
             f"--report {path}: the command has removed or changed it. Choose a file that it leaves alone."

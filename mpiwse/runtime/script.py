@@ -13,17 +13,11 @@ from types import ModuleType
 from typing import Literal, NamedTuple
 
 from mpiwse.common.errors import InputError
-from mpiwse.common.resources import shipped
-from mpiwse.runtime.built_ins import refuse_if_for_sdk
+from mpiwse.runtime.built_ins import command_programs, refuse_if_for_sdk
 from mpiwse.runtime.timestamps import compile_with_wide_shifts
 
 # Python would clear the globals of the command's own main module if nothing held it.
 _replaced_mains: list[ModuleType] = []
-
-
-def command_programs() -> dict[str, Path]:
-    """The built-in ones, which `mpiwse exec` takes by name."""
-    return {path.stem: path for path in sorted(shipped("workloads").glob("commands/*.py"))}
 
 
 class Script(NamedTuple):

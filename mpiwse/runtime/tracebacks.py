@@ -1,18 +1,16 @@
 """Reports the exception that ended a host script, in the script's terms."""
 
+import contextlib
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import traceback
+from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from pathlib import Path
 from types import TracebackType
-from typing import Any
 
-from mpiwse.common import hosted
 from mpiwse.common.errors import Error
-from mpiwse.runtime.messages import called_at
+from mpiwse.runtime.messages import called_at, flush_output, report_error
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _INTERRUPTED = 130
@@ -28,10 +26,10 @@ def report_failure(error: BaseException) -> int:
     if isinstance(error, Error):
         calls = _script_part(error)
         place = called_at(calls[-1].tb_frame.f_code.co_filename, calls[-1].tb_lineno) if calls else ""
-        _say(f"mpiwse: error: {error}{place}")
+        report_error(error, place)
         return error.status
     _trim_tracebacks(error)
-    _say("", end="")
+    flush_output()
     sys.excepthook(type(error), error, error.__traceback__)
     if isinstance(error, ModuleNotFoundError) and error.name and error.name.partition(".")[0] != "cerebras":
         _say(
@@ -41,24 +39,17 @@ def report_failure(error: BaseException) -> int:
     return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
 
 
-def fail_on_stray_errors() -> None:
-    """Python prints an exception that ends a thread or an `atexit` handler, and then exits with 0."""
-
-    def noting(hook: Callable[[Any], object]) -> Callable[[Any], None]:
-        def note(stray: Any) -> None:
-            if isinstance(stray.exc_value, Error):
-                hosted.set_status(stray.exc_value.status)
-            hook(stray)
-
-        return note
-
-    sys.unraisablehook, threading.excepthook = noting(sys.unraisablehook), noting(threading.excepthook)
+def place_in_script(is_hosted: bool) -> str:
+    """Of the call that is under way."""
+    # The outermost frame may be the program that started mpiwse.
+    stack = traceback.extract_stack()[is_hosted:]
+    frames = [frame for frame in stack if not frame.filename.startswith((_PACKAGE, "<frozen", contextlib.__file__))]
+    return called_at(frames[-1].filename, frames[-1].lineno or 0) if frames else ""
 
 
-def _say(text: str, end: str = "\n") -> None:
-    with suppress(OSError, ValueError):
-        sys.stdout.flush()
-    print(text, end=end, file=sys.stderr, flush=True)
+def _say(text: str) -> None:
+    flush_output()
+    print(text, file=sys.stderr, flush=True)
 
 
 def _entries(error: BaseException) -> Iterator[TracebackType]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,8 +35,10 @@ from mpiwse.store.pieces import (
     read_part,
 )
 
-FORMAT, CSL_FORMAT = "mpiwse-checkpoint", "mpiwse-csl-checkpoint"
-FORMAT_VERSIONS = {FORMAT: 1, CSL_FORMAT: 1}
+FORMAT, CSL_FORMAT, SCRIPT_FORMAT = "mpiwse-checkpoint", "mpiwse-csl-checkpoint", "mpiwse-script-checkpoint"
+FORMAT_VERSIONS = {FORMAT: 1, CSL_FORMAT: 1, SCRIPT_FORMAT: 1}
+# These two are laid out alike. The first holds only CSL programs.
+SCRIPT_FORMATS = (CSL_FORMAT, SCRIPT_FORMAT)
 INDEX = "index.h5"
 OWN_FILE = re.compile(r"index\.h5|piece-\d{5,}\.h5")
 
@@ -44,6 +46,17 @@ OWN_FILE = re.compile(r"index\.h5|piece-\d{5,}\.h5")
 _HEAD_BYTES = 512
 _HEAD = re.compile(rb"([a-z-]+) (\d{1,9}) ([0-9a-f]{16})\n\0*")
 _WINDOW_BYTES = 2**23
+_WRITERS = {
+    FORMAT: "a stencil (mpiwse run)",
+    CSL_FORMAT: "a CSL program (mpiwse exec or sdk)",
+    SCRIPT_FORMAT: "a Devito script or a command program (mpiwse exec)",
+}
+# Release 0.1.0 gave this digest of its sources, in place of version 1 of CSL's state.
+_FIRST_LOWERING = "6019a087e86b9387ea0be6d4b5e68a644cf2f2bcfe02e0b58589d1bfb2af12c8"
+
+
+def script_format(loads: Iterable[Mapping[str, Any]]) -> str:
+    return CSL_FORMAT if all(load["kind"] == "csl" for load in loads) else SCRIPT_FORMAT
 
 
 def piece_name(rank: int) -> str:
@@ -127,12 +140,15 @@ class Checkpoint:
         with open_in_memory(data) as file:
             record = {key: json.loads(file.attrs[key]) for key in ("problem", "counters", "result")}
             record |= json.loads(file["manifest"][()])
+            for load in record["problem"].get("loads", {}).values():
+                load.setdefault("kind", "csl")
+                load.setdefault("version", int(record["problem"]["lowering"] == _FIRST_LOWERING))
             return Checkpoint(index.parent, form, file.attrs["creator"], int(file.attrs["step"]), **record)
 
-    def require_format(self, form: str) -> None:
-        if self.format != form:
-            kinds = {FORMAT: "a stencil (mpiwse run)", CSL_FORMAT: "a CSL program (mpiwse exec or sdk)"}
-            raise InputError(f"{self.folder}: is a checkpoint of {kinds[self.format]}, and not of {kinds[form]}.")
+    def require_format(self, *forms: str) -> None:
+        if self.format not in forms:
+            wanted = _WRITERS[forms[0]] if len(forms) == 1 else "a host script (mpiwse exec or sdk)"
+            raise InputError(f"{self.folder}: is a checkpoint of {_WRITERS[self.format]}, and not of {wanted}.")
 
     def read(self, name: str, where: Slices = ()) -> NDArray[Any]:
         """The axes that `where` leaves out are read whole."""

@@ -4,7 +4,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -67,8 +67,9 @@ def refusal_to_restart(folder: Path, sign: str) -> InputError:
 class CheckpointFolder:
     """Claimed for the length of a `with` block. Rank 0 keeps the folder, and every rank its own piece."""
 
-    def __init__(self, world: World, path: Path, form: str = FORMAT) -> None:
-        self._world, self._path, self._format = world, path, form
+    def __init__(self, world: World, path: Path, forms: Sequence[str] = (FORMAT,)) -> None:
+        """It resumes only checkpoints of these formats."""
+        self._world, self._path, self._formats = world, path, forms
         self._claim: Claim | None = None
 
     def __enter__(self) -> "CheckpointFolder":
@@ -119,9 +120,17 @@ class CheckpointFolder:
                 found = look()
         return self._world.from_first(found)
 
-    def earlier_work(self) -> str | None:
+    def _earlier_work(self) -> str | None:
         found: str | None = self._from_first(partial(earlier_work_in, self._path))
         return found
+
+    def is_resumed(self, may_resume: bool) -> bool:
+        """Whether there is work to resume, which is never started over."""
+        sign = self._earlier_work()
+        with self._world.together():
+            if sign and not may_resume:
+                raise refusal_to_restart(self._path, sign)
+        return sign is not None
 
     def require_room(self, size: int) -> None:
         with self._step("cannot be used"):
@@ -143,7 +152,7 @@ class CheckpointFolder:
             for damaged, report in damage.items():
                 notify(f"{report}. Using {folder.name} instead; the damaged one is now {self._set_aside(damaged)}.")
             return checkpoint
-        sign = self.earlier_work()
+        sign = self._earlier_work()
         with self._world.together():
             reports = (
                 "; ".join(damage.values()) or f"it has held checkpoints (see {sign}), but they are gone or renamed"
@@ -167,7 +176,7 @@ class CheckpointFolder:
     def _restore(self, folder: Path, accept: Accept) -> Checkpoint:
         checkpoint: Checkpoint = self._from_first(partial(Checkpoint.open, folder / INDEX))
         with self._world.together():
-            checkpoint.require_format(self._format)
+            checkpoint.require_format(*self._formats)
             if folder.name != (name := _name_for(checkpoint.step)):
                 raise InputError(f"{folder}: holds step {checkpoint.step:,}. Name it {name}, or move it away.")
             checkpoint.restore(accept(checkpoint))
@@ -182,7 +191,9 @@ class CheckpointFolder:
                 folder.rename(folder.with_name(name))
         return name
 
-    def save(self, arrays: Arrays, record: Mapping[str, Any], prepare: Callable[[], None] | None = None) -> Path:
+    def save(
+        self, form: str, arrays: Arrays, record: Mapping[str, Any], prepare: Callable[[], None] | None = None
+    ) -> Path:
         """If it fails, or the job dies at any point in it, the earlier checkpoints are as they were.
 
         Rank 0 calls `prepare` first, once it is sure of the folder.
@@ -190,7 +201,7 @@ class CheckpointFolder:
         world, step = self._world, record["step"]
         draft = self._path / world.from_first(f".mpiwse-partial-{secrets.token_hex(8)}")
         final = self._path / _name_for(step)
-        what = "step" if self._format == FORMAT else "checkpoint"
+        what = "step" if form == FORMAT else "checkpoint"
         trouble = f"{what} {step:,} cannot be saved, and the earlier checkpoints stand"
         try:
             with self._step(trouble):
@@ -204,7 +215,7 @@ class CheckpointFolder:
             pieces = [piece for piece in world.gather_all(piece) if piece]
             with self._step(trouble):
                 if self._claim:
-                    write_index(draft, self._format, arrays, pieces, record)
+                    write_index(draft, form, arrays, pieces, record)
                     sync(draft)
                     self._claim.confirm()
                     draft.rename(final)

@@ -73,7 +73,7 @@ def require_whole(folder: Path, volumes: Sequence[Volume]) -> None:
 
 
 class Journal:
-    """An entry is a line of JSON, and then the bytes of at most one array. Its methods raise OSError."""
+    """An entry is a line of JSON, and then the bytes of any arrays. Its methods raise OSError."""
 
     def __init__(self, folder: Path, earlier: Sequence[Volume]) -> None:
         self._folder, self._earlier = folder, list(earlier)
@@ -90,17 +90,17 @@ class Journal:
         return dict(json.loads(self._files[self._unread[0]["file"]].readline())) if self._unread else None
 
     def read_into(self, out: NDArray[Any]) -> None:
-        """The array of the entry that was just read."""
+        """The next array of the entry that was just read."""
         for run in _runs(out):
             stored = self._files[self._unread[0]["file"]].read(run.nbytes)
             run[...] = np.frombuffer(stored, run.dtype.newbyteorder("<")).reshape(run.shape)
 
-    def append(self, entry: dict[str, Any], array: NDArray[Any] | None) -> None:
+    def append(self, entry: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> None:
         if self._name not in self._files:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._files[self._name] = (self._folder / self._name).open("x+b")
         self._write(f"{json.dumps(entry)}\n".encode())
-        for run in () if array is None else _bytes_of(array):
+        for run in (run for array in arrays for run in _bytes_of(array)):
             self._write(run)
         # A child that the script forks must inherit nothing to write.
         self._files[self._name].flush()
@@ -112,7 +112,8 @@ class Journal:
 
     @property
     def volumes(self) -> list[Volume]:
-        return self._earlier + [Volume(file=self._name, size=self._size, sum=self._sum.hexdigest())] * (self._size > 0)
+        own = Volume(file=self._name, size=self._size, sum=self._sum.hexdigest())
+        return [*self._earlier, own] if self._size else list(self._earlier)
 
     def sync(self) -> None:
         """Makes `volumes` last."""

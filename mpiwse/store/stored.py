@@ -17,7 +17,16 @@ from mpiwse.common.units import format_shape
 from mpiwse.fabric.world import World
 from mpiwse.store import netcdf, npy, sessions
 from mpiwse.store.arrays import StoredField
-from mpiwse.store.checkpoint import CSL_FORMAT, FORMAT, FORMAT_VERSIONS, INDEX, OWN_FILE, Checkpoint, is_index
+from mpiwse.store.checkpoint import (
+    CSL_FORMAT,
+    FORMAT,
+    FORMAT_VERSIONS,
+    INDEX,
+    OWN_FILE,
+    SCRIPT_FORMAT,
+    Checkpoint,
+    is_index,
+)
 from mpiwse.store.components import OFF_GRID, array_shapes, split_name, spread
 from mpiwse.store.datasets import DatasetReader
 from mpiwse.store.folder import checkpoints_in
@@ -50,6 +59,10 @@ class Stored:
     def is_of_program(self) -> bool:
         return self.checkpoint is not None and self.checkpoint.format == CSL_FORMAT
 
+    @property
+    def is_of_script(self) -> bool:
+        return self.checkpoint is not None and self.checkpoint.format == SCRIPT_FORMAT
+
     def field(self, name: str) -> StoredField:
         """An array, or a component of one, such as `a[:,:,:,0]`."""
         if name in self.fields:
@@ -64,9 +77,9 @@ class Stored:
 
 
 @contextmanager
-def open_stored(path: Path, or_csl: bool = False) -> Iterator[Stored]:
-    """For one rank, which gets only cells that have been checked. The checkpoint of a CSL program has no fields."""
-    with open_contents(path, str(path), contents_of(path, str(path), or_csl)) as stored:
+def open_stored(path: Path, or_script: bool = False) -> Iterator[Stored]:
+    """For one rank, which gets only cells that have been checked. The checkpoint of a script has no fields."""
+    with open_contents(path, str(path), contents_of(path, str(path), or_script)) as stored:
         stored.require_whole(World())
         yield stored
 
@@ -78,7 +91,7 @@ def read_result(path: Path) -> dict[str, Any]:
         return stored.result
 
 
-def contents_of(path: Path, label: str, or_csl: bool = False) -> Contents:
+def contents_of(path: Path, label: str, or_script: bool = False) -> Contents:
     """A checkpoint may be given by its folder or its index. A folder of checkpoints stands for the newest."""
     if not path.is_dir():
         head = _head_of(path, label)
@@ -96,7 +109,7 @@ def contents_of(path: Path, label: str, or_csl: bool = False) -> Contents:
             if form not in FORMAT_VERSIONS:
                 return listing
     checkpoint = open_checkpoint(path, label)
-    if not or_csl:
+    if not or_script:
         checkpoint.require_format(FORMAT)
     return checkpoint
 

@@ -16,9 +16,9 @@ from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted, format_shape
 from mpiwse.fabric import host
 from mpiwse.machine import Machine, load_machine, machine_names
-from mpiwse.stencil.run.job import Job, Settings, prepare
+from mpiwse.runtime.options import Options
+from mpiwse.stencil.run.job import Job, prepare
 from mpiwse.stencil.run.result import Result
-from mpiwse.stencil.run.sources import Fill
 from mpiwse.stencil.run.workloads import Problem, built_ins, load_program
 from mpiwse.study.measurement import Order, stamp_of
 from mpiwse.study.runs import Run, run_from
@@ -122,11 +122,11 @@ class _Expander:
             tiles = weak_tiles(share, ranks, list(self._machines.values()))
             grid = (share[0] * tiles[0], share[1] * tiles[1], share[2])
             problem = replace(problem, size=None, grid=grid[: len(size)] if isinstance(size, tuple) else grid)
-        settings = Settings(
-            resolve(study, machine),
+        settings = Options(
+            machine=resolve(study, machine),
             tiles=tiles,
             input=Path(self._input) if self._input else None,
-            fill=Fill.parse(study.fill),
+            fill=study.fill,
         )
         job = prepare(problem, settings, ranks, self._cache_bytes)
         machine = machine.lower() if machine.lower() in machine_names() else machine
@@ -199,7 +199,7 @@ def weak_tiles(share: tuple[int, ...], ranks: int, machines: list[Machine]) -> t
     return min(((ranks // b, b) for b in range(1, ranks + 1) if ranks % b == 0), key=cost)
 
 
-def _arguments(problem: Problem, settings: Settings, ranks: int) -> tuple[str, ...]:
+def _arguments(problem: Problem, settings: Options, ranks: int) -> tuple[str, ...]:
     options = {
         "size": problem.size,
         "grid": problem.grid and format_shape(map(int, problem.grid)),

@@ -7,8 +7,7 @@ from typing import Any
 from mpiwse.common.text import read_text
 from mpiwse.machine import machine_names
 from mpiwse.machine.card import card_names, load_card
-from mpiwse.runtime.built_ins import built_in_programs
-from mpiwse.runtime.script import command_programs
+from mpiwse.runtime.built_ins import built_in_programs, command_programs
 from mpiwse.stencil.run.workloads import Problem, built_ins, load_program
 
 

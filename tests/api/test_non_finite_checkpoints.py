@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from mpiwse.fabric.world import World
+from mpiwse.runtime.options import Options
+from mpiwse.runtime.progress import Watcher
 from mpiwse.stencil.run.execute import execute
-from mpiwse.stencil.run.job import Checkpoints, Settings, prepare
-from mpiwse.stencil.run.leg import Watcher
+from mpiwse.stencil.run.job import prepare
 from mpiwse.stencil.run.workloads import Problem
 from tests.commands import assert_refused, mpiwse
 
@@ -31,7 +32,7 @@ def distance(d):
 
 def leg(source, steps=None, **options):
     Path("s.py").write_text(source)
-    settings = Settings(engine="numpy", gather=True, checkpoints=Checkpoints(Path("ck"), resume=True, **options))
+    settings = Options(engine="numpy", gather=True, checkpoint=Path("ck"), resume=True, **options)
     return execute(prepare(Problem("s.py", steps=steps), settings, 1, 2**20), World(), Watcher())
 
 
@@ -40,10 +41,10 @@ def saved_steps():
 
 
 @pytest.mark.parametrize(
-    ("options", "step"), [({"every": 5}, 10), ({"max_seconds": 0}, 8), ({}, 40)], ids=["every", "time", "last"]
+    ("options", "step"), [({"every_steps": 5}, 10), ({"stop_time": 0}, 8), ({}, 40)], ids=["every", "time", "last"]
 )
 def test_no_save_replaces_a_finite_checkpoint(folder, options, step):
-    leg(DOUBLING, 7, every=3)
+    leg(DOUBLING, 7, every_steps=3)
     result = leg(DOUBLING, **options)
     assert (result.status, result.stopped, result.completed_steps) == (1, None, step)
     assert f"non-finite after {step} steps" in result.failure
@@ -61,12 +62,12 @@ def test_one_rank_that_overflows_ends_all(folder):
 
 def test_infinities_that_are_being_replaced_are_saved_and_resumed(folder):
     source = DISTANCE % "np.minimum(d[1:], d[:-1] + 1)"
-    assert leg(source, max_seconds=0).stopped
-    result = leg(source, every=2)
+    assert leg(source, stop_time=0).stopped
+    result = leg(source, every_steps=2)
     assert (result.resumed_from, result.failure, saved_steps()) == (1, None, [10, 11])
     np.testing.assert_array_equal(result.fields["d"], range(12))
 
 
 def test_infinities_that_become_nans_are_not(folder):
-    result = leg(DISTANCE % "d[1:] - d[:-1]", every=2)
+    result = leg(DISTANCE % "d[1:] - d[:-1]", every_steps=2)
     assert (result.status, result.completed_steps, saved_steps()) == (1, 2, [])

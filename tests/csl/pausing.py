@@ -6,8 +6,9 @@ from itertools import count
 import numpy as np
 
 from mpiwse.csl.device import device, stepper
-from mpiwse.runtime.checkpoints import Keeper, Saved, Schedule, Wish
+from mpiwse.runtime.checkpoints import Saved, ScriptCheckpoints
 from mpiwse.runtime.replay import Replayer
+from mpiwse.runtime.schedule import Due, Schedule
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.folder import checkpoints_in
 from tests.csl.machine.bench import build, counting, eastward, main, route
@@ -29,7 +30,7 @@ def leg(monkeypatch, link, folder, script, rounds=None, said=None, resume=True):
     with monkeypatch.context() as patch:
         patch.setattr(device, "current_link", lambda: link)
         patch.setattr(stepper, "_WORK_PER_CALL", 1)
-        patch.setattr(Keeper, "wish", lambda _: Wish.OUT_OF_TIME if next(asked) == rounds else Wish.GO_ON)
+        patch.setattr(ScriptCheckpoints, "due", lambda _: Due.OUT_OF_TIME if next(asked) == rounds else Due.NOTHING)
         replayer = Replayer(link, Schedule(folder, resume), _raise, ([] if said is None else said).append)
         try:
             return script(replayer)

@@ -3,22 +3,24 @@
 import errno
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
+from mpiwse import __version__
 from mpiwse.csl.core import state
 from mpiwse.csl.device import snapshot
 from mpiwse.csl.device.device import Device, Region
+from mpiwse.csl.device.kind import CSL
 from mpiwse.csl.device.recorder import Interest
 from mpiwse.csl.errors import Stall
 from mpiwse.fabric.hostlink import HostLink
 from mpiwse.fabric.world import World
 from mpiwse.machine import load_machine
 from mpiwse.native.records import Pointer, kind_of
-from mpiwse.runtime import checkpoints
 from mpiwse.runtime.checkpoints import Halt, Saved
 from mpiwse.store import checkpoint, journal, pieces
 from mpiwse.store.folder import checkpoints_in
@@ -209,7 +211,7 @@ def test_another_script_or_run_is_refused_and_changes_nothing(monkeypatch, run_l
 
     def ending_early(replayer):
         Device(adder, replayer=replayer).start()
-        replayer.require_caught_up()
+        replayer.end()
 
     cases = {
         r"call 3 .* to 'notes' .* sends other data .* unseeded random": adding(adder, first=2),
@@ -227,8 +229,8 @@ def test_another_script_or_run_is_refused_and_changes_nothing(monkeypatch, run_l
     with pytest.raises(Halt, match="Add --resume"):
         run_leg(adding(adder), resume=False)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "lowering", lambda: "another")
-        with pytest.raises(Halt, match="Resume it with the one that saved it"):
+        patch.setattr("mpiwse.csl.device.device.CSL", replace(CSL, state_version=CSL.state_version + 1))
+        with pytest.raises(Halt, match=f"Resume it with mpiwse {__version__}, which saved it"):
             run_leg(adding(adder))
     assert contents(twice_saved) == before
     np.testing.assert_array_equal(run_leg(adding(adder)), SUMS)

@@ -21,7 +21,7 @@ from tests.devito_problems import levels, unit_grid  # noqa: E402
 def emitting(folder, monkeypatch):
     monkeypatch.setenv("_MPIWSE_SDK", "{}")
     monkeypatch.setenv("_MPIWSE_WORKERS", str(folder / "workers"))
-    set_options(Options(emit=str(folder / "csl")))
+    set_options(Options(emit=folder / "csl"))
 
 
 def problem(backward):

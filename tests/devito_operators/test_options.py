@@ -14,7 +14,8 @@ from devito.exceptions import ExecutionError  # noqa: E402
 import mpiwse as mw  # noqa: E402
 from mpiwse.devito import Operator, options  # noqa: E402
 from mpiwse.devito.operator import LenientOperator  # noqa: E402
-from mpiwse.devito.records import RECORDS  # noqa: E402
+from mpiwse.devito.records import Operators  # noqa: E402
+from mpiwse.runtime.context import context  # noqa: E402
 from tests.devito_problems import PROBLEMS, field, levels, points, run_both, unit_grid, worst_gap  # noqa: E402
 
 CHECKED = ("advanced", {"errctl": "max"})
@@ -134,4 +135,4 @@ def test_falling_back_is_announced_and_gives_devitos_result_or_error(capsys):
     arguments = operator.arguments(time_m=1, time_M=1)
     operator.cfunction(*(arguments[each.name] for each in operator.parameters))
     np.testing.assert_array_equal(u.data[0, 1:-1, 1:-1], 4 * before[1:-1, 1:-1])
-    assert "its cfunction is called directly" in RECORDS[-1].reason
+    assert "its cfunction is called directly" in context().device(Operators).records[-1].reason

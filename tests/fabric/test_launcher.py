@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from mpiwse.cli.failing import report_without_mpi
+from mpiwse.cli.app import report_once
 from mpiwse.common.errors import InputError
 from mpiwse.fabric.launcher import current_launcher, launch_command, mpi_library
 from tests.commands import MPIWSE, finish, start
@@ -59,7 +59,7 @@ def test_ranks_that_hydra_tells_only_a_port_see_each_other():
 def test_without_a_rank_count_it_is_rank_1_that_explains(monkeypatch, capsys, rank, speaks):
     monkeypatch.setattr("os.environ", {"PALS_RANKID": rank})
     monkeypatch.setattr("time.sleep", lambda _: None)
-    assert report_without_mpi(InputError("alone")) == 2
+    report_once(InputError("alone"))
     assert ("alone" in capsys.readouterr().err) == speaks
 
 

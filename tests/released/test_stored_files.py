@@ -63,6 +63,13 @@ def test_a_csl_checkpoint_shows_its_variables(release):
     assert str(2 + ONE_LAUNCH) in done.stdout, done.stderr
 
 
+def test_a_csl_checkpoint_resumes(release):
+    Path("csl-program").rename("out")
+    done = mpiwse("exec", "--checkpoint", "csl-checkpoints", "--resume", HERE / "tally/run.py")
+    assert "resuming from" in done.stderr
+    assert json.loads(done.stdout) == [1 + 3 * ONE_LAUNCH, 2 + 3 * ONE_LAUNCH], done.stderr
+
+
 def test_a_session_goes_on(release):
     done = mpiwse("exec", HERE / "counting.py", "session.h5", "session.h5", 1)
     assert done.stdout == f"3 {[[2 * core + 3 * (core + 1), 2 * core + 1] for core in range(6)]}\n", done.stderr

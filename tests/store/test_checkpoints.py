@@ -305,7 +305,7 @@ def test_a_silent_claim_from_another_node_is_taken_over_and_its_owner_fenced_out
         assert acoustic(8).resumed_from == 6
         before = contents("ck")
         with pytest.raises(mw.InputError, match="no longer has the folder"):
-            stalled.save({}, {"step": 9})
+            stalled.save("mpiwse-checkpoint", {}, {"step": 9})
     assert contents("ck") == before
 
 

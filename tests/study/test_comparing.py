@@ -13,7 +13,8 @@ import mpiwse as mw
 from mpiwse.cli.study import compare
 from mpiwse.common.errors import InputError
 from mpiwse.common.resources import shipped
-from mpiwse.stencil.run.job import Settings, prepare
+from mpiwse.runtime.options import Options
+from mpiwse.stencil.run.job import prepare
 from mpiwse.stencil.run.workloads import Problem
 from mpiwse.study import published, sections
 from mpiwse.study.comparison import read_runs
@@ -29,7 +30,7 @@ from tests.commands import ROOT, assert_refused, mpiwse
 @cache
 def dry_run(workload="acoustic", size="large", machine="wse3", **parameters):
     problem = Problem(workload, size, parameters=parameters)
-    return prepare(problem, Settings(machine), 1, 2**21).forecast.as_dict()
+    return prepare(problem, Options(machine=machine), 1, 2**21).forecast.as_dict()
 
 
 def run_of(*arguments, **changes):

@@ -1,6 +1,8 @@
 """The device as the host sees it, on rank 0. Every call has run to its end when it returns."""
 
+import json
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -8,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import Error, InputError, unknown
-from mpiwse.csl.device.calls import Call
-from mpiwse.csl.device.part import DevicePart, LoadSettings
+from mpiwse.csl.device.driver import LoadSettings
+from mpiwse.csl.device.kind import CSL
+from mpiwse.csl.device.part import DevicePart
 from mpiwse.csl.device.recorder import Interest, Recording
 from mpiwse.csl.device.regions import Region
 from mpiwse.csl.device.tile import Port
@@ -17,7 +20,10 @@ from mpiwse.csl.program import CompiledProgram
 from mpiwse.fabric.hostlink import current_link
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine, load_machine
-from mpiwse.runtime.replay import Replayer
+from mpiwse.runtime.connection import Connection
+from mpiwse.runtime.replay import Call, Replayer
+from mpiwse.runtime.schedule import machine_record
+from mpiwse.store.journal import digest_of
 
 __all__ = ["Device", "Port", "Region"]
 
@@ -50,27 +56,23 @@ class Device:
     ) -> None:
         is_small = program.width * program.height <= MOST_PES_FOR_REAL_QUEUES
         self.queues = queues if queues != "auto" else "real" if is_small else "elastic"
-        self._program, self._log, self._link = program, log, current_link()
-        self._say, self._replayer = say, replayer
-        self.ranks_used = Tiling.choose((program.width, program.height), self._link.world.size).count
+        self._program, self._log, self._say, link = program, log, say, current_link()
+        self.ranks_used = Tiling.choose((program.width, program.height), link.world.size).count
         machine = machine or load_machine(program.options.arch)
         settings = LoadSettings(machine, self.queues == "elastic", inputs, outputs, max_cycles, seed, interest)
-        make = partial(self._link.open, DevicePart, program, settings)
-        self._number, self._handle = replayer.load(program, settings, make) if replayer else (0, make(0))
+        describe = partial(_describe_load, program, settings)
+        self._connection = Connection(link, replayer, CSL, describe, DevicePart, program, settings)
 
     def _call(self, method: str, *arguments: Any, data: NDArray[Any] | None = None, is_read: bool = False) -> Any:
-        call = Call(method, arguments, data, is_read)
-        if self._replayer and self._replayer.is_open:
-            return self._replayer.call(self._number, call, partial(self._perform, call), self._log)
-        return self._perform(call, self._log)
+        arrays = [] if data is None else [data]
+        call = Call(method, arguments, received=arrays) if is_read else Call(method, arguments, sent=arrays)
+        return self._connection.call(call, partial(self._perform, call, data), self._log)
 
-    def _perform(self, call: Call, log: Callable[[str], None]) -> Any:
+    def _perform(self, call: Call, data: NDArray[Any] | None, log: Callable[[str], None]) -> Any:
         activity = f"running '{call.arguments[0]}'" if call.method == "launch" else "running"
-        data = {} if call.data is None else {"data": call.data}
+        only_here = {} if data is None else {"data": data}
         try:
-            result = self._link.call(
-                self._handle, "obey", call.method, activity, *call.arguments, say=self._say, **data
-            )
+            result = self._connection.direct("obey", call.method, activity, *call.arguments, say=self._say, **only_here)
         except Error:
             self._write_log(log)
             raise
@@ -79,7 +81,7 @@ class Device:
 
     def _write_log(self, log: Callable[[str], None]) -> None:
         if self._program.texts:
-            self._link.call(self._handle, "print_lines", log=log)
+            self._connection.direct("print_lines", log=log)
 
     def _checked(self, region: Region) -> Region:
         region = Region(*map(int, region))
@@ -155,26 +157,44 @@ class Device:
         warnings: list[str] = self._call("stop")
         return warnings
 
-    def _saved_figures(self) -> dict[str, Any] | None:
-        return self._replayer.saved_figures(self._number) if self._replayer else None
-
     @property
     def has_only_replayed(self) -> bool:
         """All its calls in this leg were answered from the journal, so it has recorded nothing."""
-        return self._saved_figures() is not None
+        return self._connection.saved_figures() is not None
 
     def close(self) -> None:
-        if self._replayer and self._replayer.is_open:
-            self._replayer.drop(self._number)
-        self._link.close(self._handle)
+        self._connection.close()
 
     def recording(self) -> Recording | None:
         """So far, if there is an `interest`. It is there after a failure too."""
-        recording: Recording | None = self._link.call(self._handle, "recording")
+        recording: Recording | None = self._connection.direct("recording")
         return recording
 
     def figures(self) -> dict[str, Any]:
         """The cycles are modelled, and the seconds measured."""
-        counters: dict[str, Any] = self._saved_figures() or self._link.call(self._handle, "counters")
+        counters: dict[str, Any] = self._connection.saved_figures() or self._connection.direct("counters")
         pes = [self._program.width, self._program.height]
         return counters | {"queues": self.queues, "pes": pes, "ranks": self.ranks_used}
+
+
+def _program_digest(program: CompiledProgram) -> str:
+    from numpy.lib.recfunctions import repack_fields
+
+    parts = [part for record in (program, *program.images) for part in dict(sorted(vars(record).items())).values()]
+    arrays = [repack_fields(np.atleast_1d(part), recurse=True) for part in parts if isinstance(part, np.ndarray)]
+    rest = [program.options.channels, program.options.fp16, program.colors, program.texts]
+    rest += [[image.symbols, image.launches, image.variables, image.memory_bytes] for image in program.images]
+    return digest_of(*arrays, np.frombuffer(json.dumps(rest, sort_keys=True, default=int).encode(), np.uint8))
+
+
+def _describe_load(program: CompiledProgram, settings: LoadSettings) -> dict[str, Any]:
+    return {
+        "program": _program_digest(program),
+        "pes": [program.width, program.height],
+        "colors": program.colors,
+        **machine_record(settings.machine),
+        "queues": "elastic" if settings.is_elastic else "real",
+        "seed": settings.seed,
+        "ports": [settings.inputs, settings.outputs],
+        "profile": settings.interest and asdict(settings.interest),
+    }

@@ -5,11 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from mpiwse.common.errors import Error, InputError
-from mpiwse.csl.errors import Fault, Stall
-
-_ERRORS = {kind.__name__: kind for kind in (Fault, Stall, InputError, Error)}
-
 
 @dataclass
 class Ledger:
@@ -21,21 +16,11 @@ class Ledger:
     launch_began: float = 0.0
     launches: dict[str, dict[str, float]] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
-    # As `error_words` gives it.
+    # As `Kind.error_words` gives it.
     failure: list[str] | None = None
     # Where the present command has got to: all that it has learnt of the fabric, and when the fabric is to stop next.
     answers: list[bool] = field(default_factory=list)
     deadline: float = 0.0
-
-
-def error_words(error: Error) -> list[str]:
-    return [next(name for name, kind in _ERRORS.items() if isinstance(error, kind)), str(error)]
-
-
-def error_of(words: list[str]) -> Error:
-    error: Error = _ERRORS[words[0]](words[1])
-    error.on_all_ranks = True
-    return error
 
 
 class Stopwatch:

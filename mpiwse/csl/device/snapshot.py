@@ -17,6 +17,7 @@ from mpiwse.csl.core.state import OWN_SETUP, Burst, Core, Payload, Route, RouteE
 from mpiwse.csl.device.tile import LoadedTile
 from mpiwse.fabric.world import World
 from mpiwse.native.records import dtype_of
+from mpiwse.runtime.checkpoints import listed
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.pieces import SpreadArray
 
@@ -79,13 +80,6 @@ def _bands(tile: LoadedTile) -> Iterator[tuple[slice, tuple[slice, slice]]]:
 
 def _starts(counts: NDArray[Any]) -> NDArray[np.int64]:
     return np.asarray(np.cumsum(counts, dtype=np.int64) - counts)
-
-
-def listed(world: World, dtype: Any, count: int, runs: Iterable[NDArray[Any]]) -> SpreadArray:
-    """A list in which each rank's items follow those of the rank before."""
-    counts = world.gather_all(count)
-    first = sum(counts[: world.rank])
-    return SpreadArray((sum(counts),), np.dtype(dtype), (slice(first, first + count),), runs)
 
 
 def mapped(

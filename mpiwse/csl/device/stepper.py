@@ -8,10 +8,11 @@ from mpiwse.csl.architecture import EAST, NORTH, SOUTH, WEST
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.core.state import NEVER
 from mpiwse.csl.device.printer import Printer
-from mpiwse.csl.device.progress import Progress
+from mpiwse.csl.device.progress import CallProgress
 from mpiwse.csl.device.tile import LoadedTile
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.fabric.world import Message, World
+from mpiwse.runtime.checkpoints import Saves
 
 # With real queues, a round starts only what is due within this many cycles of the earliest event anywhere, so that
 # races fall as their times say. It is half of what a DSD operation takes to start.
@@ -29,27 +30,27 @@ def _pieces(rank: int, buffer: "np.ndarray[tuple[int], np.dtype[np.uint8]]") -> 
 class Stepper:
     def __init__(self, world: World, tiling: Tiling, tile: LoadedTile, is_elastic: bool) -> None:
         self._world, self._tile, self._window = world, tile, NEVER if is_elastic else REAL_WINDOW_CYCLES
-        self.printer, self.progress = Printer(tile), Progress()
+        self.printer, self.progress = Printer(tile), CallProgress()
         self._neighbours: dict[int, int] = {}
         if place := tiling.place_of(world.rank):
             for side, (dx, dy) in _STEPS.items():
                 if 0 <= place[0] + dx < tiling.tiles[0] and 0 <= place[1] + dy < tiling.tiles[1]:
                     self._neighbours[side] = tiling.rank_at((place[0] + dx, place[1] + dy))
 
-    def run(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> bool:
+    def run(self, deadline: float, saves: Saves, save: Callable[[int], None]) -> bool:
         """Until nothing is due by the deadline, or a PE fails. True if nothing is due at all.
 
-        Between rounds, each rank is asked for its wish. If any is not 0, all grant the greatest.
+        Between rounds, if any rank finds a save due, all call `save`.
         """
-        earliest = (self._run_alone if self._world.size == 1 else self._run_together)(deadline, ask, grant)
+        earliest = (self._run_alone if self._world.size == 1 else self._run_together)(deadline, saves, save)
         self.printer.collect()
         return earliest == NEVER
 
-    def _run_alone(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> float:
+    def _run_alone(self, deadline: float, saves: Saves, save: Callable[[int], None]) -> float:
         state = self._tile.state
         while not state["first_fault"]["trouble"]:
-            if wish := ask():
-                grant(wish)
+            if due := saves.due_here():
+                save(due)
             if state["earliest"] > deadline:
                 break
             engine().run_alone(self._tile.address, self._window, deadline, _WORK_PER_CALL)
@@ -58,14 +59,14 @@ class Stepper:
             self.progress.update(cycle, state["visits"], state["wavelets"])
         return float(state["earliest"])
 
-    def _run_together(self, deadline: float, ask: Callable[[], int], grant: Callable[[int], None]) -> float:
+    def _run_together(self, deadline: float, saves: Saves, save: Callable[[int], None]) -> float:
         core, world, address, state = engine(), self._world, self._tile.address, self._tile.state
         first_fault, printed, outgoing = state["first_fault"], state["printed"], state["outgoing_bytes"]
-        # The bytes for each side, the earliest event, any trouble, the figures for `progress`, and the wish.
+        # The bytes for each side, the earliest event, any trouble, the figures for `progress`, and what is due.
         row, rows = np.zeros(9), np.zeros((world.size, 9))
         while True:
             row[:4], row[4], row[5] = outgoing, state["earliest"], first_fault["trouble"]
-            row[6], row[7], row[8] = state["visits"], state["wavelets"], ask()
+            row[6], row[7], row[8] = state["visits"], state["wavelets"], saves.due_here()
             world.gather_rows(row, rows)
             table = rows.tolist()
             sends, arrivals = [], []
@@ -83,8 +84,8 @@ class Stepper:
             if any(each[5] for each in table):
                 return earliest
             # Unpacking may have filled a heap.
-            if (wish := max(each[8] for each in table)) and not world.any(bool(first_fault["trouble"])):
-                grant(int(wish))
+            if (due := max(each[8] for each in table)) and not world.any(bool(first_fault["trouble"])):
+                save(int(due))
             if earliest > deadline:
                 return earliest
             active, wavelets = sum(each[6] for each in table), sum(each[7] for each in table)

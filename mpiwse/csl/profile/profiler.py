@@ -1,27 +1,26 @@
 """The profile of one loaded program, from the request to the files."""
 
-from pathlib import Path
 from typing import Any
 
-from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
 from mpiwse.csl.device.device import Device
 from mpiwse.csl.profile import folder
 from mpiwse.csl.profile.lines import printable
 from mpiwse.csl.profile.scope import Scope, area
 from mpiwse.csl.program import CompiledProgram
+from mpiwse.runtime.context import context
 from mpiwse.runtime.messages import notice, warn
 from mpiwse.runtime.options import Options
 
 
 class Profiler:
-    def __init__(self, program: CompiledProgram, settings: Options) -> None:
+    def __init__(self, program: CompiledProgram, options: Options) -> None:
         # Only on this path; and not at exit, when Python lets matplotlib start no thread to find its fonts.
         from mpiwse.csl.profile.page import write_profile
 
-        assert settings.profile
-        self._program, self._folder, self._write_profile = program, Path(settings.profile), write_profile
-        self._scope = Scope.choose(program, settings.profile_pes, settings.profile_colors, settings.profile_cycles)
+        assert options.profile
+        self._program, self._folder, self._write_profile = program, options.profile, write_profile
+        self._scope = Scope.choose(program, options.profile_pes, options.profile_colors, options.profile_cycles)
         size = f"{program.width}x{program.height} PEs"
         if not area(self._scope.pes):
             raise InputError(
@@ -41,7 +40,7 @@ class Profiler:
             with folder.home_of(self._folder, self._number) as home:
                 self._write_profile(home, self._program, recording, self._scope, report, failure)
         except (OSError, InputError) as error:
-            hosted.fail_option(error if isinstance(error, InputError) else InputError(self._refusal(error)))
+            context().fail_option(error if isinstance(error, InputError) else InputError(self._refusal(error)))
             return
         for omission in self._scope.omissions(recording):
             warn(omission)

@@ -18,12 +18,12 @@ _PYTHON_VARIABLE = "_MPIWSE_PYTHON"
 _PACKAGES_VARIABLE = "_MPIWSE_PACKAGES"
 
 
-def hand_down(settings: Options) -> None:
-    """Gives this process and its children the settings, the tools, the `cerebras` modules and --devito."""
+def hand_down(options: Options) -> None:
+    """Gives this process and its children the options, the tools, the `cerebras` modules and --devito."""
     if not os.access(TOOLS / "cslc", os.X_OK):
         raise InputError(f"The programs in {TOOLS} cannot be run. Install mpiwse again, or use chmod +x on them.")
     folders = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    set_options(settings)
+    set_options(options)
     os.environ[_PYTHON_VARIABLE] = sys.executable
     os.environ[_PACKAGES_VARIABLE] = json.dumps([EXTENSION_SUFFIXES[0], folders])
     for name, folder, default in (("PATH", TOOLS, os.defpath), ("PYTHONPATH", _IMPORT_FOLDER, "")):
@@ -36,18 +36,9 @@ def hand_down(settings: Options) -> None:
 
 
 def is_handed_down(environment: Mapping[str, str]) -> bool:
-    """Whether a Python with this environment finds our modules, and the settings."""
+    """Whether a Python with this environment finds our modules, and the options."""
     folders = environment.get("PYTHONPATH", "").split(os.pathsep)
     return _PACKAGES_VARIABLE in environment and str(_IMPORT_FOLDER) in folders
-
-
-def _forget_loads() -> None:
-    """In a forked child, whose first load would otherwise close its parent's."""
-    if loads := sys.modules.get("mpiwse.csl.sdk.loads"):
-        loads.LOADS.clear()
-
-
-os.register_at_fork(after_in_child=_forget_loads)
 
 
 def borrow_packages(wanted: str) -> None:

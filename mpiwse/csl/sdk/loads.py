@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from mpiwse.common import hosted
 from mpiwse.common.errors import RunError
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device, Region
+from mpiwse.csl.device.kind import CSL
 from mpiwse.csl.profile.profiler import Profiler
 from mpiwse.csl.program import CompiledProgram
-from mpiwse.csl.sdk import ending
-from mpiwse.csl.sdk.checkpoints import replayer_for
 from mpiwse.csl.sdk.layout.stored import StoredLayout
 from mpiwse.csl.sdk.messages import CallError
 from mpiwse.csl.sdk.simlog import SimLog
@@ -25,6 +23,8 @@ from mpiwse.csl.sdk.streams import Streams
 from mpiwse.fabric.launcher import current_launcher
 from mpiwse.fabric.world import current_world
 from mpiwse.machine import Machine, load_machine, machine_names
+from mpiwse.runtime import device as runtime_device
+from mpiwse.runtime.context import context
 from mpiwse.runtime.messages import notice, warn
 from mpiwse.runtime.options import current_options
 
@@ -38,39 +38,39 @@ class Load:
         self, program: CompiledProgram, origin: Path, owner: object, layout: StoredLayout | None = None
     ) -> None:
         _refuse_one_script_per_rank()
-        hosted.admit("A CSL program", hosted.CSL_OPTIONS)
-        for earlier in LOADS:
+        loads = context().admit(Loads).loads
+        for earlier in loads:
             if earlier._owner() is None:
                 earlier._close()
-        settings = current_options()
+        options = current_options()
         self.program, self.origin = program, origin
         self._script: str | None = getattr(sys.modules.get("__main__"), "__file__", None)
         self.running = self.failed = self.closed = False
         self._owner: weakref.ref[object] = weakref.ref(owner)
-        self._machine = _machine_for(program, settings.machine)
-        self._log, self._seed = SimLog(), settings.seed
+        self._machine = _machine_for(program, options.machine)
+        self._log, self._seed = SimLog(), options.seed
         self._final_figures: dict[str, Any] = {}
         # A run that has checkpoints cannot change its queues.
-        self._suggests_elastic = settings.queues == "auto" and not settings.checkpoint
-        self._profiler, self._failure = Profiler(program, settings) if settings.profile else None, ""
+        self._suggests_elastic = options.queues == "auto" and not options.checkpoint
+        self._profiler, self._failure = Profiler(program, options) if options.profile else None, ""
         streams, presets = layout or ([], [])
         inputs, outputs = ([each.port for each in streams if each.is_input == way] for way in (True, False))
-        ending.watch(LOADS)
+        self._replayer = context().checkpoints()
         self.device = Device(
             program,
-            settings.queues,
+            options.queues,
             self._machine,
             inputs,
             outputs,
             self._log.write,
-            settings.max_cycles,
-            settings.seed,
+            options.max_cycles,
+            options.seed,
             self._profiler.interest if self._profiler else None,
             say=self._say_progress,
-            replayer=replayer_for(settings),
+            replayer=self._replayer,
         )
         self.streams, self._is_layout = Streams(self.device, streams), layout is not None
-        LOADS.append(self)
+        loads.append(self)
         for symbol, x, y, data in presets:
             self.device.write_symbol(symbol, Region(x, y, data.shape[1], data.shape[0]), data)
 
@@ -79,10 +79,10 @@ class Load:
         notice(
             f"{program.width}x{program.height} PEs of {self._machine.name} on {share}, {_QUEUES[self.device.queues]}."
         )
-        if settings.seed is not None:
-            notice(f"--seed {settings.seed} varies undefined orders and delays tasks, so do not quote its cycles.")
-        if ranks == 1 and settings.ranks > 1:
-            warn(f"--ranks {settings.ranks} reaches only scripts that cs_python runs, and python runs this one.")
+        if options.seed is not None:
+            notice(f"--seed {options.seed} varies undefined orders and delays tasks, so do not quote its cycles.")
+        if ranks == 1 and (options.ranks or 1) > 1:
+            warn(f"--ranks {options.ranks} reaches only scripts that cs_python runs, and python runs this one.")
 
     def _say_progress(self, line: str) -> None:
         notice(line)
@@ -144,7 +144,7 @@ class Load:
                 "launch_seconds": {name: each["seconds"] for name, each in launches.items()},
                 "pe_cycles_per_s": pe_cycles / seconds if seconds else None,
                 "peak_bytes_per_rank": figures["peak_bytes"],
-                "legs": ending.replayer.legs if ending.replayer else 1,
+                "legs": self._replayer.legs if self._replayer else 1,
             },
             "modelled": {name: figures[name] for name in ("cycles", "wavelets", "tasks")}
             | {"launches": {name: {key: each[key] for key in ("calls", "cycles")} for name, each in launches.items()}},
@@ -165,11 +165,26 @@ class Load:
             self.device.close()
 
 
-LOADS: list[Load] = []
+class Loads(runtime_device.Device):
+    kind = CSL
+
+    def __init__(self) -> None:
+        self.loads: list[Load] = []
+
+    def check(self) -> None:
+        if any(load.running and not load.failed for load in self.loads):
+            warn("the script ended without SdkRuntime.stop(), so nothing checked that the program had finished.")
+
+    def finish(self) -> None:
+        for load in self.loads:
+            load.write_profile()
+
+    def report(self) -> list[dict[str, Any]]:
+        return [load.report() for load in self.loads]
 
 
 def latest_load(call: str, origin: Path) -> Load:
-    loads = [load for load in LOADS if load.origin == origin]
+    loads = [load for load in context().device(Loads).loads if load.origin == origin]
     if not loads:
         raise CallError(
             f"{call}: this script has not loaded {origin}. mpiwse writes no core file, so read a program's memory in "

@@ -29,7 +29,7 @@ from mpiwse.runtime.report import write_report
 _POLL_SECONDS = 0.05
 
 
-def become_command(command: Sequence[str], settings: Options) -> NoReturn:
+def become_command(command: Sequence[str], options: Options) -> NoReturn:
     """Replaces this process, so that signals and the exit status need no go-between, unless it must write files."""
     launcher = current_launcher()
     if launcher and launcher.size != 1:
@@ -38,22 +38,22 @@ def become_command(command: Sequence[str], settings: Options) -> NoReturn:
             "with no launcher; or compile with `mpiwse sdk -- cslc ...`, and give the launcher `mpiwse exec run.py`."
         )
     hide_launcher()
-    if settings.ranks > 1:
+    if options.ranks and options.ranks > 1:
         # Better now than after a long compilation, in a script that may ignore the failure.
         find_mpiexec(mpi_library())
     enclosing = current_options()
-    if settings.report and settings.report != enclosing.report:
-        write_report(Path(settings.report), shlex.join(command), 0, 1, [])
-    if settings.profile and settings.profile != enclosing.profile:
-        begin(Path(settings.profile))
-    owns_checkpoints = bool(settings.checkpoint) and not settings.shares_checkpoints
-    settings = settings._replace(shares_checkpoints=bool(settings.checkpoint))
+    if options.report and options.report != enclosing.report:
+        write_report(options.report, shlex.join(command), 0, 1)
+    if options.profile and options.profile != enclosing.profile:
+        begin(options.profile)
+    owns_checkpoints = bool(options.checkpoint) and not options.shares_checkpoints
+    options = options._replace(shares_checkpoints=bool(options.checkpoint))
     sys.stdout.flush()
-    if owns_checkpoints or (settings.report, settings.profile) != (enclosing.report, enclosing.profile):
+    if owns_checkpoints or (options.report, options.profile) != (enclosing.report, enclosing.profile):
         # A shell goes on after a script that has failed to write them, and hides its status.
         with NamedTemporaryFile(prefix="mpiwse-status-") as failure:
-            hand_down(settings._replace(status_file=failure.name))
-            status = _run_with_checkpoints(command, settings) if owns_checkpoints else _run(command)
+            hand_down(options._replace(status_file=Path(failure.name)))
+            status = _run_with_checkpoints(command, options) if owns_checkpoints else _run(command)
             status = status or os.fstat(failure.fileno()).st_size
             with suppress(OSError):
                 # The command may have emptied the folder.
@@ -63,7 +63,7 @@ def become_command(command: Sequence[str], settings: Options) -> NoReturn:
                 signal.signal(-status, signal.SIG_DFL)
             signal.raise_signal(-status)
         raise SystemExit(status)
-    hand_down(settings)
+    hand_down(options)
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -89,15 +89,15 @@ def _run(command: Sequence[str]) -> int:
     return process.wait()
 
 
-def _run_with_checkpoints(command: Sequence[str], settings: Options) -> int:
+def _run_with_checkpoints(command: Sequence[str], options: Options) -> int:
     """A shell dies of a signal that is meant for its script, and may hide the script's status 75."""
     from mpiwse.store.claim import CLAIM
     from mpiwse.store.command import CommandNotes
 
-    assert settings.checkpoint
-    folder = Path(settings.checkpoint)
+    assert options.checkpoint
+    folder = options.checkpoint
     notes = CommandNotes(folder)
-    with notes.kept(settings.resume):
+    with notes.kept(options.resume):
         # It closes when the last process of the command ends.
         watched, held = os.pipe()
         os.set_inheritable(held, True)
@@ -127,7 +127,7 @@ def _run_with_checkpoints(command: Sequence[str], settings: Options) -> int:
         if (name := stopping.received()) and (is_terminated or -process.returncode in stopping.SIGNALS):
             return stopped_unsaved(folder, signal.Signals[name])
         if process.returncode == 0 and not any(folder.rglob("checkpoint-*")):
-            warn("--checkpoint saved nothing: no script of the command loaded a CSL program and stopped it.")
+            warn("--checkpoint saved nothing: no script of the command ran a program to its end.")
         return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 

@@ -1,24 +1,35 @@
-"""`mpiwse.run`, and the preparing of one job on all ranks."""
+"""`mpiwse.run` and `mpiwse.compile`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from os import PathLike
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
 from mpiwse.common.values import Scalar
-from mpiwse.fabric import host
-from mpiwse.fabric.visibility import require_same_files
-from mpiwse.fabric.world import World, current_world
-from mpiwse.stencil import initial
-from mpiwse.stencil.run.execute import execute, failure_of
-from mpiwse.stencil.run.job import Job, Settings, look_at_input, prepare
-from mpiwse.stencil.run.leg import Watcher
+from mpiwse.fabric.world import current_world
+from mpiwse.runtime.context import context
+from mpiwse.runtime.device import Device, Kind
+from mpiwse.runtime.options import Options
+from mpiwse.runtime.progress import Watcher
+from mpiwse.stencil.run.execute import carry_out, failure_of, ranks_wanted
 from mpiwse.stencil.run.result import Result
-from mpiwse.stencil.run.sources import Fill
-from mpiwse.stencil.run.workloads import Problem, Workload, file_of
+from mpiwse.stencil.run.workloads import Problem, Workload
+
+Fills = Mapping[str, float | str] | Sequence[str] | str | None
+
+
+class StencilRuns(Device):
+    """Those of a script that `mpiwse exec` runs. It has keywords of its own for the other options."""
+
+    kind = Kind("stencil", "mpiwse.run", "stencil_runs", ("--report",))
+
+    def __init__(self) -> None:
+        self.results: list[dict[str, Any]] = []
+
+    def report(self) -> list[dict[str, Any]]:
+        return self.results
 
 
 def run(
@@ -35,11 +46,13 @@ def run(
     engine: str = "fused",
     tiles: Sequence[int] | str | None = None,
     fields: Mapping[str, Any] | None = None,
-    fill: Mapping[str, float | str] | Sequence[str] | str | None = None,
+    fill: Fills = None,
     input: str | PathLike[str] | None = None,
     output: str | PathLike[str] | None = None,
     verify: bool = False,
     gather: bool = True,
+    dry_run: bool = False,
+    ranks: int | None = None,
 ) -> Result:
     """Runs a stencil, a built-in's name, or a Python, MLIR or Fortran file. The options are those of `mpiwse run`.
 
@@ -48,58 +61,83 @@ def run(
     fields: starting values by name: an array, a number, or a function of the index arrays.
     fill: what `--fill` gives, as its words or as a mapping from names to numbers and "noise".
     gather: whether every rank gets the whole of each final field, in `result.fields`.
+    dry_run: gives the tiling, memory and modelled figures for any `ranks`, and runs nothing.
 
     Under a launcher every rank must make the same call. Raises `InputError` for bad input, and `RunError`
     if the result is not finite or does not verify. Notices are also issued as warnings, on rank 0.
     """
-    if hosted.is_hosted:
-        hosted.admit("mpiwse.run", hosted.STENCIL_OPTIONS)
+    runs = context().admit(StencilRuns) if context().is_hosted else None
     world = current_world()
-    problem = Problem(
-        workload,
-        size,
-        grid,
-        steps,
-        dict(parameters or {}),
-        entry,
-        axes,
-        [macros] if isinstance(macros, str) else list(macros),
-    )
-    paths = [None if path is None else Path(path) for path in (input, output)]
-    settings = Settings(
-        machine, engine, tiles, dict(fields or {}), paths[0], paths[1], verify, gather, None, Fill.parse(fill)
+    problem = _problem(workload, size, grid, steps, parameters, entry, axes, macros)
+    options = _options(machine, fields, fill, input)._replace(
+        engine=engine, tiles=tiles, output=_path(output), verify=verify, gather=gather, dry_run=dry_run, ranks=ranks
     )
     with world.ending_all_on_failure():
-        result = execute(prepare_together(problem, settings, world, world.size), world, Watcher())
-    for notice in result.notices * (world.rank == 0):
-        warnings.warn(f"mpiwse: {notice}", stacklevel=2)
-    if hosted.is_reporting:
-        hosted.results["stencil_runs"].append(result.as_dict())
+        with world.together():
+            wanted = ranks_wanted(options, world)
+            if ranks is not None and wanted != world.size and not dry_run:
+                raise InputError(
+                    f"ranks={ranks} is for a dry run. To use several, start the script with `mpirun -n {ranks} python`."
+                ).about("--ranks")
+        result = carry_out(problem, options, world, wanted if dry_run else world.size, Watcher())
+    _warn_of(() if world.rank else result.notices)
+    if runs and not dry_run:
+        runs.results.append(result.as_dict())
     if result.failure:
         raise failure_of(result)
     return result
 
 
-def prepare_together(problem: Problem, settings: Settings, world: World, ranks: int) -> Job:
-    """The job for `ranks` ranks, which differ from those of `world` only in a dry run."""
-    cache_bytes = world.from_first(host.cache_bytes_per_core())
-    file = look_at_input(settings, world)
-    with world.together():
-        job = prepare(problem, settings, ranks, cache_bytes, file)
-        sources = {field.name: field.initial for field in job.program.named_fields} | dict(settings.fields)
-        given = [initial.fingerprint(source, name) for name, source in sources.items() if world.size > 1]
-    seen = world.gather_all(
-        (given, job.program.fingerprint, job.program.steps, job.tiling, job.blocking, job.from_input, job.machine)
-    )
-    with world.together():
-        if differing := [rank for rank, theirs in enumerate(seen) if theirs != seen[0]]:
-            raise InputError(
-                f"{job.program.name}: rank {differing[0]} has a different stencil or starting values from rank 0, "
-                "or another machine. Each rank loads them itself, so they must not depend on the rank, the node or "
-                "unseeded random numbers."
-            )
-    # A stale copy may differ only in a function for starting values, which the traced stencil does not show.
-    source = file_of(problem.workload)
-    if not world.any(source is None):
-        require_same_files(world, [source or Path()], str(source))
-    return job
+def compile(
+    workload: Workload,
+    out: str | PathLike[str],
+    *,
+    size: str | None = None,
+    grid: Sequence[int] | str | None = None,
+    steps: int | None = None,
+    parameters: Mapping[str, Scalar] | None = None,
+    entry: str | None = None,
+    axes: str | None = None,
+    macros: Sequence[str] = (),
+    machine: str | PathLike[str] = "wse3",
+    fields: Mapping[str, Any] | None = None,
+    fill: Fills = None,
+    input: str | PathLike[str] | None = None,
+) -> Result:
+    """Writes a stencil as a CSL program in the folder `out`, and gives its modelled figures. See `run`."""
+    from mpiwse.stencil.run.compilation import compile_to
+
+    problem = _problem(workload, size, grid, steps, parameters, entry, axes, macros)
+    result = compile_to(problem, _options(machine, fields, fill, input), Path(out).expanduser(), Watcher())
+    _warn_of(() if current_world().rank else result.notices)
+    return result
+
+
+def _problem(
+    workload: Workload,
+    size: str | None,
+    grid: Sequence[int] | str | None,
+    steps: int | None,
+    parameters: Mapping[str, Scalar] | None,
+    entry: str | None,
+    axes: str | None,
+    macros: Sequence[str],
+) -> Problem:
+    words = [macros] if isinstance(macros, str) else list(macros)
+    return Problem(workload, size, grid, steps, dict(parameters or {}), entry, axes, words)
+
+
+def _options(
+    machine: str | PathLike[str], fields: Mapping[str, Any] | None, fill: Fills, input: str | PathLike[str] | None
+) -> Options:
+    name = fspath(machine) if isinstance(machine, PathLike) else machine
+    return Options(machine=name, fields=dict(fields or {}), fill=fill, input=_path(input))
+
+
+def _path(path: str | PathLike[str] | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _warn_of(notices: Iterable[str]) -> None:
+    for notice in notices:
+        warnings.warn(f"mpiwse: {notice}", stacklevel=3)

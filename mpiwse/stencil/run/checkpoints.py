@@ -1,8 +1,8 @@
-"""When a run saves and stops, and whether a checkpoint is of this very problem."""
+"""The checkpoints of a stencil run, and whether one is of this very problem."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +11,31 @@ from mpiwse.common.errors import InputError
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.survey import digest, moments
 from mpiwse.fabric.world import World
-from mpiwse.stencil.engines.execution import Execution
+from mpiwse.runtime.schedule import Due, Schedule, machine_record, machines_differ
 from mpiwse.stencil.run.job import Job
 from mpiwse.stencil.run.result import Result, as_json_value
+from mpiwse.stencil.run.runner import Runner
 from mpiwse.stencil.run.starting_values import fill_fields
-from mpiwse.store.checkpoint import Checkpoint
-from mpiwse.store.folder import CheckpointFolder, refusal_to_restart
+from mpiwse.store.checkpoint import FORMAT, Checkpoint
+from mpiwse.store.folder import CheckpointFolder
 
-MAX_TIME = "--max-time"
 # Two roundings of a float32, of the sum of a field's magnitudes.
 _START_TOLERANCE = 2**-22
 
 
-class Keeper:
+class RunCheckpoints:
     """Keeps the checkpoints of one run, in a folder that it has claimed. Every method is collective."""
 
     def __init__(self, job: Job, world: World, folder: CheckpointFolder) -> None:
-        assert job.settings.checkpoints
-        self._job, self._world, self._folder, self._options = job, world, folder, job.settings.checkpoints
+        self._job, self._world, self._folder, self._schedule = job, world, folder, Schedule.of(job.options)
         self._problem: dict[str, Any] = _describe(job)
         self._earlier = {"seconds": 0.0, "legs": 0}
         self._saved_step: int | None = None
         self.newest: Path | None = None
-        earlier_work = folder.earlier_work()
-        self.resumes = earlier_work is not None
-        with world.together():
-            if earlier_work and not self._options.resume:
-                raise refusal_to_restart(self._options.folder, earlier_work)
+        self.resumes = folder.is_resumed(self._schedule.resume)
         if not self.resumes:
             folder.require_room(job.output_bytes)
+        self._schedule.restart()
 
     def note_start(self, arrays: Mapping[str, TileArray]) -> None:
         """Records the starting values that were given, since other values make another problem."""
@@ -53,17 +49,17 @@ class Keeper:
             f.name for f in self._job.program.named_fields if f.initial is not None or f.name in self._job.from_input
         ]
 
-    def restore(self, execution: Execution, notify: Callable[[str], None]) -> None:
-        arrays = execution.named_arrays()
+    def restore(self, runner: Runner, notify: Callable[[str], None]) -> None:
+        arrays = runner.execution.named_arrays()
         if self._given():
             with self._world.together():
                 fill_fields(self._job, arrays)
         self.note_start(arrays)
-        checkpoint = self._folder.restore_newest(lambda found: self._accept(found, execution), notify)
+        checkpoint = self._folder.restore_newest(lambda found: self._accept(found, runner), notify)
         self._problem["start"] = checkpoint.problem["start"]
         self._earlier, self._saved_step, self.newest = checkpoint.counters, checkpoint.step, checkpoint.folder
 
-    def _accept(self, checkpoint: Checkpoint, execution: Execution) -> dict[str, TileArray]:
+    def _accept(self, checkpoint: Checkpoint, runner: Runner) -> dict[str, TileArray]:
         theirs, program = checkpoint.problem, self._job.program
         ours = self._problem
         if differences := list(_differences(theirs, ours)):
@@ -76,26 +72,27 @@ class Keeper:
                 f"{checkpoint.folder}: is at step {checkpoint.step:,}, beyond the {program.steps:,} of this run. "
                 "--steps counts from the start of the first leg."
             )
-        if self._job.settings.verify and theirs["start"].keys() - ours["start"].keys():
+        if self._job.options.verify and theirs["start"].keys() - ours["start"].keys():
             raise InputError(
                 "--verify repeats the run from step 0, so it needs the --input of the first leg, or its init."
             )
-        execution.start_at(checkpoint.step)
-        return _state(execution)
+        runner.execution.start_at(checkpoint.step)
+        return runner.state()
 
-    def next_due(self, step: int) -> int:
-        every = self._options.every
-        return (step // every + 1) * every if every else self._job.program.steps
+    def next_step(self, step: int) -> int:
+        return self._schedule.next_step(step, self._job.program.steps)
 
-    def reason_to_stop(self, *, clock: bool = True) -> str | None:
-        """The same on every rank, whichever of them got a signal."""
-        limit = self._options.max_seconds
-        reason = stopping.received()
-        if reason is None and clock and limit is not None and stopping.seconds_since_start() >= limit:
-            reason = MAX_TIME
-        return next(filter(None, self._world.gather_all(reason))) if self._world.any(bool(reason)) else None
+    def due(self) -> Due:
+        return Due(self._world.largest(self._schedule.due(self._world.rank)))
 
-    def save(self, execution: Execution, so_far: Result) -> None:
+    def reason_for(self, due: Due) -> str | None:
+        """Why the run stops, if it does: the same on every rank, whichever of them got a signal."""
+        if due == Due.SIGNALLED:
+            return next(filter(None, self._world.gather_all(stopping.received())))
+        return "--max-time" if due == Due.OUT_OF_TIME else None
+
+    def save(self, runner: Runner, so_far: Result) -> None:
+        execution = runner.execution
         if execution.step == self._saved_step:
             return
         assert so_far.measured
@@ -107,18 +104,13 @@ class Keeper:
         }
         result = replace(so_far, completed_steps=execution.step).as_dict()
         record = {"step": execution.step, "problem": self._problem, "counters": counters, "result": result}
-        self.newest, self._saved_step = self._folder.save(_state(execution), record), execution.step
-
-
-def _state(execution: Execution) -> dict[str, TileArray]:
-    """By dataset path."""
-    named = {f"fields/{name}": array for name, array in execution.named_arrays().items()}
-    return named | {f"scratch/{name}": array for name, array in execution.lasting_scratch().items()}
+        self.newest, self._saved_step = self._folder.save(FORMAT, runner.state(), record), execution.step
+        self._schedule.restart()
 
 
 def _describe(job: Job) -> dict[str, Any]:
     """All that decides the fields and the modelled counters. Ranks, engine and step count do not."""
-    program, machine = job.program, asdict(job.machine)
+    program = job.program
     problem = {
         "workload": program.name,
         "grid": program.grid,
@@ -126,8 +118,7 @@ def _describe(job: Job) -> dict[str, Any]:
         "types": {field.name: field.dtype.name for field in program.named_fields},
         "parameters": program.parameters,
         "ir_hash": program.fingerprint,
-        "machine": job.machine.name,
-        "machine_values": {key: machine[key] for key in machine if key not in ("name", "description", "sources")},
+        **machine_record(job.machine),
     }
     return dict(json.loads(json.dumps(as_json_value(problem))))
 
@@ -152,7 +143,7 @@ def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator
         )
         yield from causes or ["the stencil's statements differ"]
     # A profile may be retuned, or its file renamed, between legs: the fields do not depend on it.
-    if theirs["machine"] != ours["machine"] and entries("machine_values", "%s"):
+    if theirs["machine"] != ours["machine"] and machines_differ(theirs, ours):
         yield changed("the machine", theirs["machine"], ours["machine"])
     # The checkpoint has all that is needed of the starting values, so a later leg may leave them out.
     if names := sorted(

@@ -2,19 +2,26 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from math import prod
 
-from mpiwse.common.errors import RunError
+from mpiwse.common.errors import InputError, RunError
 from mpiwse.common.stopping import STOPPED_STATUS
-from mpiwse.fabric import host
+from mpiwse.common.values import parse_shape, whole_number
 from mpiwse.fabric.exchange import gather_everywhere
+from mpiwse.fabric.launcher import current_launcher
 from mpiwse.fabric.survey import digest
 from mpiwse.fabric.visibility import require_shared_folder
 from mpiwse.fabric.world import World
+from mpiwse.runtime.options import Options
+from mpiwse.runtime.progress import Watcher
+from mpiwse.runtime.schedule import Due
 from mpiwse.stencil.run.health import non_finite_report
-from mpiwse.stencil.run.job import Job
-from mpiwse.stencil.run.leg import Leg, Watcher
+from mpiwse.stencil.run.job import Job, prepare_together
+from mpiwse.stencil.run.leg import Leg
 from mpiwse.stencil.run.result import Ending, Result, Verification
+from mpiwse.stencil.run.runner import require_room
 from mpiwse.stencil.run.verification import MOST_TIMES_PLAIN_ERROR, verify
+from mpiwse.stencil.run.workloads import Problem
 from mpiwse.store.components import joined
 
 
@@ -24,29 +31,50 @@ def failure_of(result: Result) -> RunError:
     return error
 
 
+def ranks_wanted(options: Options, world: World) -> int:
+    if options.ranks is None:
+        tiles = () if options.tiles is None else parse_shape(options.tiles, "--tiles", most_axes=2)
+        return world.size if current_launcher() else prod(tiles)
+    if not (ranks := whole_number(options.ranks, "--ranks")):
+        raise InputError("--ranks must be at least 1.").about("--ranks")
+    return ranks
+
+
+def carry_out(problem: Problem, options: Options, world: World, ranks: int, watcher: Watcher) -> Result:
+    """`ranks` differ from those of `world` only in a dry run."""
+    job = prepare_together(problem, options, world, ranks)
+    for notice in job.forecast.notices:
+        watcher.notice(notice)
+    if not options.dry_run:
+        return execute(job, world, watcher)
+    with world.together():
+        job.check_output()
+    return job.forecast
+
+
 def execute(job: Job, world: World, watcher: Watcher) -> Result:
     """A run that fails leaves any earlier output as it was, and says why in `failure`.
 
     A program that stops with a status of its own has failed too, but its state is written.
     """
-    demands = world.gather_all(host.Demand.here(job.bytes_on(world.rank)))
-    with world.together():
-        host.require_memory(demands, "the run")
+    require_room(world, job.bytes_on(world.rank), "the run")
     with ExitStack() as cleanup:
-        keeper = None
-        if job.settings.checkpoints:
-            from mpiwse.stencil.run.checkpoints import Keeper
+        checkpoints = None
+        if folder := job.options.checkpoint:
+            from mpiwse.stencil.run.checkpoints import RunCheckpoints
             from mpiwse.store.folder import CheckpointFolder
 
-            keeper = Keeper(job, world, cleanup.enter_context(CheckpointFolder(world, job.settings.checkpoints.folder)))
+            checkpoints = RunCheckpoints(job, world, cleanup.enter_context(CheckpointFolder(world, folder)))
         with world.together():
             if world.rank == 0:
                 job.check_output()
-        if output := job.settings.output:
+        if output := job.options.output:
             require_shared_folder(world, output.resolve().parent, f"--output {output}")
         if job.input:
             job.input.require_whole(world)
-        leg = _csl_leg(job, world, watcher) if job.emitted else Leg(job, world, watcher, keeper)
+        leg: Leg = (
+            job.engine.load()(job, world, watcher) if job.engine.runs_emitted else Leg(job, world, watcher, checkpoints)
+        )
         final = leg.run()
         if leg.stopped or leg.failure:
             return leg.result()
@@ -57,21 +85,22 @@ def execute(job: Job, world: World, watcher: Watcher) -> Result:
         non_finite = non_finite_report(job.program, world, final, so_far.steps)
         # A program that stops itself on a NaN has done as it should.
         is_sound = bool(own or not non_finite)
-        gathered = {name: gather_everywhere(world, final[name]) for name in final} if job.settings.gather else {}
+        gathered = {name: gather_everywhere(world, final[name]) for name in final} if job.options.gather else {}
         draft = verdict = None
-        if job.settings.output is not None and is_sound:
+        if job.options.output is not None and is_sound:
             from mpiwse.store.fields import FieldFile
 
-            draft = cleanup.enter_context(FieldFile(world, job.settings.output))
-            with leg.timing("io"):
+            draft = cleanup.enter_context(FieldFile(world, job.options.output))
+            with leg.timings.timing("io"):
                 draft.write(final)
 
         def on_step(step: int) -> None:
             watcher.progress("verifying", step, so_far.steps)
-            if keeper and (reason := keeper.reason_to_stop(clock=False)):
-                raise _Stop(reason)
+            # It does not heed --max-time, since a later leg would have to start it again.
+            if checkpoints and checkpoints.due() == Due.SIGNALLED:
+                raise _Stop(checkpoints.reason_for(Due.SIGNALLED))
 
-        if job.settings.verify and is_sound:
+        if job.options.verify and is_sound:
             try:
                 verdict = verify(job, world, final, leg.stop, on_step)
             except _Stop as stop:
@@ -108,12 +137,6 @@ def _own_failure(ending: Ending | None) -> str | None:
     if (status := _own_status(ending)) != ending.status:
         report += f" The status is {status}, since {ending.status} would mean that the run is to be resumed."
     return report
-
-
-def _csl_leg(job: Job, world: World, watcher: Watcher) -> Leg:
-    from mpiwse.bridges.csl_engine import CslLeg
-
-    return CslLeg(job, world, watcher)
 
 
 class _Stop(Exception):

@@ -2,48 +2,36 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mpiwse.common.units import counted
-from mpiwse.fabric import host
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
+from mpiwse.runtime.progress import Watcher
+from mpiwse.runtime.schedule import Due
 from mpiwse.stencil.endings import Stop
-from mpiwse.stencil.engines.execution import Engine, Execution
+from mpiwse.stencil.engines.execution import Execution
 from mpiwse.stencil.run.health import Health, non_finite_report
 from mpiwse.stencil.run.job import Job
-from mpiwse.stencil.run.result import Ending, Measured, Result
+from mpiwse.stencil.run.result import Ending, Result
+from mpiwse.stencil.run.runner import Runner, Timings
 from mpiwse.stencil.run.starting_values import fill_fields
 
 if TYPE_CHECKING:
-    from mpiwse.stencil.run.checkpoints import Keeper
+    from mpiwse.stencil.run.checkpoints import RunCheckpoints
 
 # A long run looks for infinities after this many steps, and then each time it has gone eight times as far.
 _FIRST_HEALTH_CHECK = 512
 
 
-class Watcher:
-    """Hears how a run is going. This one ignores it."""
-
-    def notice(self, text: str) -> None: ...
-
-    def progress(self, activity: str, step: int, steps: int) -> None: ...
-
-    def handover(self) -> dict[str, str]:
-        """Environment variables for the watchers of ranks that this process starts."""
-        return {}
-
-
 class Leg:
     """What this process does of a run. A run that is resumed has several."""
 
-    def __init__(self, job: Job, world: World, watcher: Watcher, keeper: Keeper | None) -> None:
-        self._job, self._world, self._watcher, self._keeper = job, world, watcher, keeper
-        self._seconds = {"steps": 0.0, "exchange": 0.0, "io": 0.0}
+    def __init__(self, job: Job, world: World, watcher: Watcher, checkpoints: RunCheckpoints | None) -> None:
+        self._job, self._world, self._watcher, self._checkpoints = job, world, watcher, checkpoints
+        self.timings = Timings(world)
         self._notices = list(job.forecast.notices)
         self._first_step = self._last_step = 0
         self._health: Health | None = None
@@ -55,14 +43,6 @@ class Leg:
         self.stopped: str | None = None
         self.failure: str | None = None
 
-    @contextmanager
-    def timing(self, activity: str) -> Iterator[None]:
-        self._world.barrier()
-        started = time.perf_counter()
-        yield
-        self._world.barrier()
-        self._seconds[activity] += time.perf_counter() - started
-
     def _notify(self, text: str) -> None:
         self._notices.append(text)
         self._watcher.notice(text)
@@ -70,28 +50,32 @@ class Leg:
     def run(self) -> dict[str, TileArray]:
         """The results: at the end, or where the run was stopped or failed."""
         job, world, program = self._job, self._world, self._job.program
-        execution = Execution(job.plan, world, job.layouts, job.blocking, _engine_for(job))
-        self._start(execution)
+        engine = job.engine.load()(job.plan, job.layouts, job.blocking)
+        runner = Runner(world, job.plan, job.layouts, job.blocking, engine, self.timings)
+        execution = runner.execution
+        self._start(runner)
         self._first_step = self._last_step = execution.step
         self._is_over = program.endings.loop_is_over(world, execution.named_arrays())
-        if self._keeper:
+        if self._checkpoints:
             self._health = Health(program, world, execution.named_arrays(), execution.step)
-        self._take_steps(execution)
+        self._take_steps(runner)
         if not self.stopped and not self.failure:
-            self._finish(execution)
+            self._finish(runner)
         arrays = execution.named_arrays()
         return {name: arrays[name] for name in program.results_at(self.stop)}
 
-    def _take_steps(self, execution: Execution) -> None:
-        program, keeper, steps = self._job.program, self._keeper, self._job.program.steps
+    def _take_steps(self, runner: Runner) -> None:
+        execution = runner.execution
+        program, checkpoints, steps = self._job.program, self._checkpoints, self._job.program.steps
         health_check = execution.step + _FIRST_HEALTH_CHECK
         self._watcher.progress("running", execution.step, steps)
         while self._has_steps_left(execution) and not self.stopped and not self.failure:
-            due = keeper.next_due(execution.step) if keeper else steps
-            self._advance(execution, min(due, health_check, steps))
+            next_save = checkpoints.next_step(execution.step) if checkpoints else steps
+            due = self._advance(runner, min(next_save, health_check, steps))
+            self.stopped = checkpoints.reason_for(due) if checkpoints else None
             if not self._has_steps_left(execution):
                 break
-            if (execution.step == due or self.stopped) and (report := self._save(execution)):
+            if (execution.step == next_save or due) and (report := self._save(runner)):
                 self.failure, self.stopped = report, None
             if execution.step == health_check and not self.stopped and not self.failure:
                 health_check += 7 * (health_check - self._first_step)
@@ -103,10 +87,10 @@ class Leg:
     def _has_steps_left(self, execution: Execution) -> bool:
         return execution.step < self._job.program.steps and not self._is_over
 
-    def _finish(self, execution: Execution) -> None:
-        program, endings = self._job.program, self._job.program.endings
+    def _finish(self, runner: Runner) -> None:
+        execution, program, endings = runner.execution, self._job.program, self._job.program.endings
         # What follows the loop may yet replace the cells, so the results decide whether the run has failed.
-        if self._save(execution):
+        if self._save(runner):
             self._notify(f"step {execution.step:,} is non-finite, and is not saved. {self._kept()}")
         when = f"in step {execution.step:,} of {program.steps:,}" if execution.step else "before the time loop"
         early = endings.stop_reached(self._world, execution.named_arrays())
@@ -122,82 +106,64 @@ class Leg:
         elif endings.loop_is_left(self._world, execution.named_arrays()):
             self._ending = Ending("EXIT", endings.loop, when)
 
-    def _start(self, execution: Execution) -> None:
-        keeper = self._keeper
-        if keeper and keeper.resumes:
-            with self.timing("io"):
-                keeper.restore(execution, self._notify)
+    def _start(self, runner: Runner) -> None:
+        execution, checkpoints = runner.execution, self._checkpoints
+        if checkpoints and checkpoints.resumes:
+            with self.timings.timing("io"):
+                checkpoints.restore(runner, self._notify)
             return
-        with self.timing("io") if self._job.from_input else nullcontext(), self._world.together():
+        with self.timings.timing("io") if self._job.from_input else nullcontext(), self._world.together():
             fill_fields(self._job, execution.named_arrays())
-        if keeper:
-            keeper.note_start(execution.named_arrays())
+        if checkpoints:
+            checkpoints.note_start(execution.named_arrays())
         execution.run_once(self._job.plan.setup)
 
-    def _advance(self, execution: Execution, stop: int) -> None:
-        steps, endings = self._job.program.steps, self._job.program.endings
-        execution.plan_ahead(stop)
-        execution.exchange_seconds = 0.0
-        with self.timing("steps"):
-            while execution.step < stop and not self.stopped and not self._is_over:
-                execution.advance(stop)
-                self._watcher.progress("running", execution.step, steps)
-                if endings.flags:
-                    self._is_over = endings.loop_is_over(self._world, execution.named_arrays())
-                if self._keeper and self._has_steps_left(execution):
-                    self.stopped = self._keeper.reason_to_stop()
-        self._seconds["exchange"] += execution.exchange_seconds
-        self._last_step = execution.step
+    def _advance(self, runner: Runner, stop: int) -> Due:
+        """Gives what has become due on the way."""
+        execution, program, due = runner.execution, self._job.program, Due.NOTHING
 
-    def _save(self, execution: Execution) -> str | None:
+        def should_pause() -> bool:
+            nonlocal due
+            self._watcher.progress("running", execution.step, program.steps)
+            if program.endings.flags:
+                self._is_over = program.endings.loop_is_over(self._world, execution.named_arrays())
+            if self._checkpoints and self._has_steps_left(execution):
+                due = self._checkpoints.due()
+            return self._is_over or due != Due.NOTHING
+
+        runner.advance(stop, should_pause)
+        self._last_step = execution.step
+        return due
+
+    def _save(self, runner: Runner) -> str | None:
         """If the run has turned non-finite, saves nothing and says so."""
-        if not self._keeper or not self._health:
+        if not self._checkpoints or not self._health:
             return None
-        arrays, so_far = execution.named_arrays(), self.result()
-        with self.timing("io"):
+        arrays, step, so_far = runner.execution.named_arrays(), runner.execution.step, self.result()
+        with self.timings.timing("io"):
             if self._health.has_turned(arrays):
-                return f"{non_finite_report(self._job.program, self._world, arrays, execution.step)} {self._kept()}"
-            self._keeper.save(execution, so_far)
+                return f"{non_finite_report(self._job.program, self._world, arrays, step)} {self._kept()}"
+            self._checkpoints.save(runner, so_far)
         return None
 
     def _kept(self) -> str:
-        newest = self._keeper and self._keeper.newest
+        newest = self._checkpoints and self._checkpoints.newest
         return f"The newest checkpoint is still {newest}." if newest else "There is no checkpoint."
 
     def result(self) -> Result:
         """The figures so far."""
-        ranks = self._world.gather_all((self._seconds, host.peak_memory()))
-        seconds, io_seconds = (max(spent[activity] for spent, _ in ranks) for activity in ("steps", "io"))
-        steps = self._last_step - self._first_step
-        measured = Measured(
-            steps=steps,
-            seconds=seconds,
-            gpts_per_s=self._job.program.updated_points * steps / seconds / 1e9 if seconds else 0.0,
-            exchange_seconds=sum(spent["exchange"] for spent, _ in ranks) / len(ranks),
-            io_seconds=io_seconds,
-            peak_bytes_per_rank=max(peak for _, peak in ranks),
-        )
-        keeper = self._keeper
+        measured = self.timings.measured(self._last_step - self._first_step, self._job.program.updated_points)
+        checkpoints = self._checkpoints
         return replace(
             self._job.forecast,
             measured=measured,
             notices=tuple(self._notices),
             completed_steps=self._last_step,
-            resumed_from=self._first_step if keeper and keeper.resumes else None,
-            checkpoint=str(keeper.newest) if keeper and keeper.newest else None,
+            resumed_from=self._first_step if checkpoints and checkpoints.resumes else None,
+            checkpoint=str(checkpoints.newest) if checkpoints and checkpoints.newest else None,
             stopped=self.stopped,
             steps=self._last_step if self._ending else self._job.program.steps,
             ended=self._ending,
             failure=self.failure,
             status=int(bool(self.failure)),
         )
-
-
-def _engine_for(job: Job) -> Engine:
-    if job.forecast.engine == "numpy":
-        from mpiwse.stencil.engines.numpy_engine import NumpyEngine
-
-        return NumpyEngine(job.plan, job.layouts, job.blocking)
-    from mpiwse.stencil.engines.fused import FusedEngine
-
-    return FusedEngine(job.plan, job.layouts, job.blocking)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpiwse.common.version import __version__
+from mpiwse.stencil.ir import StencilProgram
 from mpiwse.stencil.plan.model import Modelled
 
 
@@ -104,6 +106,19 @@ class Result:
     failure: str | None = None
     status: int = 0
     fields: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False, compare=False)
+
+    @staticmethod
+    def of(program: StencilProgram, **rest: Any) -> "Result":
+        return Result(
+            workload=program.name,
+            grid=program.grid,
+            pes=program.pes,
+            steps=program.steps,
+            parameters=program.parameters,
+            points_per_step=program.updated_points,
+            version=__version__,
+            **rest,
+        )
 
     @property
     def is_written(self) -> bool:

@@ -20,7 +20,7 @@ def fill_fields(job: Job, arrays: Mapping[str, TileArray]) -> None:
     if job.input:
         job.input.read(from_input, arrays_of(job.program))
     for field in job.program.named_fields:
-        if field.name in from_input:
+        if field.name in from_input or field.name not in arrays:
             continue
         source = given.get(field.name, field.initial)
         if source is None and field.name not in given:
@@ -36,9 +36,9 @@ def _given_by_field(job: Job) -> dict[str, Any]:
     whole_shapes, given = arrays_of(job.program), {}
     for field in shapes:
         name, pattern = split_name(field)
-        if name not in job.settings.fields:
+        if name not in job.options.fields:
             continue
-        source = job.settings.fields[name]
+        source = job.options.fields[name]
         if pattern and callable(source):
             source = partial(_call_at_component, source, pattern)
         elif pattern and (cells := require_shape(source, name, whole_shapes[name])).ndim:

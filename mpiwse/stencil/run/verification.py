@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError
-from mpiwse.fabric.host import Demand, require_memory
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
 from mpiwse.stencil.endings import Stop
 from mpiwse.stencil.plain import PlainRun, plain_bytes
 from mpiwse.stencil.run.job import Job
 from mpiwse.stencil.run.result import Verification
+from mpiwse.stencil.run.runner import require_room
 from mpiwse.stencil.run.starting_values import fill_fields
 
 # Of a field's largest value. The one for float64 leaves room for rounding to build up over a long run.
@@ -47,9 +47,7 @@ def verify(
         ours.clear()
         plain.clear()
         needed = plain_bytes(job.program, job.tiling, job.tiling.place_of(world.rank), widen=True)
-        demands = world.gather_all(Demand.here(needed))
-        with world.together():
-            require_memory(demands, "--verify against float64")
+        require_room(world, needed, "--verify against float64")
         exact, _ = _plain_result(job, world, on_step, widen=True)
         exact = {name: exact[name] for name in drifted}
 

@@ -9,8 +9,7 @@ from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.resources import shipped
 from mpiwse.common.units import format_shape
 from mpiwse.common.values import Scalar, parse_shape, whole_number
-from mpiwse.runtime.built_ins import refuse_if_for_sdk
-from mpiwse.runtime.script import command_programs
+from mpiwse.runtime.built_ins import command_programs, refuse_if_for_sdk
 from mpiwse.stencil.frontends.python.definition import Stencil, trace
 from mpiwse.stencil.frontends.python.loader import load_python
 from mpiwse.stencil.ir import StencilProgram

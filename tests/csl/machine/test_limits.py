@@ -102,7 +102,7 @@ def test_a_long_launch_says_its_cycle_its_active_pes_and_its_rate(monkeypatch):
 def test_lines_of_progress_start_late_and_come_ever_less_often(monkeypatch):
     now, lines = [0], []
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    teller = progress.Progress(lambda line: lines.append((now[0], line)), "running")
+    teller = progress.CallProgress(lambda line: lines.append((now[0], line)), "running")
     for now[0] in range(86_400):
         teller.update(7000, 1200, 2500 * now[0])
     assert lines[0] == (3, "running: cycle 7,000, 1,200 PEs active, 2,500 wavelets a second.")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mpiwse import InputError
-from mpiwse.cli.tools import run_tool
+from mpiwse.cli.app import run_tool
 from mpiwse.csl.folder import load_program
 from mpiwse.csl.program import CompileOptions
 

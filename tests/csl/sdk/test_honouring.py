@@ -7,11 +7,8 @@ import sys
 
 import pytest
 
-from mpiwse.cli.host import EXEC, _settings
-from mpiwse.common import hosted
 from mpiwse.common.errors import InputError
 from mpiwse.csl.profile import folder as profiles
-from mpiwse.runtime.options import device_options
 from mpiwse.runtime.report import write_report
 from tests.commands import MPIWSE, assert_refused, finish, mpiwse, start, wait_until
 from tests.csl.sdk.sample import PRINTED, PROGRAM
@@ -28,20 +25,10 @@ print("went on")
 """
 
 
-def test_every_option_is_put_to_the_devices_or_is_the_hosts_own():
-    values = {"--machine": "wse2", "--queues": "real", "--max-cycles": "9", "--seed": "0", "--profile": "p"}
-    settings = _settings({flag: [value] for flag, value in (values | {"--emit": "e"}).items()})
-    put = device_options(settings._replace(checkpoint="ck", report="r.json"))
-    assert set(put) == {*hosted.CSL_OPTIONS, *hosted.DEVITO_OPTIONS}
-    qualifiers = {"--profile-pes", "--profile-colors", "--profile-cycles", "--every", "--max-time", "--resume"}
-    hosts = {"--ranks", "--appliance", "--devito", "-m", "-c", "-u"}
-    assert {flag.name for flag in EXEC.flags} == {*put, *qualifiers, *hosts}
-
-
 @pytest.mark.parametrize(
     ("words", "phrase"),
     [
-        (["exec", "--ranks=2", "--checkpoint=ck", "-c", SWALLOWING], "A command program cannot honour --checkpoint"),
+        (["exec", "--ranks=2", "--seed=1", "-c", SWALLOWING], "A command program cannot honour --seed"),
         (["sdk", "--profile=p", "bash", "-c", '"$0" -c "$1"; true', sys.executable, SWALLOWING], "honour --profile"),
         (["exec", "--seed=0", "--max-cycles=5", "talk"], "cannot honour --max-cycles or --seed"),
         (["exec", "--devito", "--queues=real", "-c", "print(1)"], "A Devito script cannot honour --queues"),
@@ -110,7 +97,7 @@ def test_an_error_of_ours_that_python_only_prints_fails_the_script(call):
 def test_a_report_does_not_replace_other_json(folder, text):
     (folder / "mine.json").write_text(text)
     with pytest.raises(InputError, match="not a report"):
-        write_report(folder / "mine.json", "run.py", 0, 1, [])
+        write_report(folder / "mine.json", "run.py", 0, 1)
     assert (folder / "mine.json").read_text() == text
 
 

@@ -48,7 +48,7 @@ def modelled(report):
 
 
 def wavelets_in_flight(path):
-    with suppress(InputError), open_stored(path, or_csl=True) as stored:
+    with suppress(InputError), open_stored(path, or_script=True) as stored:
         return (
             stored.checkpoint.result["call"]["method"] == "launch" and SavedLoad(stored.checkpoint).wavelets_in_flight()
         )

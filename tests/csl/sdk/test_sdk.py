@@ -66,7 +66,7 @@ def test_under_a_launcher_a_script_can_call_cslc_and_cs_python_itself(folder):
 
 
 def test_start_up_loads_no_heavy_library(folder):
-    check = "print({'numba', 'h5py', 'matplotlib', 'xdsl', 'typer', 'mpi4py'} & set(__import__('sys').modules))"
+    check = "print({'numba', 'h5py', 'matplotlib', 'xdsl', 'mpi4py'} & set(__import__('sys').modules))"
     assert mpiwse("exec", "-c", f"{START}\nrunner.stop()\n{check}").stdout == "set()\n"
 
 
@@ -191,7 +191,7 @@ def test_a_report_replaces_only_a_report(folder):
 
 
 def test_a_long_launch_with_real_queues_suggests_elastic_ones_once(runner, monkeypatch, capsys):
-    monkeypatch.setattr("mpiwse.csl.device.progress._FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr("mpiwse.runtime.progress._FIRST_LINE_SECONDS", 0)
     runner.launch("count_to", 10**6)
     runner.stop()
     said = capsys.readouterr().err

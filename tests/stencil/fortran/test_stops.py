@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from mpiwse.stencil.run.job import Settings, prepare
+from mpiwse.runtime.options import Options
+from mpiwse.stencil.run.job import prepare
 from mpiwse.stencil.run.workloads import Problem
 from tests.commands import assert_refused, mpiwse, run_json
 from tests.stencil.fortran.compiled import Executable, assert_agrees, kernel, outcome, run
@@ -210,7 +211,7 @@ def test_only_a_stop_that_may_be_reached_keeps_csl_from_being_emitted(folder):
     with pytest.raises(mw.InputError, match=r"p\.f90:8: CSL cannot be emitted for this STOP"):
         mw.run(growing("stop"), engine="csl")
     source = program("call MPI_Init(ierr)\nif (ierr /= 0) stop 1\ndo it = 1, 3\na = 2 * a\nend do\nstop 'done'")
-    assert prepare(Problem(source), Settings(engine="csl"), 1, 2**20).emitted
+    assert prepare(Problem(source), Options(engine="csl"), 1, 2**20).emitted
 
 
 @pytest.mark.parametrize(

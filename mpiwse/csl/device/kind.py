@@ -1,24 +1,18 @@
-"""One command of the host to a device, and how to speak of it."""
+"""What the run layer knows of a CSL program."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from numpy.typing import NDArray
+from mpiwse.common.errors import Error, InputError
+from mpiwse.csl.errors import Fault, Stall
+from mpiwse.runtime.device import Kind
 
-
-class Call(NamedTuple):
-    """The host has sent `data`, or with `is_read`, gets it."""
-
-    method: str
-    arguments: Sequence[Any]
-    data: NDArray[Any] | None
-    is_read: bool
+# Of all that gives saved registers and program counters their meaning, or decides cycles. Only a checkpoint of this
+# version is resumed. A test fails if the meaning changes and this does not.
+STATE_VERSION = 1
 
 
-def describe_call(call: dict[str, Any]) -> str:
-    """An entry of the journal, in the terms of the script."""
-    method, arguments = call["method"], call["arguments"]
-
+def _describe_call(method: str, arguments: Sequence[Any]) -> str:
     def on(region: list[int]) -> str:
         return f"{region[2]}x{region[3]} PEs from ({region[0]}, {region[1]})"
 
@@ -35,3 +29,22 @@ def describe_call(call: dict[str, Any]) -> str:
     if method in ("send", "receive"):
         return f"a {method} of {arguments[1]:,} wavelets at PE ({arguments[0][0]}, {arguments[0][1]})"
     return {"load": "load()", "start": "run()", "stop": "stop()"}.get(method, "a wait for its streams")
+
+
+CSL = Kind(
+    name="csl",
+    title="A CSL program",
+    section="loads",
+    honours=("--machine", "--queues", "--max-cycles", "--seed", "--profile", "--checkpoint", "--report"),
+    state_version=STATE_VERSION,
+    describe_call=_describe_call,
+    labels={
+        "program": "the compiled program (its sources, or the options of cslc)",
+        "queues": "--queues",
+        "seed": "--seed",
+        "ports": "the streams",
+        "profile": "--profile or its filters",
+    },
+    errors=(Fault, Stall, InputError, Error),
+    saves_itself=True,
+)

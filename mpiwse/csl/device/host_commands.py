@@ -1,0 +1,117 @@
+"""The host's launches and copies. Each runs on all ranks together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpiwse.common.errors import InputError
+from mpiwse.csl.core.engine import engine
+from mpiwse.csl.device import stalls
+from mpiwse.csl.device.driver import Driver
+from mpiwse.csl.device.faults import describe_overlap, describe_overrun
+from mpiwse.csl.device.regions import Lanes, Region
+from mpiwse.csl.device.symbols import exported_addresses, linked_span
+from mpiwse.csl.device.tile import NO_RECORD
+
+_TIMED_ACROSS_CALLS = (
+    "A PE took one timestamp in one launch and one in another, so the window between them spans host calls. Those take "
+    "a few cycles here, and about 400,000 each on the hardware. To quote a time, take both within one launch."
+)
+
+
+class HostCommands:
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._world, self._tile, self._program = driver, driver.world, driver.tile, driver.program
+
+    def start(self) -> None:
+        self._driver.rouse(self._driver.everyone)
+        self._driver.run()
+
+    def launch(self, function: str, words: Sequence[int]) -> None:
+        cores, state = self._tile.cores, self._tile.state
+        self._driver.take_command(self._driver.everyone, f"to launch '{function}'")
+        self._driver.ledger.now += self._driver.settings.machine.task_switch_cycles
+        self._driver.ledger.launched, state["argument_count"], state["arguments"][: len(words)] = (
+            function,
+            len(words),
+            words,
+        )
+        self._tile.variants["launch"] = [image.launches.get(function, 0) for image in self._program.images]
+        engine().launch(self._tile.address, self._driver.ledger.now)
+        self._driver.ledger.launch_began = self._driver.stopwatch.seconds
+        self._driver.wait(lambda: not cores["in_command"].any(), None)
+        engine().review_timestamps(self._tile.address)
+        ends, spans_calls = zip(
+            *self._world.gather_all(state[["unblocked_at", "times_across_calls"]].item()), strict=True
+        )
+        tally = self._driver.ledger.launches.setdefault(function, {"calls": 0, "cycles": 0, "seconds": 0.0})
+        tally["seconds"] += self._driver.stopwatch.seconds - self._driver.ledger.launch_began
+        tally["calls"] += 1
+        tally["cycles"] += round(max(ends) - float(state["launched_at"]))
+        if any(spans_calls):
+            self._driver.warn(_TIMED_ACROSS_CALLS)
+
+    def copy(self, symbol: str, region: Region, count: int, size: int, inwards: bool, data: Any = None) -> None:
+        tile, lanes = self._tile, region.lanes(self._tile.bounds)
+        self._driver.take_command(lanes, f"to copy {'to' if inwards else 'from'} '{symbol}'", between_tasks=True)
+        with self._world.together():
+            addresses, overruns = exported_addresses(tile, lanes, symbol, count, size, not inwards)
+        if self._world.any(overruns):
+            self._driver.warn(
+                f"The host read {count:,} elements of '{symbol}', which has fewer. The last are other data."
+            )
+        transfer = engine().copy_in if inwards else engine().copy_out
+
+        def move(some: Lanes, piece: NDArray[np.uint32]) -> None:
+            where = addresses[some]
+            transfer(tile.address, some.ctypes.data, len(some), where.ctypes.data, piece.ctypes.data, count, size)
+
+        (self._driver.transfer.scatter if inwards else self._driver.transfer.gather)(
+            region, data, count, np.uint32, move
+        )
+        self._driver.spend(region.width * region.height * count)
+        if inwards:
+            self._driver.rouse(lanes[tile.cores["spinning"][lanes] > 0])
+
+    def advance(self) -> bool:
+        return self._driver.run()
+
+    def copy_symbol(self, name: str, region: Region, size: int | None, data: Any = None) -> Any:
+        """Writes `size` bytes of a global, or with None, reads it all."""
+        tile = self._tile
+        window = self._program.image_of[region.y :: region.y_step, region.x :: region.x_step][
+            : region.height, : region.width
+        ]
+        with self._world.together():
+            addresses, whole = linked_span(tile, np.unique(window), name)
+            if size is not None and size > whole:
+                raise InputError(f"'{name}' has {whole:,} bytes on a PE, but the host gives it {size:,}.")
+
+        def move(some: Lanes, piece: NDArray[np.uint8]) -> None:
+            for number, places in tile.by_image(some):
+                part = tile.row_of[some[places]], slice(addresses[number], addresses[number] + piece.shape[1])
+                if size is None:
+                    piece[places] = tile.memories[number][part]
+                else:
+                    tile.memories[number][part] = piece[places]
+
+        if size is not None:
+            return self._driver.transfer.scatter(region, data, size, np.uint8, move)
+        out = np.empty((region.height, region.width, whole), np.uint8) if self._world.rank == 0 else None
+        self._driver.transfer.gather(region, out, whole, np.uint8, move)
+        return out
+
+    def stop(self) -> list[str]:
+        if self._driver.ledger.failure:
+            return []
+        self._driver.take_command(self._driver.everyone, "to stop")
+        self._driver.save_last()
+        if strays := stalls.report(self._world, self._tile, only_strays=True):
+            self._driver.warn("\n".join(["The program ended with wavelets that no route takes:", *strays]))
+        for own, describe in ((self._tile.overruns, describe_overrun), (self._tile.overlaps, describe_overlap)):
+            records = np.min(self._world.gather_all(own), axis=0)
+            for site in np.flatnonzero(records != NO_RECORD).tolist():
+                self._driver.warn(describe(self._program, site, int(records[site])))
+        return list(self._driver.ledger.warnings)

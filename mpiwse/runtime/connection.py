@@ -1,0 +1,61 @@
+"""Rank 0's hold on a device that has a part on every rank. With checkpoints, its calls go through the journal."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from mpiwse.fabric.hostlink import HostLink
+from mpiwse.fabric.world import World
+from mpiwse.runtime.checkpoints import Saveable, Saves
+from mpiwse.runtime.device import Kind
+from mpiwse.runtime.replay import Call, Log, Replayer
+
+# Takes the world, its `Saves`, and then any arguments of its own.
+Factory = Callable[..., Saveable]
+
+
+def _make_part(world: World, factory: Factory, arguments: tuple[Any, ...], number: int) -> Saveable:
+    saves = Saves(number)
+    part = factory(world, saves, *arguments)
+    saves.adopt(part)
+    return part
+
+
+class Connection:
+    """`describe` gives what must be the same in a later leg: the keys of the kind's `labels`, and the machine."""
+
+    def __init__(
+        self,
+        link: HostLink,
+        replayer: Replayer | None,
+        kind: Kind,
+        describe: Callable[[], dict[str, Any]],
+        factory: Factory,
+        *arguments: Any,
+    ) -> None:
+        self.link, self._replayer = link, replayer
+        make = partial(link.open, _make_part, factory, arguments)
+        self._number, self._handle = replayer.load(kind, describe(), make) if replayer else (0, make(0))
+
+    @property
+    def is_journalled(self) -> bool:
+        return self._replayer is not None and self._replayer.is_open
+
+    def direct(self, method: str, *arguments: Any, **only_here: Any) -> Any:
+        """Calls every part, also while the script is answered from the journal. The keywords go to rank 0 alone."""
+        return self.link.call(self._handle, method, *arguments, **only_here)
+
+    def call(self, call: Call, perform: Callable[[Log], Any], log: Log = print) -> Any:
+        """`perform` does it, by way of `direct`, unless the journal has its answer."""
+        if self._replayer and self._replayer.is_open:
+            return self._replayer.call(self._number, call, perform, log)
+        return perform(log)
+
+    def saved_figures(self) -> dict[str, Any] | None:
+        """Its `counters`, if all its calls in this leg were answered from the journal."""
+        return self._replayer.saved_figures(self._number) if self._replayer else None
+
+    def close(self) -> None:
+        if self._replayer and self._replayer.is_open:
+            self._replayer.drop(self._number)
+        self.link.close(self._handle)

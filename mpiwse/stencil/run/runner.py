@@ -1,0 +1,79 @@
+"""Takes a plan through its steps on this rank, and times them: for `mpiwse run`, and for Devito's operators."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from mpiwse.fabric import host
+from mpiwse.fabric.memory import Layout, TileArray
+from mpiwse.fabric.world import World
+from mpiwse.stencil.engines.blocking import Blocking
+from mpiwse.stencil.engines.execution import Engine, Execution
+from mpiwse.stencil.plan.plan import Plan
+from mpiwse.stencil.run.result import Measured
+
+
+def require_room(world: World, held_bytes: int, purpose: str) -> None:
+    """Collective. For the arrays that this rank will hold."""
+    demands = world.gather_all(host.Demand.here(held_bytes))
+    with world.together():
+        host.require_memory(demands, purpose)
+
+
+class Timings:
+    """Every method is collective."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self.seconds = {"steps": 0.0, "exchange": 0.0, "io": 0.0}
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        self._world.barrier()
+        started = time.perf_counter()
+        yield
+        self._world.barrier()
+        self.seconds[activity] += time.perf_counter() - started
+
+    def measured(self, steps: int, points_per_step: int) -> Measured:
+        ranks = self._world.gather_all((self.seconds, host.peak_memory()))
+        seconds, io_seconds = (max(spent[activity] for spent, _ in ranks) for activity in ("steps", "io"))
+        return Measured(
+            steps=steps,
+            seconds=seconds,
+            gpts_per_s=points_per_step * steps / seconds / 1e9 if seconds else 0.0,
+            exchange_seconds=sum(spent["exchange"] for spent, _ in ranks) / len(ranks),
+            io_seconds=io_seconds,
+            peak_bytes_per_rank=max(peak for _, peak in ranks),
+        )
+
+
+class Runner:
+    def __init__(
+        self,
+        world: World,
+        plan: Plan,
+        layouts: Mapping[str, Layout],
+        blocking: Blocking,
+        engine: Engine,
+        timings: Timings,
+    ) -> None:
+        self.execution, self._timings = Execution(plan, world, layouts, blocking, engine), timings
+
+    def advance(self, stop: int, should_pause: Callable[[], object], resting: frozenset[str] = frozenset()) -> None:
+        """To step `stop`, unless all ranks find after some pass that it should pause."""
+        execution = self.execution
+        if not resting:
+            execution.plan_ahead(stop)
+        execution.exchange_seconds = 0.0
+        with self._timings.timing("steps"):
+            while execution.step < stop:
+                execution.advance(stop, resting)
+                if should_pause():
+                    break
+        self._timings.seconds["exchange"] += execution.exchange_seconds
+
+    def state(self) -> dict[str, TileArray]:
+        """All that a checkpoint needs, by dataset path."""
+        named = {f"fields/{name}": array for name, array in self.execution.named_arrays().items()}
+        return named | {f"scratch/{name}": array for name, array in self.execution.lasting_scratch().items()}
