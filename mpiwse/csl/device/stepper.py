@@ -11,7 +11,7 @@ from mpiwse.csl.device.printer import Printer
 from mpiwse.csl.device.progress import CallProgress
 from mpiwse.csl.device.tile import LoadedTile
 from mpiwse.fabric.tiling import Tiling
-from mpiwse.fabric.world import Message, World
+from mpiwse.fabric.world import World
 from mpiwse.runtime.checkpoints import Saves
 
 # With real queues, a round starts only what is due within this many cycles of the earliest event anywhere, so that
@@ -19,12 +19,7 @@ from mpiwse.runtime.checkpoints import Saves
 REAL_WINDOW_CYCLES = 8.0
 # Between returns to Python, which must see signals.
 _WORK_PER_CALL = 1 << 19
-_MESSAGE_BYTES = 1 << 25
 _STEPS = {WEST: (-1, 0), EAST: (1, 0), SOUTH: (0, 1), NORTH: (0, -1)}
-
-
-def _pieces(rank: int, buffer: "np.ndarray[tuple[int], np.dtype[np.uint8]]") -> list[Message]:
-    return [(rank, buffer[start : start + _MESSAGE_BYTES]) for start in range(0, len(buffer), _MESSAGE_BYTES)]
 
 
 class Stepper:
@@ -74,10 +69,10 @@ class Stepper:
                 if size := int(table[world.rank][side]):
                     buffer = np.empty(size, np.uint8)
                     core.pack(address, side, buffer.ctypes.data)
-                    sends += _pieces(rank, buffer)
+                    sends.append((rank, buffer))
                 if size := int(table[rank][side ^ 1]):
                     arrivals.append((rank, np.empty(size, np.uint8)))
-            world.exchange(sends, [piece for arrival in arrivals for piece in _pieces(*arrival)])
+            world.exchange(sends, arrivals)
             for _, buffer in arrivals:
                 core.unpack(address, buffer.ctypes.data, len(buffer))
             earliest: float = min(each[4] for each in table)
