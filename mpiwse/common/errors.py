@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -43,6 +43,16 @@ class RunError(Error):
     result: Any = None
 
 
+@contextmanager
+def concerning(option: str) -> Iterator[None]:
+    """Around work on one option, whose errors are about that unless they say otherwise."""
+    try:
+        yield
+    except Error as error:
+        error.option = error.option or option
+        raise
+
+
 def leave_record(error: Error, place: str = "") -> None:
     if path := os.environ.get(RECORD_VARIABLE):
         with suppress(OSError), open(path, "a") as file:
@@ -56,5 +66,5 @@ def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> Inpu
     if nearest := get_close_matches(name.lower(), by_folded, n=1, cutoff=0.5):
         message += f" Did you mean {by_folded[nearest[0]]!r}?"
     choices = list(by_folded.values())
-    listed = ", ".join(choices[:24]) + ", ..." * (len(choices) > 24)
+    listed = ", ".join([*choices[:24], "..."] if len(choices) > 24 else choices)
     return InputError(f"{message} Known: {listed or 'none'}.")

@@ -27,6 +27,7 @@ def parse_shape(value: Sequence[int] | str | int, option: str, most_axes: int = 
     """Extents from "100x100x64", "100X100X64", "100,100,64", "(100, 100, 64)" or a sequence."""
     example = "x".join(["100", "100", "64"] if most_axes == 3 else ["2", "3"])
     refusal = InputError(f"{option} must be up to {most_axes} whole numbers above 0, like {example}, not {value!r}.")
+    refusal.about(option)
     items: Any = value
     if isinstance(value, str):
         items = re.split(r"\s*[xX,*\N{MULTIPLICATION SIGN}]\s*|\s+", value.strip().strip("()[]").strip(", "))
@@ -47,7 +48,9 @@ def whole_number(value: Any, option: str) -> int:
     if isinstance(value, str):
         number = _number(value.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+", value) else value)
     if isinstance(number, bool) or not isinstance(number, Real) or not 0 <= float(number) < 2**63 or number % 1:
-        raise InputError(f"{option} must be a whole number of 0 or more, not {value!r}.")
+        raise InputError(f"{option} must be a whole number of 0 or more, not {value!r}.").about(
+            *option.split(maxsplit=1)
+        )
     return int(float(number))
 
 
@@ -58,7 +61,9 @@ def parse_duration(text: str, option: str) -> float:
     found = found or re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]\d)", compact)
     found = found or re.fullmatch(rf"()()(){number}", compact)
     if not compact or not found:
-        raise InputError(f"{option} must be a time like 1h30m, 45m, 90s or 1:30:00, not {text!r}.")
+        raise InputError(f"{option} must be a time like 1h30m, 45m, 90s or 1:30:00, not {text!r}.").about(
+            *option.split(maxsplit=1)
+        )
     return sum(float(part or 0) * unit for part, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True))
 
 
@@ -68,13 +73,17 @@ def parse_scalar(value: Any, like: Any, option: str) -> Any:
         return value
     if isinstance(like, bool):
         if value.strip().lower() not in _TRUTH:
-            raise InputError(f"{option} must be true or false, not {value!r}.")
+            raise InputError(f"{option} must be true or false, not {value!r}.").about(*option.split(maxsplit=1))
         return _TRUTH[value.strip().lower()]
     if like is not None and not isinstance(like, Real):
-        raise InputError(f"{option}: only numbers, flags and text can be set, and its default is {like!r:.60}.")
+        raise InputError(f"{option}: only numbers, flags and text can be set, and its default is {like!r:.60}.").about(
+            *option.split(maxsplit=1)
+        )
     number = _number(value)
     if number is None:
-        raise InputError(f"{option} must be a finite number, like 0.25 or 1e-3, not {value!r}.")
+        raise InputError(f"{option} must be a finite number, like 0.25 or 1e-3, not {value!r}.").about(
+            *option.split(maxsplit=1)
+        )
     return float(number) if isinstance(like, float) else number
 
 

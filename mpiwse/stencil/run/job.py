@@ -5,7 +5,7 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mpiwse.common.errors import InputError, unknown
+from mpiwse.common.errors import InputError, concerning, unknown
 from mpiwse.common.units import counted, format_shape
 from mpiwse.common.values import parse_shape
 from mpiwse.fabric import host
@@ -86,24 +86,28 @@ def look_at_input(options: Options, world: World) -> "Input | None":
         return None
     from mpiwse.store.inputs import Input
 
-    return Input.look(options.input, world)
+    with concerning("--input"):
+        return Input.look(options.input, world)
 
 
 def prepare(problem: Problem, options: Options, ranks: int, cache_bytes: int, file: "Input | None" = None) -> Job:
     """Sends no messages, and gives the same job on every rank. `file` saves it a look at the input."""
     engine = str(options.engine).lower()
     if engine not in ENGINES:
-        raise unknown("engine", str(options.engine), ENGINES, "--engine")
+        raise unknown("engine", str(options.engine), ENGINES, "--engine").about("--engine")
     if ENGINES[engine].runs_emitted and options.checkpoint:
         raise InputError(
             f"--engine {engine} has no --checkpoint. Write the program with `mpiwse compile`, and run its commands.sh "
             "with `mpiwse sdk --checkpoint`; or use the fused engine."
-        )
-    machine, fill = load_machine("wse3" if options.machine is None else options.machine), Fill.parse(options.fill)
+        ).about("--engine")
+    with concerning("--machine"):
+        machine = load_machine("wse3" if options.machine is None else options.machine)
+    with concerning("--fill"):
+        fill = Fill.parse(options.fill)
     if options.output and options.output.suffix.lower() in _SOURCE_SUFFIXES:
         raise InputError(
             f"--output {options.output} has the name of a source file. It is HDF5: use a name like out.h5."
-        )
+        ).about("--output")
     file = file or look_at_input(options, World())
     notices: list[str] = []
     program = load_program(problem, notices.append, given_shapes(file, options.fields, fill))
@@ -177,7 +181,7 @@ def _require_wafer(program: StencilProgram, machine: Machine) -> None:
             f"{program.name}: the grid {format_shape(program.grid)} needs {width}x{height} PEs, beyond the "
             f"{machine.width}x{machine.height} of a {machine.name} wafer. Use a smaller grid, other --axes, "
             "or a --machine file with a larger width and height."
-        )
+        ).about("--grid")
 
 
 def _tiling(program: StencilProgram, options: Options, ranks: int, notices: list[str]) -> Tiling:
@@ -185,7 +189,7 @@ def _tiling(program: StencilProgram, options: Options, ranks: int, notices: list
         raise InputError(
             f"there are more ranks ({ranks:,}) than PEs ({format_shape(program.pes)}). "
             "Use fewer --ranks, or a larger --grid."
-        )
+        ).about("--ranks")
     extent = program.grid[:2]
     if options.tiles is not None:
         along_x, along_y = (*parse_shape(options.tiles, "--tiles", most_axes=2), 1)[:2]

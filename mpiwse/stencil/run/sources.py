@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mpiwse.common.errors import InputError, unknown
+from mpiwse.common.errors import InputError, concerning, unknown
 from mpiwse.stencil.expr import walk
 from mpiwse.stencil.initial import shape_of
 from mpiwse.stencil.ir import LOCAL, StencilProgram
@@ -91,7 +91,7 @@ def settle_sources(program: StencilProgram, file: Input | None, fields: Collecti
     for option, names in (("fields", fields), ("--fill", fill.values)):
         for name in names:
             if name not in arrays:
-                raise unknown("field", str(name), arrays, option)
+                raise unknown("field", str(name), arrays, option).about(option, str(name))
     in_file = [name for name in (file.shapes if file else ()) if name in arrays and name not in fill.values]
     given = {*fields, *fill.values, *in_file}
     whole = {each.name: split_name(each.name)[0] for each in program.named_fields}
@@ -100,8 +100,9 @@ def settle_sources(program: StencilProgram, file: Input | None, fields: Collecti
     uses = uses_of_starting_values(program, left_out)
     unset = list(dict.fromkeys(whole[name] for name in bare if name in uses.read))
     if file:
-        notices += _check_file(program, file, {whole[name] for name in uses.read}, unset)
-        file.require_fit({name: arrays[name] for name in in_file})
+        with concerning("--input"):
+            notices += _check_file(program, file, {whole[name] for name in uses.read}, unset)
+            file.require_fit({name: arrays[name] for name in in_file})
     noisy = dict.fromkeys(whole[name] for name in bare if name in uses.read | uses.kept)
     # A run with no values at all is a benchmark, for which noise is what is meant.
     if noisy and (given or any(f.initial is not None and LOCAL not in f.name for f in program.named_fields)):
@@ -133,7 +134,7 @@ def _check_file(program: StencilProgram, file: Input, lacking: Collection[str], 
         raise InputError(
             f"{file.label}: has no {', '.join(unset)}, which {program.name} reads. Add "
             f"{'it' if len(unset) == 1 else 'them'} to the file, or use {fills}, where VALUE is a number or noise."
-        )
+        ).about("--fill")
     if extra:
         notices.append(f"{file.path} also has {', '.join(extra)}, which {program.name} does not use.")
     if any(node.op == "step" for node in walk(*(statement.value for statement in program.step))):

@@ -56,15 +56,15 @@ def file_of(workload: Workload) -> Path | None:
 def load_program(problem: Problem, notify: Notify, shapes: Shapes | None = None) -> StencilProgram:
     """Fortran may take the sizes of its arrays from `shapes`, which are those of the starting values."""
     if problem.size is not None and problem.grid is not None:
-        raise InputError("--size and --grid both give the size. Use one of them.")
+        raise InputError("--size and --grid both give the size. Use one of them.").about("--grid")
     if problem.size is not None and str(problem.size).lower() not in SIZES:
-        raise unknown("size", str(problem.size), SIZES, "--size")
+        raise unknown("size", str(problem.size), SIZES, "--size").about("--size")
     grid = None if problem.grid is None else parse_shape(problem.grid, "--grid")
     steps = None if problem.steps is None else whole_number(problem.steps, "--steps")
     source = _find(problem.workload)
     is_fortran = isinstance(source, Path) and source.suffix.lower() in FORTRAN_SUFFIXES
     if problem.macros and not is_fortran:
-        raise InputError("-D defines a macro for a .F90 file. For a scalar parameter, use --set.")
+        raise InputError("-D defines a macro for a .F90 file. For a scalar parameter, use --set.").about("-D")
 
     if isinstance(source, Path) and is_fortran:
         program = _load_fortran(source, problem, grid, steps, shapes or {}, notify)
@@ -76,7 +76,7 @@ def load_program(problem: Problem, notify: Notify, shapes: Shapes | None = None)
             raise InputError(
                 f"{'--grid' if grid else '--size'}: {source} declares its own bounds, "
                 f"{format_shape(program.grid)}. Change them in the file."
-            )
+            ).about("--grid" if grid else "--size")
     else:
         stencil = _load_stencil(source, problem.entry) if isinstance(source, Path) else source
         program = trace(stencil, _grid_for(stencil, problem, grid), steps, problem.parameters)
@@ -90,7 +90,9 @@ def _load_fortran(
     from mpiwse.stencil.frontends.fortran import load_fortran
 
     if problem.size is not None:
-        raise InputError(f"--size is for a stencil that has a z of its own. Give {path} its size with --grid.")
+        raise InputError(f"--size is for a stencil that has a z of its own. Give {path} its size with --grid.").about(
+            "--size"
+        )
     program = load_fortran(
         path,
         entry=problem.entry,
@@ -106,7 +108,7 @@ def _load_fortran(
         raise InputError(
             f"--grid {format_shape(grid)}: the arrays of {path} come to {format_shape(program.grid)}, by its "
             "declarations, --set or --input. Leave --grid out, or change those."
-        )
+        ).about("--grid")
     return program
 
 
@@ -150,10 +152,12 @@ def _grid_for(stencil: Stencil, problem: Problem, grid: tuple[int, ...] | None) 
         if own and len(grid) != len(own) and set(grid[len(own) :]) != {1}:
             raise InputError(
                 f"--grid {format_shape(grid)}: {stencil.name} has {len(own)} axes, as in {format_shape(own)}."
-            )
+            ).about("--grid")
         return grid[: len(own or grid)]
     if own is None:
-        raise InputError(f"{stencil.name} declares no grid. Give one with --grid, or in @mpiwse.stencil(grid=...).")
+        raise InputError(
+            f"{stencil.name} declares no grid. Give one with --grid, or in @mpiwse.stencil(grid=...)."
+        ).about("--grid")
     if problem.size is None:
         return own
     pes = SIZES[problem.size.lower()]
@@ -168,5 +172,5 @@ def _axis_order(letters: str, rank: int) -> list[int]:
         example = "zyx"[:rank]
         raise InputError(
             f"--axes {letters}: give a different one of x, y and z for each of the array's {rank} axes, like {example}."
-        )
+        ).about("--axes")
     return ["xyz".index(letter) for letter in dict.fromkeys(given + "xyz")]

@@ -93,7 +93,7 @@ def _attempt(
         raise InputError(
             f"--set {name}: {entry.name} takes no value of that name. It can set a scalar argument, a named constant, "
             "a variable that is READ, or the first value of a module's variable, if the run uses that value."
-        )
+        ).about("--set", name)
     for notice in memory.notices:
         notify(notice)
     if prints := interpreter.outside.prints:

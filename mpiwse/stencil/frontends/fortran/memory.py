@@ -143,7 +143,9 @@ class Memory:
             return False
         first = self._set.setdefault(cell.name, own)
         if first.initial != own.initial:
-            raise InputError(f"--set {cell.name}: that names two variables, at {first.origin} and {own.origin}.")
+            raise InputError(f"--set {cell.name}: that names two variables, at {first.origin} and {own.origin}.").about(
+                "--set", cell.name
+            )
         return True
 
     def unset(self, cell: Cell) -> Expr:
@@ -297,7 +299,7 @@ def _setting(name: str, value: Any, dtype: DType) -> bool | int | float:
     number = parse_scalar(re.sub(r"(?<=[\d.])d", "e", text), 0, option)
     most = float(np.finfo(dtype).max if dtype.kind == "f" else np.iinfo(dtype).max)
     if abs(number) > most or (dtype.kind == "i" and number % 1):
-        raise InputError(f"{option}={value}: that does not fit its type, {dtype}.")
+        raise InputError(f"{option}={value}: that does not fit its type, {dtype}.").about("--set", name)
     return float(number) if dtype.kind == "f" else int(number)
 
 

@@ -44,7 +44,7 @@ def preprocess(path: Path, macros: Sequence[str]) -> list[Line]:
     for macro in macros:
         name, equals, value = macro.partition("=")
         if not re.fullmatch(r"[A-Za-z_]\w*(\([\w\s,]*\))?", name.strip()):
-            raise InputError(f"-D {macro}: a macro is NAME or NAME=VALUE, like -D RADIUS=2.")
+            raise InputError(f"-D {macro}: a macro is NAME or NAME=VALUE, like -D RADIUS=2.").about("-D")
         preprocessor.define(f"{name.strip()} {value if equals else 1}", f"-D {macro}")
     preprocessor.read(path, 0)
     return preprocessor.lines

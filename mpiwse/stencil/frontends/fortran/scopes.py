@@ -55,14 +55,14 @@ class Scopes:
         if name is not None:
             chosen = [unit for unit in runnable if unit.name == name.strip().lower()]
             if not chosen:
-                raise unknown("subroutine", name, [unit.name for unit in runnable], f"{file}: --entry")
+                raise unknown("subroutine", name, [unit.name for unit in runnable], f"{file}: --entry").about("--entry")
         else:
             called = {part.name for unit in self.units for part in parts(unit.body) if isinstance(part, Apply)}
             chosen = [u for u in runnable if u.kind == "program"] or [u for u in runnable if u.name not in called]
         if len(chosen) != 1:
             names = ", ".join(unit.name for unit in chosen or runnable)
             advice = f"choose what to run with --entry: {names:.300}." if names else "has no program or subroutine."
-            raise InputError(f"{file}: {advice}")
+            raise InputError(f"{file}: {advice}").about("--entry")
         return chosen[0]
 
     def find(self, unit: Unit, name: str) -> tuple[Unit, str] | None:

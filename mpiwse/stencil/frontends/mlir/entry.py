@@ -52,19 +52,23 @@ def _only_stencil(source: Source, headings: list[Heading]) -> Heading:
     if len(candidates) > 1:
         choices = _listed(candidates, headings)
         problem = f"{len(candidates):,} functions have a stencil. Choose one with --entry: {choices}."
-        raise source.error(candidates[0].line, problem)
+        raise source.error(candidates[0].line, problem).about("--entry")
     return candidates[0]
 
 
 def _named(source: Source, headings: list[Heading], name: str, line: int | None) -> Heading:
     matches = [heading for heading in headings if heading.name == name]
     if not matches:
-        raise unknown("function", name, (heading.name for heading in headings if heading.body), source.origin(1))
+        raise unknown("function", name, (heading.name for heading in headings if heading.body), source.origin(1)).about(
+            "--entry"
+        )
     matches = [heading for heading in matches if heading.body] or matches
     chosen = [heading for heading in matches if line in (None, heading.line)]
     if len(chosen) != 1:
         problem = f"several functions are called @{name}" if chosen else f"no @{name} starts on line {line}"
-        raise source.error(matches[0].line, f"{problem}. Choose with --entry: {_listed(matches, headings)}.")
+        raise source.error(matches[0].line, f"{problem}. Choose with --entry: {_listed(matches, headings)}.").about(
+            "--entry"
+        )
     if not mentions_stencil(chosen[0].body):
         raise source.error(chosen[0].line, f"@{name} has no stencil.apply or stencil.store.")
     return chosen[0]

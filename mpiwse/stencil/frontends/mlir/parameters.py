@@ -20,7 +20,7 @@ def bind_parameters(function: Function, given: Mapping[str, Scalar | str]) -> di
     given = {name.removeprefix("%"): value for name, value in given.items()}
     for name in given:
         if name not in arguments:
-            raise unknown("parameter", name, arguments, function.origin)
+            raise unknown("parameter", name, arguments, function.origin).about("--set", name)
 
     values: dict[str, Scalar] = {}
     for name, argument in arguments.items():
@@ -29,7 +29,9 @@ def bind_parameters(function: Function, given: Mapping[str, Scalar | str]) -> di
             value = _converted(given[name], dtype)
             if value is None:
                 setting = f"--set {name}={shortened(given[name], 40)}"
-                raise InputError(f"{function.origin}: {setting}: an {argument.type} is {_range_of(dtype)}.")
+                raise InputError(f"{function.origin}: {setting}: an {argument.type} is {_range_of(dtype)}.").about(
+                    "--set", name
+                )
             values[name] = value
     return values
 

@@ -168,7 +168,7 @@ def _arguments(source: Stencil, settings: Mapping[str, Scalar], where: str) -> t
             raise unknown("field", name, names, f"{where}: dims")
     for name, value in settings.items():
         if name not in parameters:
-            raise unknown("parameter", name, parameters, "--set")
+            raise unknown("parameter", name, parameters, "--set").about("--set", name)
         parameters[name] = parse_scalar(value, like=parameters[name], option=f"--set {name}")
     return names, parameters
 

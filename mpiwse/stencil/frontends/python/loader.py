@@ -30,11 +30,13 @@ def load_python(path: Path, entry: str | None) -> Stencil:
     stencils = {name: value for name, value in vars(module).items() if isinstance(value, Stencil)}
     if entry is not None:
         if entry not in stencils:
-            raise unknown("stencil", entry, stencils, f"--entry: {path}")
+            raise unknown("stencil", entry, stencils, f"--entry: {path}").about("--entry")
         return stencils[entry]
     own = {name: s for name, s in stencils.items() if s.function.__module__ == _MODULE_NAME} or stencils
     if not own:
         raise InputError(f"{path}: defines no stencil. Put @mpiwse.stencil(grid=...) on a function.")
     if len(set(map(id, own.values()))) > 1:
-        raise InputError(f"{path}: defines several stencils ({', '.join(own)}). Choose one with --entry.")
+        raise InputError(f"{path}: defines several stencils ({', '.join(own)}). Choose one with --entry.").about(
+            "--entry"
+        )
     return next(iter(own.values()))
