@@ -1,8 +1,10 @@
 """Reads the cells of listed HDF5 datasets, with one file open at a time."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,12 +30,31 @@ class DatasetReader:
             try:
                 return np.asarray(self._opened(dataset.file)[dataset.name][where])
             except HDF5_ERRORS as error:
-                raise InputError(f"{self._label}: {dataset.name} cannot be read: {reason(error)}.") from None
+                cause = self._missing_filter(dataset) or reason(error)
+                raise InputError(f"{self._label}: {dataset.name} cannot be read: {cause}.") from None
         # HDF5 would keep every source open, and give fill values for those beyond the limit on open files.
-        cells = np.full([part.stop - part.start for part in where], dataset.fill, dataset.dtype)
+        cells = np.full([part.stop - part.start for part in where], dataset.fill or 0, dataset.dtype)
+        has_value = np.full(cells.shape, dataset.fill is not None)
         for source in dataset.sources:
-            self._place(source, where, cells)
+            self._place(source, where, cells, has_value)
+        if not has_value.all():
+            first = [int(i) + part.start for i, part in zip(np.argwhere(~has_value)[0], where, strict=True)]
+            raise InputError(
+                f"{self._label}: {dataset.name} is a virtual dataset with no part at {first}. "
+                "Add that part, or give the dataset a fillvalue."
+            )
         return cells
+
+    def _missing_filter(self, dataset: Dataset) -> str | None:
+        with suppress(*HDF5_ERRORS):
+            filters = self._opened(dataset.file)[dataset.name].id.get_create_plist()
+            for number, _, _, name in map(filters.get_filter, range(filters.get_nfilters())):
+                if not h5py.h5z.filter_avail(number):
+                    return (
+                        f"h5py lacks its compression filter, {name.decode(errors='replace') or number}. "
+                        "Save it with zlib, or set HDF5_PLUGIN_PATH"
+                    )
+        return None
 
     def _opened(self, path: Path) -> Any:
         if path != self._path:
@@ -41,7 +62,7 @@ class DatasetReader:
             self._file, self._path = open_hdf5(path, "r"), path
         return self._file
 
-    def _place(self, source: Source, where: Slices, cells: NDArray[Any]) -> None:
+    def _place(self, source: Source, where: Slices, cells: NDArray[Any], has_value: NDArray[np.bool_]) -> None:
         spans = []
         for indices, part in zip(source.placed, where, strict=True):
             spans.append(slice(*indices.searchsorted((part.start, part.stop))))
@@ -53,7 +74,8 @@ class DatasetReader:
             values = self._taken(source, tuple(each[next(along)] if len(each) > 1 else each for each in source.taken))
         else:
             values = self._taken(source, source.taken).reshape([*map(len, source.placed)])[tuple(spans)]
-        cells[_index(tuple(placed))] = values.reshape([*map(len, placed)])
+        index = _index(tuple(placed))
+        cells[index], has_value[index] = values.reshape([*map(len, placed)]), True
 
     def _taken(self, source: Source, taken: Selection) -> NDArray[Any]:
         hull = self.read(source.dataset, _hull(taken))

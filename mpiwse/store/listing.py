@@ -53,6 +53,7 @@ class Dataset:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunks: tuple[int, ...] | None
+    # None for a virtual dataset that was given none.
     fill: Any
     attributes: dict[str, Any]
     # NetCDF's name for each axis.
@@ -78,23 +79,21 @@ class Listing:
     others: dict[str, str] = field(default_factory=dict)
 
 
-def list_hdf5(path: Path, label: str, *, root_only: bool = False) -> Listing:
+def list_hdf5(path: Path, label: str) -> Listing:
     if held := held_open(path):
         h5py.h5f.flush(held)
     try:
-        return isolated(_list, path, label, root_only)
+        return isolated(_list, path, label)
     except Derailed as how:
         raise InputError(f"{label}: is damaged: HDF5 {how} on it.") from None
     except OSError as error:
         raise InputError(f"{label}: cannot be read: {reason(error)}.") from None
 
 
-def _list(path: Path, label: str, root_only: bool) -> Listing:
+def _list(path: Path, label: str) -> Listing:
     try:
         with _open(path) as file:
             root = Listing(_attributes(file), list(file))
-            if root_only:
-                return root
             has_group = FIELDS in root.members and isinstance(file[FIELDS], h5py.Group)
             group, listing = (file[FIELDS], replace(root, group=f"/{FIELDS}/")) if has_group else (file, root)
             for name in group:
@@ -107,11 +106,27 @@ def _list(path: Path, label: str, root_only: bool) -> Listing:
                     listing.others[name] = "is not a dataset of real numbers"
                 elif not member.size:
                     listing.others[name] = f"has shape {format_shape(member.shape or (0,))}, and so no cells"
+                elif _is_unfinished_variable(member):
+                    listing.others[name] = "has cells that NetCDF never wrote"
                 else:
                     listing.datasets[name] = _described(member, where, 0)
             return listing
     except HDF5_ERRORS as error:
         raise InputError(f"{label}: cannot be read: {reason(error)}.") from None
+
+
+def _has_own_fill(dataset: Any) -> bool:
+    return bool(dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED)
+
+
+def _is_unfinished_variable(dataset: Any) -> bool:
+    """With a fill value, such cells are found as masked ones."""
+    if "DIMENSION_LIST" not in dataset.attrs or dataset.is_virtual or _has_own_fill(dataset):
+        return False
+    if not dataset.chunks:
+        return not dataset.id.get_storage_size()
+    chunks = prod(-(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True))
+    return bool(dataset.id.get_num_chunks() < chunks)
 
 
 def _open(path: Path) -> Any:
@@ -144,7 +159,8 @@ def _described(dataset: Any, where: str, depth: int) -> Dataset:
     if dataset.is_virtual:
         if depth == _DEEPEST_NESTING:
             raise InputError(f"{where} has virtual datasets nested over {_DEEPEST_NESTING} deep, which is the limit.")
-        return replace(found, sources=[_source(found, each, where, depth) for each in dataset.virtual_sources()])
+        sources = [_source(found, each, where, depth) for each in dataset.virtual_sources()]
+        return replace(found, sources=sources, fill=found.fill if _has_own_fill(dataset) else None)
     if dataset.chunks:
         dataset.id.chunk_iter(lambda _: _keep_going())
     elif dataset.size:

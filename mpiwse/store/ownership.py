@@ -7,6 +7,7 @@ from mpiwse.common.errors import InputError
 from mpiwse.store.listing import list_hdf5
 
 _OWN_ATTRIBUTES = {"format", "format_version", "creator", "result", "checksum"}
+_FIELD_ATTRIBUTES = {"wafer_axes", "wafer_origin", "unused"}
 
 
 def reason_to_keep(path: Path, form: str, members: Collection[str]) -> str | None:
@@ -15,7 +16,7 @@ def reason_to_keep(path: Path, form: str, members: Collection[str]) -> str | Non
         return None
     advice = "Delete it, or choose another name"
     try:
-        root = list_hdf5(path, str(path), root_only=True)
+        root = list_hdf5(path, str(path))
     except InputError:
         return f"it would replace a file that mpiwse did not write, or that is damaged. {advice}"
     if str(found := root.attributes.get("format")) != form:
@@ -23,4 +24,11 @@ def reason_to_keep(path: Path, form: str, members: Collection[str]) -> str | Non
         return f"it would replace a file {what}. {advice}"
     added = [f"/{name}" for name in root.members if name not in members]
     added += [f"the attribute {name}" for name in root.attributes if name not in _OWN_ATTRIBUTES]
+    if root.group != "/":
+        added += [f"{root.group}{name}" for name in root.others]
+        for name, dataset in root.datasets.items():
+            theirs = dataset.attributes.keys() - _FIELD_ATTRIBUTES
+            if "wafer_axes" not in dataset.attributes:
+                added.append(f"{root.group}{name}")
+            added += [f"the attribute {each} of {name}" for each in sorted(theirs)]
     return f"it would replace a file to which {added[0]} has been added. {advice}" if added else None

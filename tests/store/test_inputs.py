@@ -119,13 +119,13 @@ def test_variables_whose_dimensions_are_in_different_orders_are_refused(folder):
         mw.run(scale, input=netcdf(np.ones((4, 4)), dimensions="yx"))
 
 
-def virtual(parts, path="in.h5", shape=GRID):
+def virtual(parts, path="in.h5", shape=GRID, fill=-1):
     """From pairs of a place and a source."""
     layout = h5py.VirtualLayout(shape, "f4")
     for place, source in parts:
         layout[place] = source
     with h5py.File(path, "w") as file:
-        file.create_virtual_dataset("u", layout, fillvalue=-1)
+        file.create_virtual_dataset("u", layout, fillvalue=fill)
     return path
 
 
@@ -190,6 +190,21 @@ def short_raw_file():
     return path
 
 
+def unwritten_variable():
+    with h5py.File("in.nc", "w") as file:
+        file.create_dataset("x", data=np.arange(5)).make_scale()
+        file.create_dataset("u", GRID, "f4", chunks=(1, 6, 7)).dims[0].attach_scale(file["x"])
+        file["u"][:4] = 1
+    return "in.nc"
+
+
+def unknown_filter():
+    with h5py.File("in.h5", "w") as file:
+        u = file.create_dataset("u", GRID, "f4", chunks=GRID, compression=31999, allow_unknown_filter=True)
+        u.id.write_direct_chunk((0, 0, 0), b"squeezed")
+    return "in.h5"
+
+
 NPY, NPZ = partial(with_numpy, np.save, "u.npy"), partial(with_numpy, np.savez, "in.npz")
 BAD = {
     "has no fields, such as": lambda: hdf5(VALUES, "run/u"),
@@ -203,6 +218,9 @@ BAD = {
     "scale_factor that is no number": lambda: hdf5(VALUES, attributes={"scale_factor": "0.5"}),
     "its part in gone.h5 is missing": lambda: virtual([(np.s_[:], h5py.VirtualSource("gone.h5", "u", GRID))]),
     "its part in part.h5, of shape 4x6x7, does not fill": shrunk_source,
+    "no part at [4, 0, 0]": lambda: virtual([(np.s_[:4], source("part.h5", VALUES[:4]))], fill=None),
+    "u has cells that NetCDF never wrote": unwritten_variable,
+    "lacks its compression filter, 31999": unknown_filter,
     "cells.bin, which is missing or cut off": short_raw_file,
     "its array is cut off": lambda: spoilt(partial(NPY, VALUES), lambda data: data[:-1]),
     "in.npz: cannot be read": lambda: spoilt(partial(NPZ, u=VALUES), lambda data: data[:-30]),

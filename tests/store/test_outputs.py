@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -109,10 +110,10 @@ def users_hdf5(path):
         file.update({"fields/u": np.ones(GRID), "fields/u_prev": np.ones(GRID)})
 
 
-def annotated_output(path):
+def annotated_output(add, path):
     run(output=path)
     with h5py.File(path, "r+") as file:
-        file["survey/raw"] = np.arange(9)
+        add(file)
 
 
 def saved_session(path):
@@ -125,7 +126,9 @@ def saved_session(path):
     [
         (lambda path: path.write_text("a week's notes"), "did not write"),
         (users_hdf5, "did not write"),
-        (annotated_output, "/survey has been added"),
+        (partial(annotated_output, lambda file: file.update({"survey/raw": [1]})), "/survey has been added"),
+        (partial(annotated_output, lambda file: file.update({"fields/curl": [1]})), "/fields/curl has been added"),
+        (partial(annotated_output, lambda file: file["fields/u"].attrs.update(units="m")), "units of u has been"),
         (saved_session, "of the format mpiwse-session"),
     ],
 )

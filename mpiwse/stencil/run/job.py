@@ -108,6 +108,8 @@ def prepare(problem: Problem, options: Options, ranks: int, cache_bytes: int, fi
         raise InputError(
             f"--output {options.output} has the name of a source file. It is HDF5: use a name like out.h5."
         ).about("--output")
+    if options.output and options.output.suffix.lower() in (".npy", ".npz"):
+        raise InputError(f"--output {options.output}: it is HDF5, which numpy cannot load. Name it like out.h5.")
     file = file or look_at_input(options, World())
     notices: list[str] = []
     program = load_program(problem, notices.append, given_shapes(file, options.fields, fill))
