@@ -20,6 +20,7 @@ _SPIN_SECONDS = 0.001
 _NAP_SHARE = 0.05
 _LONGEST_NAP_SECONDS = 0.02
 _WATCH_AFTER_SECONDS = 1
+_LEAVING_SECONDS = 0.2
 # The variables by which a process finds its launcher. srun's others describe the job, and a script may want them.
 _LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "HYDRA_PROXY", "MV2_COMM_", "PALS_RANKID", "ALPS_APP_PE", "SLURM_PROCID")
 _OPEN_MPI_PREFIXES = ("OMPI_COMM_WORLD_", "OMPI_UNIVERSE_SIZE", "OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix")
@@ -181,6 +182,8 @@ def leave_job() -> None:
     """For a rank that will end without Python's clean-up, which the launcher would otherwise report as a crash."""
     if current_world().size > 1:
         load_mpi().Finalize()
+        # The others end now. A launcher would kill any that outlived a failed rank, and give the status of that.
+        time.sleep(_LEAVING_SECONDS)
 
 
 def _birth(pid: int) -> float | None:

@@ -1,6 +1,7 @@
 """The ranks of this job, and the few ways in which they talk. One rank needs no MPI library."""
 
 import atexit
+import ctypes
 import os
 import pickle
 import sys
@@ -286,8 +287,9 @@ def current_world() -> World:
 
 
 def _finalize(pid: int) -> None:
+    """As Python's very last act, so that the ranks end together: a launcher kills those that outlive a failed one."""
     if os.getpid() == pid and not load_mpi().Is_finalized():
-        load_mpi().Finalize()
+        ctypes.pythonapi.Py_AtExit(ctypes.CDLL(load_mpi().__file__).MPI_Finalize)
 
 
 def _is_worker() -> bool:
