@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mpiwse.stencil.frontends.python.helpers import coordinates, laplacian, step_number
     from mpiwse.stencil.run.api import compile, run
     from mpiwse.stencil.run.result import Result
+    from mpiwse.study.api import compare, study
 
 __all__ = [
     "Error",
@@ -20,12 +21,14 @@ __all__ = [
     "Result",
     "RunError",
     "__version__",
+    "compare",
     "compile",
     "coordinates",
     "laplacian",
     "run",
     "stencil",
     "step_number",
+    "study",
 ]
 
 # Imported on first use, so that the command line can limit threads before numpy starts any.
@@ -34,6 +37,7 @@ _HOMES = {
     **dict.fromkeys(("compile", "run"), "mpiwse.stencil.run.api"),
     "stencil": "mpiwse.stencil.frontends.python.definition",
     **dict.fromkeys(("coordinates", "laplacian", "step_number"), "mpiwse.stencil.frontends.python.helpers"),
+    **dict.fromkeys(("compare", "study"), "mpiwse.study.api"),
 }
 
 
@@ -44,7 +48,7 @@ class _Package(ModuleType):
         return getattr(import_module(_HOMES[name]), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the subpackage `mpiwse.stencil` would otherwise hide the decorator of that name.
+        # Importing the subpackage `stencil` or `study` would otherwise hide the function of that name.
         if not (name in _HOMES and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

@@ -2,26 +2,39 @@
 
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
+from math import prod
 
 from mpiwse.common.units import counted, format_shape
 from mpiwse.study import published, wafer
-from mpiwse.study.csl.figures import CYCLES_CAVEAT, NO_POINTS, launches_table
-from mpiwse.study.csl.reports import is_report, runs_of_report
-from mpiwse.study.runs import Run, read_saved, run_from
-from mpiwse.study.tables import NOTHING, Column, Table, figure, printable
+from mpiwse.study.labels import SEEDED, WHOLE_RUN, label_of
+from mpiwse.study.runs import COMMANDS, CSL, DEVITO, STENCIL, Run
+from mpiwse.study.tables import NOTHING, Column, Table, figure, millions, printable, whole
 from mpiwse.study.wafer import Estimate
 
 MODEL_CAVEAT = (
     "Modelled figures are for the CSL that mpiwse emits, priced from a table of published and fitted costs. That CSL "
     "has never run on a real wafer, so treat them as optimistic."
 )
+_CAVEATS = {
+    STENCIL: MODEL_CAVEAT,
+    DEVITO: MODEL_CAVEAT,
+    CSL: "A CSL program's cycles are counted by the emulator from a table of published and fitted costs, and not on a "
+    "real wafer. Elastic queues leave out back-pressure.",
+    COMMANDS: "A command program's cycles come from a model of the dispatcher and the cores, and not from a real "
+    "machine. Plain numpy in a kernel costs none.",
+}
+# Why a kind of program is not set beside the baselines.
+NO_BASELINE = {
+    CSL: "there are no GPts/s to set beside the published ones, because a report does not say how many points a CSL "
+    "program updates. In a study, launch and points say so.",
+    DEVITO: "the published figures are for one acoustic problem, and a study cannot tell whether a script solves it.",
+    COMMANDS: "the published figures are for stencils, so a command program is not set beside them.",
+}
 _TEXT_WIDTH = 110
 
 
-def read_runs(path: Path) -> list[Run]:
-    saved = read_saved(path)
-    return runs_of_report(saved, str(path)) if is_report(saved) else [run_from(saved, str(path))]
+def model_caveats(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(_CAVEATS[run.kind] for run in runs))
 
 
 def baseline_caveat() -> str:
@@ -44,7 +57,7 @@ def _ratios(rate: float | None) -> list[str]:
 
 def _differences(estimate: Estimate) -> str:
     run = estimate.run
-    assumed = " (some cycles rest on assumed costs)" * bool(run.assumed_cycles)
+    assumed = " (some cycles rest on assumed costs)" if run.assumed_cycles else ""
     return wafer.difference_from_baselines(estimate) + assumed
 
 
@@ -92,8 +105,25 @@ def _stencils_table(runs: Sequence[Run]) -> Table:
     return Table(columns, rows)
 
 
+def _launches_table(runs: Sequence[Run]) -> Table:
+    """Of one kind of program."""
+    kind, rows = runs[0].kind, []
+    for run in runs:
+        program = [run.workload, run.machine, format_shape(run.grid), str(run.ranks), run.queues or ""]
+        spans = [(each.name, str(each.calls), each.cycles, each.seconds) for each in run.launches]
+        for name, calls, cycles, seconds in spans or [(WHOLE_RUN, "", run.cycles, run.seconds or 0)]:
+            rate = prod(run.grid) * (cycles or 0) / seconds if seconds and kind is CSL else None
+            modelled = [whole(cycles), figure(run.modelled_seconds and run.modelled_seconds * 1e6)]
+            launch = ["" if name == run.workload and kind is COMMANDS else name, calls]
+            rows.append([*program, *launch, *modelled, figure(seconds), millions(rate), SEEDED if run.seeded else ""])
+    columns = [*map(Column, ("Program", "Machine", kind.grid, "Ranks", "Queues", kind.launch, kind.calls))]
+    columns += [Column("Cycles", "modelled"), Column("Microseconds", "modelled")]
+    columns += [Column("Seconds", "measured"), Column("M PE-cycles/s", "measured"), Column("Note")]
+    return Table(columns, rows).without_empty_columns()
+
+
 def comparison_text(results: Sequence[Run]) -> str:
-    runs, programs = [run for run in results if not run.csl], [run for run in results if run.csl]
+    runs = [run for run in results if run.kind is STENCIL]
     others = [
         [counted(count, c.unit), f"{c.equation}, order {c.space_order}, {c.grid}", f"{c.gpts_per_s[count]:,}"]
         for c in published.clusters().values()
@@ -105,9 +135,14 @@ def comparison_text(results: Sequence[Run]) -> str:
         for ours in ["none" if claim.ours == NOTHING else f"{claim.ours} (derived)"]
     ]
     parts = [_stencils_table(runs).as_text()] if runs else []
-    if programs:
-        parts += [launches_table(programs).as_text(), _wrapped(f"{NO_POINTS} {CYCLES_CAVEAT}")]
-    parts.append(Table(handwritten_table().columns, others + _handwritten_rows()).as_text())
+    for kind, reason in NO_BASELINE.items():
+        if programs := [run for run in results if run.kind is kind]:
+            caveats = f"{reason[0].upper()}{reason[1:]} {_CAVEATS[kind]}"
+            parts += [_launches_table(programs).as_text(), _wrapped(caveats)]
+    if notes := dict.fromkeys(f"{label_of(run)}: {note}" for run in results for note in run.notes):
+        parts.append("\n".join(_wrapped(note, rest="  ") for note in notes))
+    if any(run.kind is not COMMANDS for run in results):
+        parts.append(Table(handwritten_table().columns, others + _handwritten_rows()).as_text())
     if runs:
         parts.append("\n".join(["The claims of arXiv 2601.17754:", *claims]))
         parts += [_wrapped(baseline_caveat()), _wrapped(MODEL_CAVEAT)]

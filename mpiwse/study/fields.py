@@ -78,3 +78,9 @@ def as_tables(value: Any) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise _Expected("a list of objects")
     return value
+
+
+def as_texts(value: Any) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise _Expected("a list of texts")
+    return value

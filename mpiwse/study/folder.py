@@ -1,12 +1,9 @@
 """The folder of a study: a record of each run, written so that no reader ever sees half of one."""
 
-import errno
-import fcntl
 import hashlib
 import json
 import os
 import re
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import is_empty_or_starts, lock, write_atomically
 
 RESULTS, REPORT, RUNS = "results.csv", "report.html", "mpiwse-runs"
 # The digests of the table and the page, as the study wrote them.
@@ -32,9 +30,7 @@ def is_replaceable(path: Path, kind: str) -> bool:
         return True
     with suppress(OSError):
         if path.is_file() and not path.is_symlink():
-            with path.open("rb") as file:
-                head = file.read(_HEAD_BYTES)
-            return not head or bool(_HEADS[kind].match(head))
+            return is_empty_or_starts(path, _HEADS[kind], _HEAD_BYTES)
     return False
 
 
@@ -42,19 +38,11 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f".mpiwse-{secrets.token_hex(6)}.part")
+def write_text(path: Path, text: str) -> None:
     try:
-        with draft.open("x", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_atomically(path, text.encode(errors="backslashreplace"))
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
 
 
 def read_object(path: Path) -> dict[str, Any] | None:
@@ -89,7 +77,7 @@ class Folder:
 
     def store(self, key: str, repeat: int, record: dict[str, Any]) -> None:
         failed = "error" in record
-        write_atomically(self._record(key, repeat, failed), json.dumps(record, indent=1) + "\n")
+        write_text(self._record(key, repeat, failed), json.dumps(record, indent=1) + "\n")
         if not failed:
             self.forget_failure(key, repeat)
 
@@ -101,8 +89,8 @@ class Folder:
         self.withdraw(name)
         digests = read_object(self.file(_PUBLISHED)) or {}
         digests[name] = _digest(text.encode(errors="backslashreplace"))
-        write_atomically(self.file(_PUBLISHED), json.dumps(digests))
-        write_atomically(self.path / name, text)
+        write_text(self.file(_PUBLISHED), json.dumps(digests))
+        write_text(self.path / name, text)
 
     def withdraw(self, name: str) -> None:
         self._require_ours(name)
@@ -122,21 +110,17 @@ class Folder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Makes the folder, and keeps other studies out of it. The claim ends with this process, however that ends."""
-        lock = self.file("lock")
         for name in (RESULTS, REPORT):
             self._require_ours(name)
         try:
-            lock.parent.mkdir(parents=True, exist_ok=True)
-            file = lock.open("a")
+            (self.path / RUNS).mkdir(parents=True, exist_ok=True)
+            file = self.file("lock").open("a")
         except OSError as error:
             raise InputError(f"--out {self.path}: cannot be used as a folder: {error.strerror}.") from None
         with file:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
                 # Where the file system has no locks, two studies may repeat a run, but every file stays whole.
-                if error.errno in (errno.EAGAIN, errno.EACCES):
-                    raise InputError(
-                        f"another study is using {self.path}. Wait for it, or choose another --out."
-                    ) from None
+                lock(file, wait=False)
+            except BlockingIOError:
+                raise InputError(f"another study is using {self.path}. Wait for it, or choose another --out.") from None
             yield

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,16 +16,23 @@ from typing import Any
 
 import psutil
 
-from mpiwse.common.errors import InputError
+from mpiwse.common.errors import RECORD_VARIABLE, InputError
+from mpiwse.study import sources
 from mpiwse.study.cores import cores_for
-from mpiwse.study.csl import sources
-from mpiwse.study.csl.reports import study_failure
-from mpiwse.study.folder import RUNS, Folder, read_object, write_atomically
+from mpiwse.study.folder import RUNS, Folder, read_object, write_text
 from mpiwse.study.provenance import provenance
+from mpiwse.study.reports import study_failure
 
 _SECONDS_TO_STOP = 10
 _LONGEST_MESSAGE = 1000
 _PR_SET_PDEATHSIG = 1
+_ERRORS = "errors.jsonl"
+# The user wrote a study file, and none of these options.
+ADVICE = {
+    "--fill": 'In a study, --fill is a line such as fill = ["c=1.5", "noise"].',
+    "--machine": "In a study, --machine is the line machines, and a program finds the architecture in $ARCH.",
+    "--queues": "In a study, --queues is the line queues.",
+}
 _MPIWSE = (sys.executable, "-P", "-m", "mpiwse")
 # A user's script does not pass a signal on to the programs that it starts, so this sends it to the whole group.
 _GROUP_LEADER = ("/bin/sh", "-c", """trap 'trap - TERM; kill 0' TERM; "$@" & wait $!""", "sh")
@@ -40,7 +48,7 @@ class Order:
     output: bool
     launcher: list[str]
     ranks: int = 1
-    # For a CSL program, whose arguments are those of `mpiwse sdk`. `files` has the hashes of those in its folder.
+    # For a program, whose arguments are those of `mpiwse sdk`. `files` has the hashes of those in its folder.
     folder: str | None = None
     files: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
@@ -62,6 +70,7 @@ def measure(order: Order, repeat: int, folder: Folder) -> dict[str, Any]:
     try:
         # A study that was killed leaves its files.
         shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
         record = _change_of_sources(order) or (_run_program if order.folder else _run_stencil)(order, scratch)
     except OSError as error:
         record = {"error": f"{error.filename or 'the run'}: {error.strerror}."}
@@ -87,13 +96,11 @@ def _run_program(order: Order, scratch: Path) -> dict[str, Any]:
     private, report, output = scratch / "copy", scratch / "report.json", scratch.with_name(f"{order.key}.out")
     sources.copy(Path(order.folder), order.files, private)
     command = [*_GROUP_LEADER, *_MPIWSE, "sdk", f"--report={report}", *order.arguments]
-    done = _run(command, cwd=private, env=os.environ | order.variables | {"PWD": str(private)}, start_new_session=True)
-    write_atomically(output, done.stdout + done.stderr)
+    done = _run(command, scratch, order.variables | {"PWD": str(private)}, cwd=private, start_new_session=True)
+    write_text(output, done.stdout + done.stderr)
     record = read_object(report) or {}
-    if why := _failure(done) if done.returncode else study_failure(record, order.ranks):
+    if why := _failure(done, scratch) if done.returncode else study_failure(record, order.ranks):
         line = " ".join(why.replace(f"{private}/", "").split())
-        # The user wrote no --machine.
-        line = line.replace("Leave --machine out, or compile again.", "Compile with --arch=$ARCH, or change machines.")
         return {"error": f"{line} (Its output is in {RUNS}/{output.name}.)"}
     return record
 
@@ -101,9 +108,8 @@ def _run_program(order: Order, scratch: Path) -> dict[str, Any]:
 def _run_stencil(order: Order, scratch: Path) -> dict[str, Any]:
     command = [*order.launcher, *_MPIWSE, "run", *order.arguments, "--json"]
     if order.output:
-        scratch.mkdir(exist_ok=True)
         command.append(f"--output={scratch / 'output.h5'}")
-    done = _run(command)
+    done = _run(command, scratch, {})
     if done.returncode == 0:
         # A site's launcher may print lines of its own.
         for line in reversed(done.stdout.splitlines()):
@@ -111,22 +117,26 @@ def _run_stencil(order: Order, scratch: Path) -> dict[str, Any]:
                 if isinstance(result := json.loads(line), dict) and "measured" in result:
                     return result
         return {"error": "the run printed no result."}
-    return {"error": _failure(done)}
+    return {"error": _failure(done, scratch)}
 
 
-def _failure(done: subprocess.CompletedProcess[str]) -> str:
-    _, ours, message = done.stderr.partition("mpiwse: error: ")
-    if ours:
-        return message.strip()[:_LONGEST_MESSAGE]
+def _failure(done: subprocess.CompletedProcess[str], scratch: Path) -> str:
+    """The first error that mpiwse reported, in any process of the run. If there is none, the run's last words."""
+    with suppress(OSError, ValueError), (scratch / _ERRORS).open() as file:
+        error = json.loads(file.readline())
+        return f"{error['message'][:_LONGEST_MESSAGE]} {ADVICE.get(error['option'], '')}".strip()
     ending = f"was killed by signal {-done.returncode}" if done.returncode < 0 else f"exited with {done.returncode}"
     last_words = (done.stderr.strip() or done.stdout.strip())[-_LONGEST_MESSAGE:]
     return f"the run {ending}. {last_words}".strip()
 
 
-def _run(command: list[str], **options: Any) -> subprocess.CompletedProcess[str]:
+def _run(
+    command: list[str], scratch: Path, variables: dict[str, str], **options: Any
+) -> subprocess.CompletedProcess[str]:
     prctl = getattr(ctypes.CDLL(None), "prctl", None)
     with subprocess.Popen(
         command,
+        env=os.environ | variables | {RECORD_VARIABLE: str(scratch / _ERRORS)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -160,7 +170,9 @@ def _end(child: subprocess.Popen[str]) -> None:
 @contextmanager
 def termination_as_interrupt() -> Iterator[None]:
     """SIGTERM and SIGHUP unwind as Ctrl-C does, unless they are ignored, as under nohup."""
-    caught = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    # Only the main thread may set a handler.
+    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    caught = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     for number in caught:
         signal.signal(number, signal.default_int_handler)
     try:

@@ -7,10 +7,9 @@ from mpiwse.common.units import counted
 from mpiwse.common.version import __version__
 from mpiwse.store.pages import page_template
 from mpiwse.study import emitted_sections, sections
-from mpiwse.study.comparison import MODEL_CAVEAT
-from mpiwse.study.csl.figures import CYCLES_CAVEAT
-from mpiwse.study.csl.sections import program_sections
-from mpiwse.study.runs import Run
+from mpiwse.study.comparison import MODEL_CAVEAT, model_caveats
+from mpiwse.study.program_sections import program_sections
+from mpiwse.study.runs import PROGRAM_KINDS, STENCIL, Run
 from mpiwse.study.scaling import series_of
 from mpiwse.study.tables import percent
 from mpiwse.study.wafer import estimates_of
@@ -31,10 +30,13 @@ def render_page(
     waiting: Sequence[Run] = (),
     study_text: str | None = None,
 ) -> str:
-    stencils, programs = [run for run in runs if not run.csl], [run for run in runs if run.csl]
-    has_programs = any(run.csl for run in [*runs, *failed, *waiting])
-    parts = _stencil_sections(stencils) if stencils or not has_programs else []
-    parts += program_sections(programs) if has_programs else []
+    every, parts = [*runs, *failed, *waiting], []
+    if not every or any(run.kind is STENCIL for run in every):
+        parts += _stencil_sections([run for run in runs if run.kind is STENCIL])
+    for kind in PROGRAM_KINDS:
+        if programs := [run for run in runs if run.kind is kind]:
+            parts += program_sections(programs)
+    parts += [sections.notes(runs)] if any(run.notes for run in runs) else []
     parts += [sections.unfinished(failed, waiting)] if failed or waiting else []
     parts += [sections.origins(runs), sections.sources(parts)]
 
@@ -43,9 +45,7 @@ def render_page(
         title=title,
         summary=f"{counted(len(runs), 'result')}, reported by mpiwse {__version__}.",
         warnings=_warnings(runs, failed, waiting),
-        kinds=_KINDS | {"modelled": " ".join([MODEL_CAVEAT] * bool(stencils) + [CYCLES_CAVEAT])}
-        if has_programs
-        else _KINDS,
+        kinds=_KINDS | {"modelled": " ".join(model_caveats(runs)) or MODEL_CAVEAT},
         sections=[part for part in parts if not part.absent],
         left_out=[part for part in parts if part.absent],
         study_text=study_text,
@@ -64,10 +64,12 @@ def _stencil_sections(runs: Sequence[Run]) -> list[sections.Section]:
 def _warnings(runs: Sequence[Run], failed: Sequence[Run], waiting: Sequence[Run]) -> list[str]:
     origins = [run.origin for run in runs if run.origin]
     crowded = sum(run.oversubscribed for run in runs)
+    noted = sum(bool(run.notes) for run in runs)
     facts = {
         f"{counted(len(failed), 'run')} failed.": failed,
         f"The study is incomplete: {counted(len(waiting), 'run')} to come.": waiting,
         f"{counted(crowded, 'run')} had more ranks than cores, and cannot show how the emulator scales.": crowded,
+        f"There are notes on {counted(noted, 'result')}, under “Before you quote these figures”.": noted,
         "The runs were measured on different processors.": len({origin.processor for origin in origins}) > 1,
         "The runs were measured with different software.": len({(o.commit, o.versions) for o in origins}) > 1,
     }

@@ -80,7 +80,8 @@ def _counts_along_x(axes: Axes, counts: Iterable[int], label: str) -> None:
     # Labels closer than a tenth of the axis would run into each other.
     kept, least_ratio = ticks[:1], (ticks[-1] / ticks[0]) ** 0.1
     for tick in ticks[1:]:
-        kept += [tick] * (tick >= kept[-1] * least_ratio)
+        if tick >= kept[-1] * least_ratio:
+            kept.append(tick)
     axes.set_xscale("log", base=2)
     axes.set_xticks(kept, [str(tick) for tick in kept])
     axes.xaxis.set_minor_locator(NullLocator())
@@ -198,7 +199,7 @@ def baselines(estimates: Sequence[Estimate]) -> str:
         legend: Legend = []
         for estimate, colour in zip(sorted(estimates, key=lambda e: -e.gpts_per_s), _COLOURS, strict=False):
             line = axes.axhline(estimate.gpts_per_s, color=colour, ls="--")
-            order = f", order {ACOUSTIC_SPACE_ORDER}" * has_baseline_equation(estimate)
+            order = f", order {ACOUSTIC_SPACE_ORDER}" if has_baseline_equation(estimate) else ""
             legend.append((line, f"{estimate.label}{order}, modelled"))
         clusters = list(published.clusters().values())
         for cluster, colour, marker in zip(clusters, ("#111111", "#888888"), _MARKERS, strict=False):

@@ -1,17 +1,26 @@
-"""A run as tables and plots need it, checked out of a `--json` object wherever that was kept."""
+"""A run of any program, as tables and plots need it. `reports.py` makes those that are not of a `--json` object."""
 
-import json
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpiwse.common.errors import InputError
-from mpiwse.common.text import read_text
 from mpiwse.study.fields import Fields, as_number, as_positive, as_shape, as_table, as_text, as_whole
 
-# How a field file starts, and the index of a checkpoint.
-_HDF5_HEADS = (b"\x89HDF\r\n\x1a\n", b"mpiwse-checkpoint ")
+
+class Kind(NamedTuple):
+    """A kind of program, with its words for what `Run` and `Launch` hold."""
+
+    title: str
+    grid: str
+    launch: str
+    calls: str
+
+
+STENCIL = Kind("stencils", "Grid", "Stencil", "Steps")
+CSL = Kind("CSL programs", "PEs", "Launch", "Calls")
+DEVITO = Kind("Devito scripts", "Grid", "Operator", "Steps")
+COMMANDS = Kind("command programs", "Cores", "Program", "Commands")
+PROGRAM_KINDS = (CSL, DEVITO, COMMANDS)
 
 
 @dataclass(frozen=True)
@@ -25,31 +34,12 @@ class Origin:
 
 
 class Launch(NamedTuple):
-    """All the calls of one exported function."""
+    """All the calls of a CSL function, the steps of a Devito operator, or the commands of a command program."""
 
     name: str
     calls: int
-    cycles: int
+    cycles: int | None
     seconds: float
-
-
-@dataclass(frozen=True)
-class CslFigures:
-    """What only a run of a CSL program has. Until it has finished, there are just the queues that were asked for."""
-
-    asked_queues: str
-    queues: str | None = None
-    launches: tuple[Launch, ...] = ()
-    # The function that `cycles`, the rates and the run's seconds are for. None stands for all of them.
-    timed: str | None = None
-    cycles: int | None = None
-    pe_cycles_per_s: float | None = None
-    # From the load to the end, the host's copies included.
-    total_cycles: int | None = None
-    points: int | None = None
-    seeded: bool = False
-    # The parameters as the study file has them, before weak scaling makes them grow.
-    swept: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,10 +50,11 @@ class Run:
     # A user's stencil may have a built-in's name.
     built_in: bool
     machine: str
-    # Of a CSL program, its PEs, and empty until it has run.
+    # Of a CSL or command program, its PEs or cores. That of any program is empty until it has run.
     grid: tuple[int, ...]
     steps: int | None
     ranks: int
+    kind: Kind = STENCIL
     tiles: tuple[int, ...] | None = None
     engine: str | None = None
     # As text, so that runs can be told apart by them.
@@ -83,11 +74,27 @@ class Run:
     memory_bytes_per_point: float | None = None
     fabric_bytes_per_point: float | None = None
 
-    csl: CslFigures | None = None
+    # These are for programs. `timed` is the launch that `cycles`, `seconds` and the rates are for, if not all are.
+    launches: tuple[Launch, ...] = ()
+    timed: str | None = None
+    points: int | None = None
+    cycles: int | None = None
+    modelled_seconds: float | None = None
+    # These are for CSL alone. `total_cycles` go from the load to the end, the host's copies included.
+    asked_queues: str | None = None
+    queues: str | None = None
+    total_cycles: int | None = None
+    pe_cycles_per_s: float | None = None
+    seeded: bool = False
+
+    # What whoever quotes its figures should know, in sentences.
+    notes: tuple[str, ...] = ()
 
     # The rest is known only of a study's runs.
     origin: Origin | None = None
-    # In weak scaling, one rank's grid, or its values of a CSL program's growing parameters.
+    # A program's parameters as the study file has them, before weak scaling makes them grow.
+    swept: tuple[tuple[str, str], ...] = ()
+    # In weak scaling, one rank's grid, or its values of a program's growing parameters.
     share: tuple[int, ...] | None = None
     repeat: int | None = None
     error: str | None = None
@@ -95,31 +102,6 @@ class Run:
     @property
     def oversubscribed(self) -> bool:
         return self.origin is not None and self.ranks > self.origin.cores
-
-
-def read_saved(path: Path) -> Any:
-    """The object in an `--output` file, a checkpoint, or a saved `--json` or `--report`."""
-    if os.path.isdir(path) or _starts_as_hdf5(path):
-        from mpiwse.store.stored import read_result
-
-        return read_result(path)
-    text = read_text(path)
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        line = f":{error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise InputError(
-            f"{path}{line}: not a result. Give an --output file, a checkpoint, or a file with just the one "
-            "object that `mpiwse run --json` printed or --report wrote."
-        ) from None
-
-
-def _starts_as_hdf5(path: Path) -> bool:
-    # A pipe can be read only once.
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return False
-    with path.open("rb") as file:
-        return file.read(32).startswith(_HDF5_HEADS)
 
 
 def run_from(result: Any, where: str) -> Run:

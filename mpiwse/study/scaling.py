@@ -1,14 +1,13 @@
 """Measured runs, as series over ranks with the spread of their repeats."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
-from mpiwse.common.units import counted, format_shape
-from mpiwse.study.runs import Run
-from mpiwse.study.wafer import names_of
+from mpiwse.study.labels import problems_of
+from mpiwse.study.runs import COMMANDS, Run
 
 
 class Spread(NamedTuple):
@@ -39,7 +38,7 @@ class Rung:
 
     ranks: int
     runs: Sequence[Run]
-    # GPts/s; or PE-cycles a second, for a CSL program whose points are not known.
+    # As `rate_of` gives it.
     rate: Spread
     speed_up: Spread
     efficiency: Spread
@@ -71,32 +70,25 @@ class Series:
 
 def series_of(runs: Sequence[Run]) -> list[Series]:
     """Runs are repeats, or rungs of one series, only if nothing but their ranks tells them apart."""
-    # A run's --json object and its --output file are one measurement.
-    measured = list({(replace(run, io_seconds=None)): run for run in runs if run.gpts_per_s}.values())
-    names = names_of(runs)
-    several_engines = len({run.engine for run in measured}) > 1
-    lengths = Counter(workload for workload, _ in {(run.workload, run.steps) for run in measured})
-    tilings = Counter(key[:3] for key in {(names[run], run.grid, run.ranks, run.tiles) for run in measured})
-    grouped: dict[tuple[str, bool], dict[int, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    for run in measured:
-        size = f"{format_shape(run.share)} a rank" if run.share else format_shape(run.grid)
-        parts = [f"{names[run]} on {run.machine}", size]
-        if lengths[run.workload] > 1 and run.steps is not None:
-            parts.append(counted(run.steps, "step"))
-        parts += [f"{run.engine} engine"] * several_engines
-        if run.tiles and tilings[names[run], run.grid, run.ranks] > 1 and not run.share:
-            parts.append(f"{format_shape(run.tiles)} tiles")
-        grouped[", ".join(parts), run.share is not None][run.ranks].append(run)
-    return [Series(label, weak, rungs_of(by_ranks)) for (label, weak), by_ranks in grouped.items()]
+    problems = problems_of(runs)
+    measured = {label: [run for run in alike if rate_of(run)] for label, alike in problems.items()}
+    return [Series(label, alike[0].share is not None, _rungs_of(alike)) for label, alike in measured.items() if alike]
 
 
 def rate_of(run: Run) -> float:
-    return run.gpts_per_s or (run.csl and run.csl.pe_cycles_per_s) or 0
+    """GPts/s where the points are known, or else some other work a second. 0 if nothing was measured."""
+    if run.kind is COMMANDS and run.seconds and not run.gpts_per_s:
+        # No count tells how much work a command is, so weak scaling is taken at its word.
+        return (run.ranks if run.share else 1) / run.seconds
+    return run.gpts_per_s or run.pe_cycles_per_s or 0
 
 
-def rungs_of(by_ranks: dict[int, list[Run]]) -> list[Rung]:
+def _rungs_of(runs: Sequence[Run]) -> list[Rung]:
+    by_ranks = defaultdict(list)
+    for run in runs:
+        by_ranks[run.ranks].append(run)
     # A ratio of throughputs serves weak scaling too, where the fixed boundary keeps the work from growing in step.
-    rates = {ranks: Spread.of(map(rate_of, runs)) for ranks, runs in sorted(by_ranks.items())}
+    rates = {ranks: Spread.of(map(rate_of, repeats)) for ranks, repeats in sorted(by_ranks.items())}
     fewest = min(rates)
     base = rates[fewest].middle
     return [

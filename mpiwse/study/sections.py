@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
+from statistics import median
 from typing import NamedTuple, TypeVar
 
 from mpiwse.common.units import counted, format_shape
 from mpiwse.study import comparison, plots, published, wafer
-from mpiwse.study.csl.figures import label_of
-from mpiwse.study.runs import Run
+from mpiwse.study.labels import label_of
+from mpiwse.study.runs import COMMANDS, CSL, DEVITO, STENCIL, Run
 from mpiwse.study.scaling import Rung, Series, Shares, Spread
-from mpiwse.study.tables import NOTHING, Column, Kind, Table, figure
+from mpiwse.study.tables import NOTHING, Column, Kind, Table, figure, millions
 from mpiwse.study.wafer import Estimate
 
 T = TypeVar("T")
@@ -19,6 +20,15 @@ T = TypeVar("T")
 _SHORT_SECONDS = 0.1
 _MOST_SIZES_A_PLOT = 12
 _OVERSUBSCRIBED = "more ranks than cores"
+_SHARES = "The shares are of the step loop and the files together. MPI includes waiting for other ranks."
+_WHAT_SECONDS_ARE = {
+    STENCIL: f"Throughput is for the step loop alone. {_SHARES}",
+    CSL: "Compilation and the host script are not timed. M PE-cycles/s is millions of PEs times modelled cycles, a "
+    "measured second.",
+    DEVITO: "Only the steps of time loops are timed, and not compilation, set-up or the rest of the script. MPI "
+    "includes waiting for other ranks.",
+    COMMANDS: "Seconds are those in which the emulator worked on commands, without the host script's own.",
+}
 
 
 class Plot(NamedTuple):
@@ -211,31 +221,28 @@ def scaling(series: Sequence[Series]) -> Section:
 
 
 def note_on(rung: Rung) -> str:
-    notes = [_OVERSUBSCRIBED] * rung.oversubscribed + ["too short to time well"] * (rung.seconds < _SHORT_SECONDS)
-    return "; ".join(notes)
+    notes = {_OVERSUBSCRIBED: rung.oversubscribed, "too short to time well": rung.seconds < _SHORT_SECONDS}
+    return "; ".join(note for note, holds in notes.items() if holds)
 
 
 def times(series: Sequence[Series]) -> Section:
+    """Of one kind of program."""
     title = "Measured throughput, and where the time goes"
     rungs = [(one.label, rung) for one in series for rung in one.rungs]
     if not rungs:
         return Section(title, absent="no result has measured figures.")
-    measured = [Column(text, "measured") for text in ("Step loop, s", "GPts/s", "Slowest", "Fastest")]
-    rows = [
-        [label, str(r.ranks), str(len(r.runs)), figure(r.seconds), *map(figure, r.rate), note_on(r)]
-        for label, r in rungs
-    ]
-    columns = [Column("Problem"), Column("Ranks"), Column("Runs"), *measured, Column("Note", prose=True)]
+    kind = series[0].rungs[0].runs[0].kind
+    measured = ("Seconds", "Range", "M PE-cycles/s", "GPts/s", "Slowest", "Fastest")
+    columns = [Column("Problem", prose=kind is not STENCIL), *map(Column, (kind.grid, "Queues", "Ranks", "Runs"))]
+    columns += [*(Column(text, "measured") for text in measured), Column("Note", prose=True)]
+    rows = [[label, *_times_of(rung), note_on(rung)] for label, rung in rungs]
     bars = [
-        (f"{label}, {counted(rung.ranks, 'rank')}" + f" ({_OVERSUBSCRIBED})" * rung.oversubscribed, shares)
+        (f"{label}, {counted(rung.ranks, 'rank')}" + (f" ({_OVERSUBSCRIBED})" if rung.oversubscribed else ""), shares)
         for label, rung in rungs
         if (shares := rung.shares)
     ]
-    paragraphs = [
-        "The emulator on the computer that ran it. Throughput is for the step loop alone, and is the median of the "
-        "runs. The shares are of the step loop and the files together. MPI includes waiting for other ranks."
-    ]
-    if bars and not any(shares.io for _, shares in bars):
+    paragraphs = [f"The emulator on the computer that ran it, as the median of the runs. {_WHAT_SECONDS_ARE[kind]}"]
+    if kind is STENCIL and bars and not any(shares.io for _, shares in bars):
         paragraphs.append("These runs read and wrote no files. In a study, output = true makes each write one.")
     if any(run.origin is None for _, rung in rungs for run in rung.runs):
         paragraphs.append("These results do not say where they ran, or whether they had a core for each rank.")
@@ -243,11 +250,39 @@ def times(series: Sequence[Series]) -> Section:
     return Section(title, ["measured"], paragraphs, tables=[table], bars=bars)
 
 
+def _times_of(rung: Rung) -> list[str]:
+    """The spread of the repeats is given in GPts/s, or else in seconds."""
+    first, seconds = rung.runs[0], Spread.of(run.seconds or 0 for run in rung.runs)
+    has_range = len(rung.runs) > 1 and not first.gpts_per_s
+    return [
+        # A stencil's label has it.
+        "" if first.kind is STENCIL else format_shape(first.grid),
+        first.queues or "",
+        str(rung.ranks),
+        str(len(rung.runs)),
+        figure(seconds.middle),
+        f"{figure(seconds.least)} to {figure(seconds.most)}" if has_range else NOTHING,
+        millions(median(run.pe_cycles_per_s or 0 for run in rung.runs) or None),
+        *(figure(rate if first.gpts_per_s else None) for rate in rung.rate),
+    ]
+
+
+def notes(runs: Sequence[Run]) -> Section:
+    problems = set(map(label_of, runs))
+    by_note: dict[str, dict[str, None]] = defaultdict(dict)
+    for run in runs:
+        for note in run.notes:
+            by_note[note][label_of(run)] = None
+    cells = [["All" if len(some) == len(problems) > 1 else "; ".join(some), note] for note, some in by_note.items()]
+    columns = [Column("Problem", prose=True), Column("Note", prose=True)]
+    return Section("Before you quote these figures", tables=[Table(columns, cells)])
+
+
 def unfinished(failed: Sequence[Run], waiting: Sequence[Run]) -> Section:
     repeats = defaultdict(list)
     for run in [*failed, *waiting]:
-        problem = label_of(run) if run.csl else f"{run.workload} on {run.machine}, {format_shape(run.grid)}"
-        repeats[problem, str(run.ranks), f"Failed: {run.error}" if run.error else "Not yet run"].append(str(run.repeat))
+        state = f"Failed: {run.error}" if run.error else "Not yet run"
+        repeats[label_of(run), str(run.ranks), state].append(str(run.repeat))
     rows = [[problem, ranks, ", ".join(numbers), why] for (problem, ranks, why), numbers in repeats.items()]
     columns = [Column("Problem"), Column("Ranks"), Column("Repeats"), Column("State", prose=True)]
     return Section(

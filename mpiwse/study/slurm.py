@@ -16,7 +16,7 @@ from typing import Any
 
 from mpiwse.common.errors import InputError
 from mpiwse.fabric.slurm_step import outside_step
-from mpiwse.study.folder import Folder, read_object, write_atomically
+from mpiwse.study.folder import Folder, read_object, write_text
 from mpiwse.study.measurement import Order
 from mpiwse.study.studyfile import Slurm
 
@@ -107,21 +107,21 @@ class Queue:
     def _unrecorded(self, key: str, job: dict[str, Any]) -> list[int]:
         return [r for r in job["repeats"] if not (self._folder.finished(key, r) or self._folder.failure(key, r))]
 
-    def submit(self, order: Order, ranks: int, repeats: list[int], title: str) -> None:
+    def submit(self, order: Order, repeats: list[int], title: str) -> None:
         """A job that sbatch refuses is recorded as a failure of its runs."""
         job_file, script, log = (self._file(order.key, suffix) for suffix in ("job", "sh", "log"))
         # The job is known by its name, which unlike its id is on disk before the job exists.
         job: dict[str, Any] = {"name": f"mpiwse-{secrets.token_hex(6)}", "order": asdict(order), "repeats": repeats}
         job["clusters"] = self._clusters()
-        write_atomically(job_file, json.dumps(job))
-        write_atomically(script, job_script(job_file))
+        write_text(job_file, json.dumps(job))
+        write_text(script, job_script(job_file))
         log.unlink(missing_ok=True)
         for repeat in repeats:
             self._folder.forget_failure(order.key, repeat)
 
         slurm = self._slurm
         named = {"partition": slurm.partition, "account": slurm.account, "time": slurm.time}
-        ours = {"ntasks": ranks, "job-name": job["name"], "output": file_pattern(log)}
+        ours = {"ntasks": order.ranks, "job-name": job["name"], "output": file_pattern(log)}
         options = [f"--{name}={value}" for name, value in (named | ours).items() if value is not None]
         done = _call(["sbatch", "--parsable", *slurm.options, *options, str(script)])
         if done.returncode:
@@ -132,7 +132,7 @@ class Queue:
             return
         job["id"], _, cluster = done.stdout.strip().rpartition("\n")[2].partition(";")
         job["clusters"] = cluster or job["clusters"]
-        write_atomically(job_file, json.dumps(job))
+        write_text(job_file, json.dumps(job))
         self._say(f"{title}: submitted as job {job['id']}" + (f" on cluster {cluster}" if cluster else ""))
 
 

@@ -4,15 +4,16 @@ import csv
 import io
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from mpiwse.common.units import format_shape
-from mpiwse.study.runs import Run
+from mpiwse.study.runs import COMMANDS, STENCIL, Run
 
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 _COLUMNS: dict[str, Callable[[Run], object]] = {
     "workload": lambda run: run.workload,
     "machine": lambda run: run.machine,
-    "grid": lambda run: format_shape(run.grid),
+    "grid": lambda run: format_shape(run.grid) or None,
     "ranks": lambda run: run.ranks,
     "steps": lambda run: run.steps,
     "seconds": lambda run: run.seconds,
@@ -25,7 +26,7 @@ _COLUMNS: dict[str, Callable[[Run], object]] = {
     "scaling": lambda run: "weak" if run.share else "strong",
     "tiles": lambda run: run.tiles and format_shape(run.tiles),
     "cores": lambda run: run.origin and run.origin.cores,
-    "oversubscribed": lambda run: run.origin and str(run.oversubscribed).lower(),
+    "oversubscribed": lambda run: run.origin and run.oversubscribed,
     "status": lambda run: "failed" if run.error else "ok",
     "error": lambda run: run.error,
     "digest": lambda run: run.digest,
@@ -36,36 +37,52 @@ _COLUMNS: dict[str, Callable[[Run], object]] = {
 }
 
 
-def _csl_columns(runs: Sequence[Run]) -> dict[str, Callable[[Run], object]]:
+def _columns(runs: Sequence[Run]) -> dict[str, Callable[[Run], object]]:
     def parameter(name: str) -> Callable[[Run], object]:
-        return lambda run: dict(run.parameters)[name]
+        return lambda run: dict(run.parameters).get(name)
 
     def cycles(name: str) -> Callable[[Run], object]:
-        return lambda run: run.csl and next((each.cycles for each in run.csl.launches if each.name == name), None)
+        return lambda run: next((each.cycles for each in run.launches if each.name == name), None)
 
-    launches = [launch.name for run in runs if run.csl for launch in run.csl.launches]
-    return {
-        "queues": lambda run: run.csl and (run.csl.queues or run.csl.asked_queues),
-        "launch": lambda run: run.csl and run.csl.timed,
-        "points": lambda run: run.csl and run.csl.points,
-        "pe_cycles_per_s": lambda run: run.csl and run.csl.pe_cycles_per_s,
-        "modelled_cycles": lambda run: run.csl and run.csl.cycles,
-        **{f"sweep.{name}": parameter(name) for name, _ in runs[0].parameters},
-        **{f"modelled_cycles.{name}": cycles(name) for name in launches},
+    if all(run.kind is STENCIL for run in runs):
+        return _COLUMNS
+    return _COLUMNS | {
+        "queues": lambda run: run.queues or run.asked_queues,
+        "launch": lambda run: run.timed,
+        "points": lambda run: run.points,
+        "pe_cycles_per_s": lambda run: run.pe_cycles_per_s,
+        "modelled_cycles": lambda run: run.cycles,
+        **{f"sweep.{name}": parameter(name) for run in runs for name, _ in run.swept},
+        **{f"modelled_cycles.{launch.name}": cycles(launch.name) for run in runs for launch in run.launches},
+        "modelled_seconds": lambda run: run.modelled_seconds,
+        "commands": _commands,
+        "notes": lambda run: " ".join(run.notes) or None,
     }
 
 
+def _commands(run: Run) -> int | None:
+    counts = [launch.calls for launch in run.launches if run.kind is COMMANDS and run.timed in (None, launch.name)]
+    return sum(counts) if counts else None
+
+
+def rows_of(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """With numbers as numbers, and None for an empty cell."""
+    columns = _columns(runs)
+    return [{name: read(run) for name, read in columns.items()} for run in runs]
+
+
 def results_csv(runs: Sequence[Run]) -> str:
-    columns = _COLUMNS | _csl_columns(runs) if runs and runs[0].csl else _COLUMNS
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(columns)
-    writer.writerows([_as_cell(read(run)) for read in columns.values()] for run in runs)
+    writer.writerow(_columns(runs))
+    writer.writerows(map(_as_cell, row.values()) for row in rows_of(runs))
     return text.getvalue()
 
 
 def _as_cell(value: object) -> object:
     """A spreadsheet takes text that starts with one of these for a formula, unless an apostrophe comes first."""
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) and not _NEGATIVE.fullmatch(value):
         return f"'{value}"
     return value

@@ -1,9 +1,9 @@
-"""Reads a study file, and checks the type of each value. `points.py` checks what the values mean."""
+"""Reads a study file, and checks the type of each value. `sweep.py` checks what the values mean."""
 
 import re
 import shlex
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,12 +15,14 @@ from mpiwse.stencil.run.workloads import SIZES
 T = TypeVar("T", bound=Hashable)
 
 MOST_REPEATS = 100
+# Two names for one table.
+_PROGRAM_TABLES = ("program", "csl")
 _KEYS = (
     *("workloads", "machines", "scaling", "grid", "sizes", "ranks", "steps", "repeats"),
-    *("input", "fill", "entry", "macros", "set", "output", "slurm", "csl"),
+    *("input", "fill", "entry", "macros", "set", "output", "slurm", *_PROGRAM_TABLES),
 )
-_STENCIL_KEYS = ("workloads", "grid", "sizes", "steps", "input", "fill", "entry", "macros", "set", "output")
-_CSL_KEYS = ("command", "folder", "queues", "launch", "points", "grow", "sweep")
+STENCIL_KEYS = ("grid", "sizes", "steps", "input", "fill", "entry", "macros", "set", "output")
+_PROGRAM_KEYS = ("command", "folder", "queues", "launch", "points", "grow", "sweep")
 _QUEUES = ("auto", "real", "elastic")
 _SHELL_OPERATORS = ("&&", "||", "|", ";", "&", "<", ">", ">>", "2>", "2>&1")
 # The parameter that tells a program which architecture to compile for.
@@ -42,24 +44,27 @@ class Slurm:
 
 
 @dataclass(frozen=True)
-class Program:
-    """The table [csl]."""
+class ProgramTable:
+    """The table [program]. A script that is named under `workloads` stands for one too."""
 
+    # Its key in the file: "program", "csl" or "workloads".
+    name: str
     command: tuple[str, ...]
-    folder: str
-    queues: tuple[str, ...]
-    # The exported function that is timed, and a formula for the points that it updates.
-    launch: str | None
-    points: str | None
+    folder: str = "."
+    queues: tuple[str, ...] = ("auto",)
+    # The function, operator or command program that is timed, and a formula for the points that it updates.
+    launch: str | None = None
+    points: str | None = None
     # The parameters that weak scaling multiplies, along x and along y.
-    grow: tuple[str, ...]
-    sweep: dict[str, tuple[str, ...]]
+    grow: tuple[str, ...] = ()
+    sweep: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Study:
     file: TomlFile
     workloads: tuple[str, ...]
+    # Empty for each program's own default.
     machines: tuple[str, ...]
     weak: bool
     # Names of sizes, or grids. None stands for each workload's own grid.
@@ -75,12 +80,12 @@ class Study:
     output: bool
     slurm: Slurm | None
     # In place of the workloads.
-    program: Program | None
+    program: ProgramTable | None
 
 
 def place_of(file: TomlFile, key: str, item: object = None) -> str:
     """ "path:line" of a key, or of one text in its list, which may go on for several lines."""
-    place = file.place(*key.split(".", 2 if key.startswith("csl.") else 1))
+    place = file.place(*key.split(".", 2 if key.startswith(_PROGRAM_TABLES) else 1))
     if isinstance(item, str) and place != str(file.path):
         first = int(place.rpartition(":")[2])
         for number, line in enumerate(file.text.split("\n")[first - 1 :], first):
@@ -92,9 +97,12 @@ def place_of(file: TomlFile, key: str, item: object = None) -> str:
 def read_study(path: Path) -> Study:
     file = TomlFile.read(path)
     top = _Table(file, file.values, _KEYS)
-    if "workloads" not in file.values and "csl" not in file.values:
+    tables = [name for name in file.values if name in _PROGRAM_TABLES]
+    if len(tables) > 1:
+        raise InputError(f"{file.place(tables[1])}: [program] and [csl] are two names for one table. Use one of them.")
+    if "workloads" not in file.values and not tables:
         raise InputError(
-            f'{path}: a study needs a line such as workloads = ["acoustic"], above any table, or a table [csl].'
+            f'{path}: a study needs a line such as workloads = ["acoustic"], above any table, or a table [program].'
         )
     if "grid" in file.values and "sizes" in file.values:
         raise InputError(f"{file.place('sizes')}: grid and sizes both give the size. Use one of them.")
@@ -102,11 +110,11 @@ def read_study(path: Path) -> Study:
     if repeats > MOST_REPEATS:
         raise InputError(f"{file.place('repeats')}: repeats must be at most {MOST_REPEATS}, not {repeats}.")
     weak = top.one("scaling", _choice("scaling", _SCALINGS)) == "weak"
-    program = _program(top, weak) if "csl" in file.values else None
+    program = _program(top, tables[0], weak) if tables else None
     return Study(
         file=file,
         workloads=top.several("workloads", _text),
-        machines=top.several("machines", _text) or ("wse3",),
+        machines=top.several("machines", _text),
         weak=weak,
         sizes=top.several("sizes", _choice("size", SIZES)) or _grids(top) or (None,),
         ranks=tuple(sorted(top.several("ranks", _count))) or (1,),
@@ -132,8 +140,10 @@ class _Table:
             if keys is not None and key not in keys:
                 if key in _KEYS:
                     raise InputError(f"{self.place(key)}: {key} must be above the line [{prefix[:-1]}].")
-                if key in _CSL_KEYS:
-                    raise InputError(f"{self.place(key)}: {key} belongs under a line [csl].")
+                if key == "sweep":
+                    raise InputError(f"{self.place(key)}: a program's parameters go under a line [program.sweep].")
+                if key in _PROGRAM_KEYS:
+                    raise InputError(f"{self.place(key)}: {key} belongs under a line [program].")
                 raise unknown("key", key, keys, self.place(key))
 
     def place(self, key: str, item: object = None) -> str:
@@ -219,21 +229,19 @@ def _parameters(table: _Table) -> dict[str, str]:
     return {name: str(table.one(name, _as_typed)).strip() for name in table.values}
 
 
-def _program(top: _Table, weak: bool) -> Program:
-    table = top.table("csl", _CSL_KEYS)
+def _program(top: _Table, name: str, weak: bool) -> ProgramTable:
+    table = top.table(name, _PROGRAM_KEYS)
+    if "workloads" in top.values:
+        raise InputError(f"{top.place('workloads')}: a study with [{name}] runs just its command. Leave workloads out.")
     for key in top.values:
-        if key in _STENCIL_KEYS:
+        if key in STENCIL_KEYS:
             raise InputError(
-                f"{top.place(key)}: {key} is for stencils, and a study with [csl] runs just that program. "
-                "Its sizes and options go under [csl.sweep]."
+                f"{top.place(key)}: {key} is for stencils, and a study with [{name}] runs just that program. "
+                f"Its sizes and options go under [{name}.sweep]."
             )
-    if "launcher" in top.table("slurm", _SLURM_KEYS).values:
-        raise InputError(
-            f"{top.place('slurm.launcher')}: a launcher would run the whole command on every rank. Leave it out: "
-            "cs_python starts the ranks."
-        )
-    sweep = _sweep(table.table("sweep", None))
-    program = Program(
+    sweep = _sweep(table.table("sweep", None), name)
+    program = ProgramTable(
+        name=name,
         command=table.one("command", _command) or (),
         folder=table.one("folder", _text) or ".",
         queues=table.several("queues", _choice("queue mode", _QUEUES)) or ("auto",),
@@ -243,19 +251,21 @@ def _program(top: _Table, weak: bool) -> Program:
         sweep=sweep,
     )
     if not program.command:
-        raise InputError(f'{top.place("csl")}: [csl] needs a line such as command = "bash commands.sh".')
+        raise InputError(f'{top.place(name)}: [{name}] needs a line such as command = "bash commands.sh".')
     if program.points is not None and not program.launch:
         raise InputError(f'{table.place("points")}: points needs launch = "NAME", the function that updates them.')
     if weak and not program.grow:
         raise InputError(
-            f'{top.place("scaling")}: weak scaling needs a line such as grow = ["WIDTH", "HEIGHT"] under [csl], with '
-            "the parameters that grow with the ranks."
+            f'{top.place("scaling")}: weak scaling needs a line such as grow = ["WIDTH", "HEIGHT"] under [{name}], '
+            "with the parameters that grow with the ranks."
         )
     if len(program.grow) > 2:
         raise InputError(f"{table.place('grow')}: grow takes one parameter, or two: for x and for y.")
-    for name in program.grow:
-        if not all(re.fullmatch(r"[1-9][0-9]{0,8}", value) for value in sweep.get(name, [""])):
-            raise InputError(f"{table.place('grow')}: {name!r} must have whole numbers of 1 or more under [csl.sweep].")
+    for parameter in program.grow:
+        if not all(re.fullmatch(r"[1-9][0-9]{0,8}", value) for value in sweep.get(parameter, [""])):
+            raise InputError(
+                f"{table.place('grow')}: {parameter!r} must have whole numbers of 1 or more under [{name}.sweep]."
+            )
     return program
 
 
@@ -269,16 +279,16 @@ def _command(value: Any, key: str) -> tuple[str, ...]:
     return words
 
 
-def _sweep(table: _Table) -> dict[str, tuple[str, ...]]:
+def _sweep(table: _Table, parent: str) -> dict[str, tuple[str, ...]]:
     for name in table.values:
         where = table.place(name)
         # One of these, a line too low, would be handed to the program and change nothing.
-        if name in _CSL_KEYS:
-            raise InputError(f"{where}: {name} must be under [csl], above the line [csl.sweep].")
+        if name in _PROGRAM_KEYS:
+            raise InputError(f"{where}: {name} must be under [{parent}], above the line [{parent}.sweep].")
         if name in ("machines", "scaling", "ranks", "repeats"):
-            raise InputError(f"{where}: {name} must be above the line [csl].")
+            raise InputError(f"{where}: {name} must be above the line [{parent}].")
         if name == ARCH:
-            raise InputError(f'{where}: the study sets {ARCH}. Write machines = ["wse2", "wse3"] above the line [csl].')
+            raise InputError(f'{where}: the study sets {ARCH}. Write machines = ["wse2", "wse3"] above [{parent}].')
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
             raise InputError(f"{where}: a parameter's name is a letter, then letters, digits and _, not {name!r:.60}.")
     return {name: table.several(name, _as_typed) for name in table.values}

@@ -55,6 +55,14 @@ def figure(value: float | None, suffix: str = "") -> str:
     return f"{value:,.{max(2 - floor(log10(float(f'{value:.3g}'))), 0)}f}{suffix}"
 
 
+def millions(value: float | None) -> str:
+    return figure(value and value / 1e6)
+
+
+def whole(value: int | None) -> str:
+    return NOTHING if value is None else f"{value:,}"
+
+
 def percent(share: float | None) -> str:
     return NOTHING if share is None else f"{100 * share:.0f}%"
 

@@ -60,7 +60,7 @@ def names_of(runs: Sequence[Run]) -> dict[Run, str]:
         namesakes = [r for r in distinct.values() if (r.workload, r.built_in) == (run.workload, run.built_in)]
         usual = [dict(r.parameters) for r in namesakes]
         usual += [_defaults(run.workload)] if run.built_in and run.workload in built_ins() else []
-        remarks = ["not the built-in"] * (not run.built_in and run.workload.lower() in built_ins())
+        remarks = ["not the built-in"] if not run.built_in and run.workload.lower() in built_ins() else []
         remarks += [f"{name}={value}" for name, value in run.parameters if any(u.get(name) != value for u in usual)]
         # Two stencils with one name give themselves away by their modelled cost.
         twins = [r for r in namesakes if (r.machine, r.grid, r.parameters) == (run.machine, run.grid, run.parameters)]

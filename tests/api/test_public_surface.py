@@ -10,10 +10,9 @@ from tests.commands import ROOT, assert_refused, finish, mpiwse, start
 
 
 def test_every_public_name_resolves_even_after_the_subpackage_of_the_same_name_is_imported():
-    script = (
-        "import mpiwse.stencil.ir, mpiwse as mw; from mpiwse import *; print(type(mw.stencil).__name__, run.__name__)"
-    )
-    assert finish(start([sys.executable, "-c", script])).stdout == "function run\n"
+    script = "import mpiwse.stencil.ir, mpiwse.study.tables, mpiwse as mw; from mpiwse import *; "
+    script += "print(type(mw.stencil).__name__, type(mw.study).__name__, run.__name__, compare.__name__)"
+    assert finish(start([sys.executable, "-c", script])).stdout == "function function run compare\n"
 
 
 def test_default_fields_are_in_range_distinct_and_without_symmetry():

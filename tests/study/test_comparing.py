@@ -10,15 +10,14 @@ from xml.etree import ElementTree
 import pytest
 
 import mpiwse as mw
-from mpiwse.cli.study import compare
 from mpiwse.common.errors import InputError
 from mpiwse.common.resources import shipped
 from mpiwse.runtime.options import Options
 from mpiwse.stencil.run.job import prepare
 from mpiwse.stencil.run.workloads import Problem
 from mpiwse.study import published, sections
-from mpiwse.study.comparison import read_runs
 from mpiwse.study.page import render_page
+from mpiwse.study.results import read_runs
 from mpiwse.study.runs import run_from
 from mpiwse.study.scaling import series_of
 from mpiwse.study.spreadsheet import results_csv
@@ -223,11 +222,11 @@ def test_the_page_replaces_only_a_page_of_ours(folder):
     (folder / "a.json").write_text(json.dumps(dry_run()))
     (folder / "index.html").write_text("<!DOCTYPE html>\n<h1>Mine</h1>")
     with pytest.raises(InputError, match="would replace"):
-        compare(["a.json"], "index.html")
+        mw.compare("a.json", html="index.html")
     assert "Mine" in (folder / "index.html").read_text()
 
     (folder / "page.html").write_text(render_page("Earlier", []))
-    compare(["a.json"], "page.html")
+    mw.compare("a.json", html="page.html")
     assert "Earlier" not in (folder / "page.html").read_text()
 
 

@@ -10,15 +10,16 @@ import pytest
 
 from mpiwse.common.errors import InputError
 from mpiwse.study import runner as conducting
-from mpiwse.study.comparison import comparison_text, read_runs
-from mpiwse.study.csl.figures import series_of_programs
-from mpiwse.study.csl.formula import count_points
-from mpiwse.study.csl.sweep import csl_points_of
+from mpiwse.study.comparison import comparison_text
 from mpiwse.study.folder import Folder
+from mpiwse.study.formula import count_points
 from mpiwse.study.measurement import measure
 from mpiwse.study.page import render_page
+from mpiwse.study.results import read_runs
 from mpiwse.study.runner import conduct
+from mpiwse.study.scaling import series_of
 from mpiwse.study.studyfile import read_study
+from mpiwse.study.sweep import points_of
 from tests.commands import MPIWSE, ROOT, mpiwse, start
 from tests.slurm import needs_slurm, slurm_cluster, wait_until  # noqa: F401
 from tests.study.test_running_studies import jobs_in, rows_in
@@ -33,7 +34,7 @@ def write_study(folder, text):
 
 
 def points(folder, text):
-    return csl_points_of(read_study(write_study(folder, text)), folder / "out")
+    return points_of(read_study(write_study(folder, text)), folder / "out")
 
 
 def load(ranks=1, pes=(10, 20), **launches):
@@ -130,7 +131,7 @@ def test_a_key_follows_the_sources_and_not_the_litter(folder):
     (folder / "lib/pe.csl").write_text("const a = 2;")
     assert len({*keys, key()}) == len(keys) + 1
     with (store := Folder(folder / "out")).claimed():
-        assert "pe.csl changed after the study had started" in measure(point.instructions, 1, store)["error"]
+        assert "pe.csl changed after the study had started" in measure(point.order, 1, store)["error"]
 
 
 def test_a_key_follows_a_file_that_the_command_names_by_its_whole_path(folder, tmp_path):
@@ -145,7 +146,7 @@ def test_weak_scaling_along_two_parameters_on_a_machine_of_ones_own(folder):
     (folder / "mine.toml").write_text('base = "wse2"')
     top = "scaling = 'weak'\nranks = [1, 2, 4]\nmachines = 'mine.toml'\n"
     found = points(folder, top + CSL + "grow = ['W', 'H']\nsweep = {W = 10, H = 8}")
-    assert [point.instructions.variables for point in found] == [
+    assert [point.order.variables for point in found] == [
         {"W": w, "H": h, "ARCH": "wse2"} for w, h in (("10", "8"), ("10", "16"), ("20", "16"))
     ]
 
@@ -160,23 +161,22 @@ def test_a_parameter_that_nothing_reads_is_pointed_out(folder):
 def test_the_figures_are_of_the_timed_launch_over_all_loads(folder):
     def run_with(lines, *loads):
         (point,) = points(folder, CSL + lines)
-        return point.run(read_study(folder / "study.toml"), report(*loads), "here")
+        return point.run(report(*loads), "here")
 
     loads = load(init=(50, 1.0), step=(1000, 2.0)), load(step=(700, 0.5)), load(pes=(90, 90), other=(5, 0.5))
     run = run_with("launch = 'step'\npoints = 1e9", *loads)
-    assert (run.grid, run.seconds, run.csl.cycles, run.csl.pe_cycles_per_s) == ((10, 20), 2.5, 1700, 200 * 1700 / 2.5)
+    assert (run.grid, run.seconds, run.cycles, run.pe_cycles_per_s) == ((10, 20), 2.5, 1700, 200 * 1700 / 2.5)
     assert (run.gpts_per_s, run.modelled_gpts_per_s) == pytest.approx((0.4, 500_000))
     run = run_with("", *loads)
-    assert (run.seconds, run.csl.cycles, run.gpts_per_s, run.modelled_gpts_per_s) == (4.0, 1755, None, None)
-    assert run_with("", load()).csl.cycles == 90_000
+    assert (run.seconds, run.cycles, run.gpts_per_s, run.modelled_gpts_per_s) == (4.0, 1755, None, None)
+    assert run_with("", load()).cycles == 90_000
     assert "launched init, step, other" in run_with("launch = 'stop'", *loads).error
     assert "it ran on wse2" in run_with("", load() | {"machine": "wse2"}).error
 
 
 def test_cycles_are_plotted_against_each_swept_parameter(folder):
     found = points(folder, CSL + f"sweep = {{N = [1, 2], MODE = ['a', '''{AWKWARD}'''], FIXED = 1}}")
-    study = read_study(folder / "study.toml")
-    page = render_page("", [point.run(study, report(load(f=(1234 + i, 1))), "") for i, point in enumerate(found)])
+    page = render_page("", [point.run(report(load(f=(1234 + i, 1))), "") for i, point in enumerate(found)])
     assert [f"Cycles against {name}," in page for name in ("N", "MODE", "FIXED")] == [True, True, False]
     assert "1,237" in page
     assert "<script" not in page
@@ -186,7 +186,7 @@ def test_cycles_are_plotted_against_each_swept_parameter(folder):
     ("text", "line", "phrase"),
     [
         ("[csl]\nfolder = '.'", 1, "needs a line such as command"),
-        ("command = 'a'", 1, "belongs under a line [csl]"),
+        ("command = 'a'", 1, "belongs under a line [program]"),
         ("grid = '8x8x8'\n" + CSL, 1, "is for stencils"),
         ("scaling = 'weak'\n" + CSL, 1, "grow ="),
         ("[csl]\ncommand = 'cslc a.csl && cs_python run.py'", 2, "no shell runs it"),
@@ -249,12 +249,12 @@ def test_a_program_submitted_to_slurm_is_collected(folder, study):
     wait_until(lambda: not jobs_in(folder))
     outcome = study(text)
     assert (outcome.failed, [run.ranks for run in outcome.finished]) == ([], [1, 2])
-    assert len({run.csl.cycles for run in outcome.finished}) == 1
+    assert len({run.cycles for run in outcome.finished}) == 1
 
 
 def test_the_shipped_study(folder):
-    found = csl_points_of(read_study(ROOT / "launch/csl.toml"), folder)
-    assert {point.planned.csl.points for point in found} == {46 * 46 * (z - 2) * 20 for z in (32, 128, 450)}
+    found = points_of(read_study(ROOT / "launch/csl.toml"), folder)
+    assert {point.planned.points for point in found} == {46 * 46 * (z - 2) * 20 for z in (32, 128, 450)}
     assert not found[0].notices
 
 
@@ -264,7 +264,7 @@ def test_compare_shows_a_reports_launches_and_invents_no_throughput(folder):
     text = comparison_text(runs)
     assert " ".join(text.splitlines()[2].split()) == "mine/out wse3 10x20 1 real step 1 30,000 2.00 3.00"
     assert "no GPts/s" in text
-    same, other = series_of_programs(runs)
+    same, other = series_of(runs)
     assert [rung.speed_up.middle for rung in same.rungs] == pytest.approx([1, 1.6])
     assert len(other.rungs) == 1
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from mpiwse.common.errors import InputError
-from mpiwse.study.points import points_of
 from mpiwse.study.runner import conduct
 from mpiwse.study.studyfile import read_study
+from mpiwse.study.sweep import points_of
 from tests.commands import ROOT
 
 HEAT = """
@@ -21,7 +21,7 @@ def heat(u, nu=0.25):
 
 def points(folder, text):
     (folder / "study.toml").write_text(text)
-    return points_of(read_study(folder / "study.toml"))
+    return points_of(read_study(folder / "study.toml"), folder)
 
 
 @pytest.mark.parametrize(
@@ -72,20 +72,20 @@ def test_too_many_points_are_refused(folder):
 @pytest.mark.parametrize("grid", ['"12x10x8"', "[12, 10, 8]", '["12,10,8"]', "[[12, 10, 8]]"])
 def test_the_spellings_of_a_grid(folder, grid):
     (point,) = points(folder, f'workloads = "Jacobian"\ngrid = {grid}')
-    assert (point.workload, point.machine, point.forecast.grid) == ("jacobian", "wse3", (12, 10, 8))
+    assert (point.planned.workload, point.planned.machine, point.planned.grid) == ("jacobian", "wse3", (12, 10, 8))
 
 
 def test_weak_scaling_gives_every_rank_the_same_tile(folder):
     found = points(folder, 'workloads = ["jacobian"]\nscaling = "weak"\ngrid = "400x10x8"\nranks = [1, 2, 3, 4]')
-    assert [point.forecast.grid for point in found] == [(400, 10 * ranks, 8) for ranks in (1, 2, 3, 4)]
-    assert all(f"--tiles=1x{point.forecast.ranks}" in point.arguments for point in found)
+    assert [point.planned.grid for point in found] == [(400, 10 * ranks, 8) for ranks in (1, 2, 3, 4)]
+    assert all(f"--tiles=1x{point.planned.ranks}" in point.order.arguments for point in found)
 
 
 @pytest.mark.parametrize("grid", ["(8, 6)", "(8, 6, 1)"])
 def test_weak_scaling_of_a_plane_from_its_own_grid(folder, grid):
     (folder / "heat.py").write_text(HEAT.replace("(8, 6)", grid))
     found = points(folder, 'workloads = ["heat.py"]\nscaling = "weak"\nranks = [1, 4]')
-    assert [point.forecast.grid for point in found] == [(8, 6, 1), (16, 12, 1)]
+    assert [point.planned.grid for point in found] == [(8, 6, 1), (16, 12, 1)]
 
 
 def test_a_key_follows_all_that_defines_a_run_and_nothing_else(folder):
@@ -111,13 +111,13 @@ def test_a_key_follows_all_that_defines_a_run_and_nothing_else(folder):
     assert len(set(keys)) == len(keys)
 
 
-def test_the_shipped_studies():
-    paper = points_of(read_study(ROOT / "launch/paper.toml"))
+def test_the_shipped_studies(folder):
+    paper = points_of(read_study(ROOT / "launch/paper.toml"), folder)
     depths = {"jacobian": 900, "diffusion": 704, "acoustic": 604, "seismic": 450, "uvkbe": 600}
-    assert sorted((point.workload, point.machine, point.forecast.grid) for point in paper) == sorted(
+    assert sorted((point.planned.workload, point.planned.machine, point.planned.grid) for point in paper) == sorted(
         (name, machine, (*pes, z))
         for name, z in depths.items()
         for machine in ("wse2", "wse3")
         for pes in ((100, 100), (500, 500), (750, 994))
     )
-    assert {point.forecast.ranks for point in points_of(read_study(ROOT / "launch/scaling.toml"))} == {1, 2, 4}
+    assert {point.planned.ranks for point in points_of(read_study(ROOT / "launch/scaling.toml"), folder)} == {1, 2, 4}

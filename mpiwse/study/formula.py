@@ -29,7 +29,7 @@ def count_points(formula: str, values: Mapping[str, str]) -> int:
                 return Fraction(_OPERATORS[type(op)](value(left), value(right)))
         raise SyntaxError
 
-    where = f" for {', '.join(f'{name}={text}' for name, text in values.items())}" * bool(values)
+    where = f" for {', '.join(f'{name}={text}' for name, text in values.items())}" if values else ""
     try:
         count = value(ast.parse(" ".join(formula.split()), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -45,7 +45,7 @@ def count_points(formula: str, values: Mapping[str, str]) -> int:
 
 def _parameter(name: str, values: Mapping[str, str]) -> Fraction:
     if not values:
-        raise InputError(f"points uses {name}, but there are no parameters. Give it a value under [csl.sweep].")
+        raise InputError(f"points uses {name}, but there are no parameters. Give it a value in the sweep table.")
     if name not in values:
         raise unknown("parameter", name, values)
     try:

@@ -1,6 +1,5 @@
 """The files of a program's folder. A run sees a copy of just those that its key was made from."""
 
-import hashlib
 import os
 import shutil
 import stat
@@ -9,6 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import files_digest
 from mpiwse.study.folder import REPORT, RESULTS, RUNS
 
 _MOST_FILES, _MOST_BYTES = 10_000, 1 << 30
@@ -31,7 +31,7 @@ def fingerprints(folder: Path, left_out: Iterable[Path]) -> dict[str, str]:
                     f"{folder} holds more than {_MOST_FILES:,} files or {_MOST_BYTES >> 30} GiB, and each run would "
                     "copy it. Name a folder that holds just the program."
                 )
-        return {str(path.relative_to(folder)): _A_FOLDER if path.is_dir() else _hash(path) for path in paths}
+        return {str(path.relative_to(folder)): _A_FOLDER if path.is_dir() else digest_of(path) for path in paths}
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
 
@@ -49,17 +49,11 @@ def _walk(folder: Path, left_out: set[Path]) -> Iterator[Path]:
             yield path
 
 
-def outside_hash(name: str) -> str:
-    """Of a file that the command names by its absolute path."""
+def digest_of(path: Path) -> str:
     try:
-        return _hash(Path(name))
+        return files_digest([path])
     except OSError as error:
-        raise InputError(f"{name}: cannot be read: {error.strerror}.") from None
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
 def texts(folder: Path, files: Mapping[str, str]) -> Iterator[str]:
@@ -79,5 +73,5 @@ def copy(folder: Path, files: Mapping[str, str], target: Path) -> None:
         if original.is_file():
             shutil.copy2(original, private)
             private.chmod(private.stat().st_mode | stat.S_IWUSR)
-        if not private.exists() or _hash(private) != content:
+        if not private.exists() or digest_of(private) != content:
             raise InputError(f"{original} changed after the study had started.")
