@@ -1,7 +1,8 @@
 """Keeps `words[1] << 16` meaning what it does under numpy 1, for which CSL's host scripts were written.
 
 Nearly every benchmark joins the np.uint16 words of a timestamp so. numpy 1 widens such a scalar to 64 bits. numpy 2
-shifts all of it out, and the script would print its cycles modulo 65536 without a word.
+shifts all of it out, and the script would print its cycles modulo 65536 without a word. Both do that to an array,
+which is widened here too. numpy 2 also refuses to add a word to a Python integer that the word's type cannot hold.
 """
 
 import ast
@@ -17,9 +18,14 @@ from types import CodeType
 from typing import Any
 
 _HELPER = "__mpiwse_widened__"
-_OPERATORS = {"<<": operator.lshift, "<<=": operator.ilshift, "*": operator.mul, "*=": operator.imul}
-_SHIFTS = range(8, 64, 8)
-_FACTORS = {1 << bits for bits in _SHIFTS}
+_OPERATORS = {
+    symbol + sign: getattr(operator, f"__{prefix}{name}__")
+    for symbol, name in {"<<": "lshift", "*": "mul", "+": "add", "-": "sub", "|": "or", "^": "xor"}.items()
+    for sign, prefix in (("", ""), ("=", "i"))
+}
+_SUMS: dict[type[ast.operator], str] = {ast.Add: "+", ast.Sub: "-", ast.BitOr: "|", ast.BitXor: "^"}
+_SHIFTS = range(8, 64)
+_FACTORS = {1 << bits for bits in _SHIFTS[::8]}
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 
@@ -65,6 +71,10 @@ def _rewritten(source: str | bytes, filename: str) -> ast.Module | None:
     """None if nothing in it could join words."""
     tree, changed = ast.parse(source, filename), False
     # Not by recursion, which a long sum would exhaust.
+    joins: dict[ast.AST, str] = {}
+    for node in reversed(list(ast.walk(tree))):
+        if symbol := _joining(node, joins):
+            joins[node] = symbol
     nodes: list[ast.AST] = [tree]
     while nodes:
         node = nodes.pop()
@@ -72,7 +82,7 @@ def _rewritten(source: str | bytes, filename: str) -> ast.Module | None:
             continue
         for field, value in ast.iter_fields(node):
             for index, child in enumerate(value if isinstance(value, list) else [value]):
-                if new := _replacement(child):
+                if new := _replacement(child, joins):
                     if isinstance(value, list):
                         value[index] = new
                     else:
@@ -88,11 +98,11 @@ def _is_jitted(node: ast.AST) -> bool:
     return any(word in text for text in decorators for word in ("jit", "vectorize", "cfunc", "numba"))
 
 
-def _replacement(node: Any) -> ast.AST | None:
+def _replacement(node: Any, joins: dict[ast.AST, str]) -> ast.AST | None:
     match node:
-        case ast.BinOp(left, op, right) if symbol := _joining(left, op, right):
+        case ast.BinOp(left, _, right) if symbol := joins.get(node):
             return _call(node, ast.Constant(symbol), left, right)
-        case ast.AugAssign(ast.Name(name) as target, op, right) if symbol := _joining(target, op, right):
+        case ast.AugAssign(ast.Name(name) as target, _, right) if symbol := joins.get(node):
             left = ast.copy_location(ast.Name(name, ast.Load()), target)
             return ast.copy_location(ast.Assign([target], _call(node, ast.Constant(f"{symbol}="), left, right)), node)
         case ast.Call(ast.Attribute(attr="left_shift") | ast.Name("left_shift") as function, [left, right], []):
@@ -100,8 +110,12 @@ def _replacement(node: Any) -> ast.AST | None:
     return None
 
 
-def _joining(left: ast.expr, op: ast.operator, right: ast.expr) -> str | None:
-    match left, op, right:
+def _joining(node: ast.AST, joins: dict[ast.AST, str]) -> str | None:
+    """Its operator, if it may join words. `joins` has those among its operands that may."""
+    if not isinstance(node, ast.BinOp | ast.AugAssign):
+        return None
+    left, right = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.target, node.value)
+    match left, node.op, right:
         case ast.Constant(), ast.LShift(), _:
             return None
         case _, ast.LShift(), ast.Constant(bits):
@@ -110,7 +124,7 @@ def _joining(left: ast.expr, op: ast.operator, right: ast.expr) -> str | None:
             return "<<"
         case _, ast.Mult(), _ if _may_be_factor(left) or _may_be_factor(right):
             return "*"
-    return None
+    return _SUMS.get(type(node.op)) if left in joins or right in joins else None
 
 
 def _may_be_factor(node: ast.expr) -> bool:
@@ -132,17 +146,24 @@ def _call(place: ast.AST, op: ast.expr, left: ast.expr, right: ast.expr) -> ast.
 
 
 def _widened(op: Any, left: Any, right: Any) -> Any:
-    """Changes only a scalar of which the shift would leave nothing, and a product that numpy 2 would refuse."""
+    """Changes only integers of which the shift would leave nothing, and operands that numpy 2 would refuse."""
     if numpy := sys.modules.get("numpy"):
-        if op in ("*", "*="):
-            left, right = _for_factor(numpy, left, right, op), _for_factor(numpy, right, left, op)
-        elif isinstance(left, numpy.integer) and type(right) is int and right in _SHIFTS and 8 * left.itemsize <= right:
-            left = numpy.int64(left)
+        if isinstance(op, str) and not op.startswith("<<"):
+            left, right = _for_number(numpy, left, right, op), _for_number(numpy, right, left, op)
+        elif _is_narrow(numpy, left) and (type(right) is int or _is_narrow(numpy, right)):
+            # A wider count has numpy widen the words itself.
+            most = right if type(right) is int else int(right.max(initial=0))
+            left = left.astype(numpy.int64) if most in _SHIFTS and 8 * left.itemsize <= most else left
     return (_OPERATORS[op] if isinstance(op, str) else op)(left, right)
 
 
-def _for_factor(numpy: Any, value: Any, factor: Any, op: str) -> Any:
-    kinds = numpy.integer if op == "*=" else (numpy.integer, numpy.ndarray)
-    if type(factor) is int and factor in _FACTORS and isinstance(value, kinds) and value.dtype.kind in "iu":
-        return value.astype(numpy.int64) if factor > numpy.iinfo(value.dtype).max else value
-    return value
+def _is_narrow(numpy: Any, value: Any) -> bool:
+    return isinstance(value, numpy.integer | numpy.ndarray) and value.dtype.kind in "iu" and value.itemsize < 8
+
+
+def _for_number(numpy: Any, value: Any, number: Any, op: str) -> Any:
+    """An array that is changed in place keeps its type."""
+    if type(number) is not int or not _is_narrow(numpy, value) or (op.endswith("=") and value.ndim):
+        return value
+    limits = numpy.iinfo(value.dtype)
+    return value if limits.min <= number <= limits.max else value.astype(numpy.int64)

@@ -14,6 +14,11 @@ total = w[2]
 for word in w[1::-1]:
     total <<= 16
     total |= word
+rows, column, low = w[None], w[2:].copy(), w[0]
+for word in w[1::-1]:
+    column <<= 16
+    column |= word
+low += int(w[1]) * 65536 + (int(w[2]) << 32)
 print(
     w[0] | w[1] << 16 | w[2] << 32,
     (w[2] << 16 | w[1]) << 16 | w[0],
@@ -22,8 +27,14 @@ print(
     w[0] + w[1] * 65536 + 2**32 * w[2],
     (w[:1] + w[1:2] * (1 << 16) + w[2:] * 0x100000000)[0],
     w[0] + np.left_shift(w[1], 16) + np.left_shift(w[2], 32),
+    (rows[:, 0] + (rows[:, 1] << 16) + (rows[:, 2] << 32))[0],
+    (w << np.uint16([0, 16, 32])).sum(),
+    column[0],
+    w[0] + (int(w[1]) << 16) + (int(w[2]) << 32),
+    int(w[2]) << 32 | int(w[1]) << 16 | w[0],
+    low,
 )
-print((np.uint32(1) << 16).dtype, (w << 16).dtype, np.uint16(0xFFFF) << 4, (np.float32(1) * 65536).dtype, 1 << 48)
+print((np.uint32(1) << 16).dtype, (w << 8 | 1).dtype, np.uint16(0xFFFF) << 4, (np.float32(1) * 65536).dtype, 1 << 48)
 
 # A function is known to be Numba's by the text of its decorator, so a stand-in serves.
 numba = types.SimpleNamespace(njit=lambda function: function)
@@ -44,7 +55,7 @@ print(jitted.__code__.co_names, jitted(w[1], 16), ordinary(w[1], 16))
 def test_each_way_of_joining_gives_the_whole_number_and_nothing_else_changes():
     done = mpiwse("exec", "-c", WAYS)
     joined, others, decorated = done.stdout.splitlines()
-    assert joined == " ".join([str(JOINED)] * 7)
+    assert joined == " ".join([str(JOINED)] * 13)
     assert others == f"uint32 uint16 65520 float32 {2**48}"
     assert decorated == f"() 0 {2 << 16}"
 
