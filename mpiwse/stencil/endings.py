@@ -36,6 +36,8 @@ class Endings:
     # It is cleared when the time loop, which starts at `loop`, is left. The program then goes on with `finish`.
     running_flag: str | None = None
     loop: str = ""
+    # Scalar fields of int64, each with the value that it has until a stop is reached.
+    until_a_stop: tuple[tuple[str, int], ...] = ()
 
     @property
     def flags(self) -> list[str]:

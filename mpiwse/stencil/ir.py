@@ -48,6 +48,10 @@ class Field:
     scratch: bool = False
     # Initial values that the source declares: a number, an array, or a function of the array indices.
     initial: Any = dataclasses.field(default=None, compare=False)
+    # The source gives it no values, and `initial` only stands in for them.
+    is_undefined: bool = dataclasses.field(default=False, compare=False)
+    # The source takes its values from a file, so nothing may stand in for them.
+    is_required: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -106,6 +106,14 @@ end subroutine
     assert 0.4 < mw.run("relax.f90", input="u.npy", engine="numpy").fields["u"].max() < 0.5
 
 
+def test_a_copy_is_a_use_if_it_ends_up_elsewhere(folder):
+    for update in ("u.next[...] = c", "u.next[...] = u + 1\n    c.next[1:] = c[:-1]"):
+        Path("f.py").write_text(f"import mpiwse as mw\n@mw.stencil(grid=(3, 4), steps=2)\ndef f(u, c):\n    {update}\n")
+        np.save("u.npy", U)
+        with pytest.raises(mw.InputError, match="has no c, which f reads"):
+            mw.run("f.py", input="u.npy", engine="numpy")
+
+
 def test_a_second_buffer_is_read_at_its_boundary(folder):
     np.savez("in.npz", u=np.ones((40, 36, 32)), c=np.ones((40, 36, 32)))
     with pytest.raises(mw.InputError, match="has no u_prev"):
@@ -118,8 +126,10 @@ def test_a_field_that_is_found_unread_changes_no_other(seed):
     program = load_program(Problem(stencil), print)
     names = [field.name for field in program.named_fields]
     uses, usual = uses_of_starting_values(program, names), mw.run(stencil, engine="numpy").fields
+    usual_start = mw.run(stencil, engine="numpy", steps=0).fields
     assert uses.read
     for name in set(names) - uses.read:
-        for other, values in mw.run(stencil, engine="numpy", fill={name: 777}).fields.items():
+        start = {each: usual_start[each] for each in names} | {name: 777}
+        for other, values in mw.run(stencil, engine="numpy", fields=start).fields.items():
             changed = values[values != usual[other]]
             assert set(changed.tolist()) <= ({777} if name in uses.kept else set())

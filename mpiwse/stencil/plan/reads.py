@@ -1,98 +1,182 @@
-"""Finds the fields whose starting values matter, by following the cells that still hold them through a run."""
+"""Finds the fields whose starting values matter, by following the cells that still hold them through a run.
+
+The run is followed as if it reaches no stop. Where it cannot be told whether a value is used, it is taken to be.
+"""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from math import lcm
 from typing import NamedTuple
 
 from mpiwse.common.box import Box, without
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Access, Expr
-from mpiwse.stencil.ir import Assign, Inject, Reduce, StencilProgram, rotated
+from mpiwse.stencil.ir import LOCAL, Assign, Inject, Sample, StencilProgram, rotated
+from mpiwse.stencil.plan.conditions import ALWAYS, Read, both, is_uniform, may_hold, reads_of
 from mpiwse.stencil.plan.simplify import simplify
+
+_MOST_TURNS = 8
 
 
 class Uses(NamedTuple):
-    # Those with a starting value that some statement computes with.
+    # Those with a starting value that some statement computes with, or that ends up elsewhere in the results.
     read: set[str]
     # Those with one that is still there at the end.
     kept: set[str]
 
 
+class _Cells(NamedTuple):
+    """Cells that hold starting values."""
+
+    # The field that started with them.
+    first: str
+    box: Box
+    # They have been copied to other positions, or computed into a temporary.
+    moved: bool = False
+    # They hold them only where this is true, since a statement under a condition has written the others.
+    when: Expr = ALWAYS
+
+
 def uses_of_starting_values(program: StencilProgram, names: Iterable[str]) -> Uses:
     flow = _Flow(program, names)
     flow.follow(program.setup)
-    # After two full turns of the rotations, each further turn is like the last.
-    turn = lcm(*map(len, program.rotations))
-    for _ in range(min(program.steps, 2 * turn + program.steps % turn)):
-        flow.follow(program.step)
-        flow.untouched = rotated(flow.untouched, program.rotations, 1)
+    flow.take_steps()
     flow.follow(program.finish)
-    return Uses(flow.read, {first for field in program.named_fields for first, _ in flow.untouched[field.name]})
+    owners = {name: name for name in program.fields}
+    if program.names_follow_buffers:
+        owners = rotated(owners, program.rotations, program.steps)
+    ends = [(owners[field.name], cells) for field in program.named_fields for cells in flow.held[field.name]]
+    elsewhere = {cells.first for name, cells in ends if LOCAL not in name and (cells.moved or cells.first != name)}
+    return Uses(flow.read | elsewhere, {cells.first for _, cells in ends})
 
 
 class _Flow:
     def __init__(self, program: StencilProgram, names: Iterable[str]) -> None:
-        self._fields = program.fields
-        # For each field: the cells that hold starting values, and whose those are.
-        self.untouched: dict[str, list[tuple[str, Box]]] = {name: [] for name in program.fields}
-        self.untouched |= {name: [(name, program.fields[name].box)] for name in names}
+        self._program, self._fields = program, program.fields
+        self.held: dict[str, list[_Cells]] = {name: [] for name in program.fields}
+        self.held |= {name: [_Cells(name, program.fields[name].box)] for name in names}
         self.read: set[str] = set()
+        self._rotating = {name for rotation in program.rotations for name in rotation}
+        self._temporaries = {name for name, field in program.fields.items() if field.scratch} - self._rotating
         # Scalars of known value. A loop that may end early guards its statements by one, which is false at first.
         self._known: dict[str, Expr] = {}
+        self._assumed = {name: expr.const(value, expr.INT64) for name, value in program.endings.until_a_stop}
+        self._step = expr.step_number()
+
+    def take_steps(self) -> None:
+        """Until one turn of the rotations leaves things as the one before did, since all later ones then do."""
+        steps, turn = self._program.steps, lcm(*map(len, self._program.rotations))
+        numbered = min(steps, turn + steps % turn)
+        for number in range(numbered):
+            self._step = expr.const(number, expr.INT64)
+            self._take_step()
+        self._step = expr.step_number()
+        for count in range(1, (steps - numbered) // turn + 1):
+            held, known = dict(self.held), dict(self._known)
+            for _ in range(turn):
+                self._take_step()
+            self._known = {name: value for name, value in self._known.items() if known.get(name) is value}
+            changed = {
+                first
+                for name, now in self.held.items()
+                for first in (*_beyond(now, held[name]), *_beyond(held[name], now))
+            }
+            if count >= _MOST_TURNS:
+                self._use(changed)
+            if changed <= self.read and known == self._known:
+                break
+
+    def _take_step(self) -> None:
+        self.follow(self._program.step)
+        self.held = rotated(self.held, self._program.rotations, 1)
 
     def follow(self, statements: Iterable[Assign]) -> None:
         for statement in statements:
-            if any(self.untouched.values()):
+            if any(self.held.values()):
                 self._follow(statement)
+        self._forget_conditions(None)
 
     def _follow(self, statement: Assign) -> None:
         target, value = self._fields[statement.target], self._with_known_scalars(statement.value)
         self._known.pop(target.name, None)
-        if not target.axes and value.op == "const" and type(statement) is Assign:
+        if not target.axes and value.op == "const" and type(statement) is Assign and target.name not in self._rotating:
             self._known[target.name] = value
-        if statement.carry and value.op == "read" and value.detail.indices == target.centre:
-            carried = [(first, box & statement.box) for first, box in self.untouched[value.detail.field]]
-            self._overwrite(statement)
-            self.untouched[target.name] += [(first, box) for first, box in carried if not box.empty]
-            return
-        own = expr.read(target.name, target.centre, target.dtype)
-        outcomes = list(_outcomes(value)) if not isinstance(statement, Reduce) else []
-        if type(statement) is Assign or isinstance(statement, Reduce):
-            accesses = [a for each in outcomes or [value] if each is not own for a in expr.accesses(each)]
-        else:
-            accesses = statement.accesses
-        self._read(accesses, statement.box)
-        if own not in outcomes and not isinstance(statement, Inject):
-            self._overwrite(statement)
+        is_at_points = isinstance(statement, Inject | Sample)
+        reads = [Read(a, ALWAYS, False) for a in statement.accesses] if is_at_points else reads_of(value)
+        copies: list[_Cells] = []
+        for access, when, is_copy in reads:
+            fetched = list(self._fetched(statement, access, when))
+            if is_copy and type(statement) is Assign:
+                copies += fetched
+            elif target.name in self._temporaries and not is_at_points:
+                # A temporary may be computed in every step, and used only in some.
+                copies += [_Cells(cells.first, statement.written, True, cells.when) for cells in fetched]
+            else:
+                self._use({cells.first for cells in fetched})
+        if not isinstance(statement, Inject):
+            rest = [c._replace(box=box) for c in self.held[target.name] for box in c.box.minus(statement.written)]
+            self.held[target.name] = [cells for cells in dict.fromkeys(rest + copies) if cells.first not in self.read]
+        self._forget_conditions(target.name)
 
     def _with_known_scalars(self, value: Expr) -> Expr:
+        scalars = self._known | self._assumed
+
         def known(node: Expr) -> Expr:
-            return self._known.get(node.detail.field, node) if node.op == "read" else node
+            if node.op == "read":
+                return scalars.get(node.detail.field, node)
+            return self._step if node.op == "step" else node
 
-        return simplify(expr.rewrite(value, known)) if self._known else value
+        rewritten = expr.rewrite(value, known)
+        return value if rewritten is value else simplify(rewritten)
 
-    def _read(self, accesses: Iterable[Access], box: Box) -> None:
-        for access in accesses:
-            held = self.untouched[access.field]
-            self.read.update(first for first, cells in held if cells.overlaps(access.image(box)))
-        for name, held in self.untouched.items():
-            self.untouched[name] = [(first, cells) for first, cells in held if first not in self.read]
+    def _fetched(self, statement: Assign, access: Access, when: Expr) -> Iterator[_Cells]:
+        """The cells of the statement at which this access, made under this condition, may find starting values."""
+        source, target = self._fields[access.field], self._fields[statement.target]
+        is_in_place = type(statement) is Assign and set(source.axes) == set(target.axes)
+        is_in_place &= all(
+            index == expr.SAME or (hi - lo == 1 and index.image(lo, hi) == (lo, hi))
+            for index, (lo, hi) in zip(access.indices, statement.box.spans, strict=True)
+        )
+        for cells in self.held[access.field]:
+            if cells.box.overlaps(access.image(statement.box)):
+                box = _readers(access, cells.box, statement.box)
+                if is_in_place and may_hold(together := both(when, cells.when)):
+                    yield cells._replace(box=box, when=together)
+                elif not is_in_place and may_hold(when, cells.when):
+                    # A condition that differs from cell to cell does not move with them.
+                    still = (each for each in (when, cells.when) if is_uniform(each))
+                    yield _Cells(cells.first, box, True, reduce(both, still, ALWAYS))
 
-    def _overwrite(self, statement: Assign) -> None:
-        held = self.untouched[statement.target]
-        self.untouched[statement.target] = [
-            (n, rest) for n, box in held for rest in without([box], [statement.written])
-        ]
+    def _use(self, firsts: set[str]) -> None:
+        if firsts:
+            self.read |= firsts
+            self.held = {name: [c for c in held if c.first not in firsts] for name, held in self.held.items()}
+
+    def _forget_conditions(self, changed: str | None) -> None:
+        """Those that read this field, or else all."""
+
+        def is_stale(when: Expr) -> bool:
+            return changed is None or any(access.field == changed for access in expr.accesses(when))
+
+        for name, held in self.held.items():
+            if any(cells.when is not ALWAYS for cells in held):
+                fresh = (cells._replace(when=ALWAYS) if is_stale(cells.when) else cells for cells in held)
+                self.held[name] = list(dict.fromkeys(fresh))
 
 
-def _outcomes(value: Expr) -> Iterator[Expr]:
-    """The conditions of a choice, and what it chooses among. A cell that it leaves as it was has not been read."""
-    waiting, seen = [value], {value}
-    while waiting:
-        node = waiting.pop()
-        if node.op == "where":
-            yield node.args[0]
-            waiting += [each for each in node.args[1:] if each not in seen]
-            seen.update(node.args[1:])
-        else:
-            yield node
+def _readers(access: Access, cells: Box, box: Box) -> Box:
+    """The part of `box` from which the access reads `cells`, given that it reads some of them."""
+    spans = (
+        expr.Index(index.scale, -index.scale * index.offset).image(*span) if index.scale else whole
+        for index, span, whole in zip(access.indices, cells.spans, box.spans, strict=True)
+    )
+    return Box.of_spans(spans) & box
+
+
+def _beyond(some: list[_Cells], others: list[_Cells]) -> Iterator[str]:
+    """The fields whose starting values `some` hold where `others` do not."""
+    for cells in some:
+        if without(
+            [cells.box], (each.box for each in others if (each.first, each.moved) == (cells.first, cells.moved))
+        ):
+            yield cells.first

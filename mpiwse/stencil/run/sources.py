@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mpiwse.common.errors import InputError, concerning, unknown
 from mpiwse.stencil.expr import walk
 from mpiwse.stencil.initial import shape_of
-from mpiwse.stencil.ir import LOCAL, StencilProgram
-from mpiwse.stencil.plan.reads import uses_of_starting_values
+from mpiwse.stencil.ir import LOCAL, Field, StencilProgram
+from mpiwse.stencil.plan.reads import Uses, uses_of_starting_values
 from mpiwse.store.components import array_shapes, split_name
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Sources(NamedTuple):
     # With what `--fill` gives as its fields' own starting values.
     program: StencilProgram
     from_input: list[str]
-    # The arrays that are read, and have noise that nobody asked for.
+    # The arrays that are read, and have noise or zeros that nobody asked for.
     unset: list[str]
     notices: list[str]
 
@@ -88,29 +88,95 @@ def only_field_for(file: Input | None, program: StencilProgram) -> str | None:
 def settle_sources(program: StencilProgram, file: Input | None, fields: Collection[str], fill: Fill) -> Sources:
     """`fields=` comes first, then `--fill`, then the file, and then the source's own values."""
     arrays, notices = arrays_of(program), []
-    for option, names in (("fields", fields), ("--fill", fill.values)):
+    # A routine's own array may be filled under the name that it has in the source.
+    fills = {n + LOCAL if n not in arrays and n + LOCAL in arrays else n: value for n, value in fill.values.items()}
+    for option, names in (("fields", fields), ("--fill", fills)):
         for name in names:
             if name not in arrays:
                 raise unknown("field", str(name), arrays, option).about(option, str(name))
-    in_file = [name for name in (file.shapes if file else ()) if name in arrays and name not in fill.values]
-    given = {*fields, *fill.values, *in_file}
+    in_file = [name for name in (file.shapes if file else ()) if name in arrays and name not in fills]
+    given = {*fields, *fills, *in_file}
     whole = {each.name: split_name(each.name)[0] for each in program.named_fields}
-    left_out = [name for name in whole if whole[name] not in given]
-    bare = [name for name in left_out if program.fields[name].initial is None and not fill.rest_with_noise]
-    uses = uses_of_starting_values(program, left_out)
-    unset = list(dict.fromkeys(whole[name] for name in bare if name in uses.read))
+    left_out = [each for each in program.named_fields if whole[each.name] not in given]
+    bare = [each for each in left_out if each.initial is None or each.is_undefined]
+    uses = uses_of_starting_values(program, whole)
+
+    def arrays_among(some: Iterable[Field], used: set[str]) -> list[str]:
+        return list(dict.fromkeys(whole[each.name] for each in some if each.name in used))
+
+    if fill.rest_with_noise:
+        fills, bare = {whole[each.name]: None for each in bare} | fills, []
+    required = arrays_among((each for each in bare if each.is_required), uses.read | uses.kept)
+    unset = list(dict.fromkeys(arrays_among(bare, uses.read) + required))
     if file:
         with concerning("--input"):
-            notices += _check_file(program, file, {whole[name] for name in uses.read}, unset)
+            notices += _check_file(program, file, {*arrays_among(left_out, uses.read), *required}, unset)
             file.require_fit({name: arrays[name] for name in in_file})
-    noisy = dict.fromkeys(whole[name] for name in bare if name in uses.read | uses.kept)
+    elif required:
+        raise InputError(
+            f"{program.name} takes {', '.join(required)} from a READ, and no file is opened. "
+            f"Give {'it' if len(required) == 1 else 'them'} with --input, or use {_fill_options(required)}"
+        ).about("--input")
+    notices += _check_effect(program, uses, "--fill", [name for name in fills if name in given and name not in fields])
+    notices += _check_effect(program, uses, "fields", fields, given)
+    if file:
+        notices += _check_effect(program, uses, "--input", [n for n in in_file if n not in fields], given, file)
+    noisy = arrays_among((each for each in bare if not each.is_undefined), uses.read | uses.kept)
     # A run with no values at all is a benchmark, for which noise is what is meant.
     if noisy and (given or any(f.initial is not None and LOCAL not in f.name for f in program.named_fields)):
         they = "it starts" if len(noisy) == 1 else "they start"
         notices.append(f"no values are given for {', '.join(noisy)}, so {they} from noise in [1, 2). See --fill.")
-    filled = {n: replace(program.fields[n], initial=fill.values[whole[n]]) for n in whole if whole[n] in fill.values}
+    if zero := arrays_among((each for each in bare if each.is_undefined), uses.read):
+        notices.append(
+            f"{program.name} may read cells of {', '.join(zero)} that it has not set. They start as zero. "
+            "See --input and --fill."
+        )
+    filled = {n: replace(program.fields[n], initial=fills[whole[n]]) for n in whole if whole[n] in fills}
     program = replace(program, fields={**program.fields, **filled}) if filled else program
     return Sources(program, [name for name in whole if whole[name] in in_file], unset, notices)
+
+
+def _fill_options(names: Iterable[str]) -> str:
+    return " ".join(f"--fill {name}=VALUE" for name in names) + ", where VALUE is a number or noise."
+
+
+def _check_effect(
+    program: StencilProgram,
+    uses: Uses,
+    option: str,
+    names: Collection[str],
+    given: Collection[str] = (),
+    file: Input | None = None,
+) -> list[str]:
+    """Refuses values for `names` that the run would ignore, unless they only make a set whole. Gives notices.
+
+    People pass a routine all its arguments, and a run all the results of another. `given` is all that has values.
+    """
+    early = {statement.target for statement in program.setup if not program.fields[statement.target].is_required}
+    read, kept, preset = ({split_name(name)[0] for name in some} for some in (uses.read, uses.kept, early))
+    unread = [name for name in names if name not in read and (name not in kept or name in preset)]
+    if not unread:
+        return []
+    ignored = [name for name in unread if name not in kept]
+    if option == "--fill" or len(ignored) == len(names):
+        refused = ignored
+    elif all(name in given or LOCAL in name for name, shape in arrays_of(program).items() if shape):
+        refused = []
+    else:
+        refused = [name for name in ignored if name in preset]
+    if refused and not (file and _is_of_a_run(file)):
+        raise InputError(
+            f"{file.label if file else option}: the values for {', '.join(refused)} would have no effect, since "
+            f"{program.name} overwrites them unread. Leave them out, or delete the statements that overwrite them."
+        ).about(option)
+    return [f"the values given for {', '.join(unread)} are not computed with: {program.name} first sets its own."]
+
+
+def _is_of_a_run(file: Input) -> bool:
+    from mpiwse.store.stored import open_contents
+
+    with open_contents(file.path, file.label, file.contents) as stored:
+        return stored.result is not None or stored.checkpoint is not None
 
 
 def _check_file(program: StencilProgram, file: Input, lacking: Collection[str], unset: Sequence[str]) -> list[str]:
@@ -130,10 +196,9 @@ def _check_file(program: StencilProgram, file: Input, lacking: Collection[str], 
             raise InputError(f"{error} It has no {', '.join(sorted(lacking))}: rename one, or give them with --fill.")
         raise error
     if unset:
-        fills = " ".join(f"--fill {name}=VALUE" for name in unset)
         raise InputError(
             f"{file.label}: has no {', '.join(unset)}, which {program.name} reads. Add "
-            f"{'it' if len(unset) == 1 else 'them'} to the file, or use {fills}, where VALUE is a number or noise."
+            f"{'it' if len(unset) == 1 else 'them'} to the file, or use {_fill_options(unset)}"
         ).about("--fill")
     if extra:
         notices.append(f"{file.path} also has {', '.join(extra)}, which {program.name} does not use.")

@@ -1,6 +1,7 @@
 """Programs that end themselves, against gfortran's state and exit status."""
 
 import json
+import re
 from pathlib import Path
 
 import h5py
@@ -70,9 +71,23 @@ BODIES = {
         3,
         3,
     ),
+    "on a NaN": (timed(GROW, "if (any(ieee_is_nan(sqrt(5 - a)))) stop 8", "b = a"), 8, 3),
+    "on an infinity": (timed(GROW, "if (.not. all(ieee_is_finite(a * 4d307))) stop 8", "b = a"), 8, 3),
+    "quietly": (timed(GROW, "print *, 'stop, quiet=t'", f"if ({BIG}) stop 3, quiet=.true. ! hush", "b = a"), 3, 3),
+    "by an exit that names the loop": (f"time: do it = 1, nt\n{GROW}\nif ({BIG}) exit time\nend do time", 0, 3),
+    "surely, before the loop": ("c = 1\nif (nt > 2) stop\n" + timed(GROW), 0, 0),
+    "surely, before a routine with the loop": (
+        f"c = 1\nif (nt > 2) stop 2\ncall go\ncontains\nsubroutine go\n{timed(GROW)}\nend subroutine",
+        2,
+        0,
+    ),
     "a time limit": (timed(GROW, "call cpu_time(u)", f"if (u > 1d6 .or. {BIG}) stop 3"), 3, 3),
 }
 SOURCES = {name: kernel(body) for name, (body, _, _) in BODIES.items()}
+SOURCES |= {
+    name: SOURCES[name].replace("implicit none", "use, intrinsic :: ieee_arithmetic\nimplicit none")
+    for name in ("on a NaN", "on an infinity")
+}
 SEEDS = range(12)
 
 
@@ -205,6 +220,20 @@ def test_a_program_that_stops_before_any_work_is_refused(folder):
     Path("k.f90").write_text("subroutine k(u, n)\nreal u(4)\nif (n < 1) stop 1\nu = n\nend")
     with pytest.raises(mw.InputError, match=r"k\.f90:3: with these settings, k reaches STOP 1 before it changes"):
         mw.run("k.f90", parameters={"n": 0})
+
+
+def test_a_program_that_is_sure_to_stop_before_its_loop_takes_no_step(folder):
+    body = "if (command_argument_count() < 1) stop\ndo it = 1, 10\na = 2 * a\nend do"
+    result = mw.run(program(body), engine="numpy", steps=5)
+    assert (result.steps, result.ended.origin, result.ended.when) == (0, "p.f90:5", "before the time loop")
+    assert (result.fields["a"] == 1).all()
+    assert mw.run(program("a = 2 * a\nstop\na = 0"), engine="numpy").steps == 1
+
+
+def test_a_stop_for_a_missing_file_is_said_not_to_be_made(folder):
+    body = "open (9, file='none', status='old', iostat=ios)\nif (ios /= 0) stop 3\na = 2"
+    notices = mw.run(program(body), engine="numpy").notices
+    assert any(re.match(r"p\.f90:6: this STOP is not made.*the OPEN at p\.f90:5", each) for each in notices)
 
 
 def test_only_a_stop_that_may_be_reached_keeps_csl_from_being_emitted(folder):

@@ -44,12 +44,12 @@ def test_a_namelist_names_all_that_it_lacks(folder):
 @pytest.mark.parametrize(
     ("body", "arguments", "value"),
     [
-        ("print *, dt\nu = 2", ", dt", 2),
+        ("print *, dt\nu = 2 * u", ", dt", 2),
         ("do it = 1, 9\nu = u / 2\nres = maxval(u)\nif (res < 0.2) exit\nend do", ", res", 0.125),
         ("do it = 1, 3\nif (it > 1) u = u + old\nold = it\nend do", "", 4),
         ("do it = 1, 300\nu = abs(u)\nif (it == 150) mark = it\nif (it == 200) u = u + mark\nend do", "", 151),
-        ("integer :: date(8)\ncall date_and_time(values=date)\nstart = date(7)\nu = 2", "", 2),
-        ("print *, (u(i, 1), i = 1, 4), maxloc(u), elsewhere(3)\nu = 2", "", 2),
+        ("integer :: date(8)\ncall date_and_time(values=date)\nstart = date(7)\nu = 2 * u", "", 2),
+        ("print *, (u(i, 1), i = 1, 4), maxloc(u), elsewhere(3)\nu = 2 * u", "", 2),
     ],
 )
 def test_a_value_that_no_result_needs_may_stay_unset(folder, body, arguments, value):

@@ -82,10 +82,13 @@ def _attempt(
         else:
             with suppress(Stopped):
                 call()
-        if loops.time.steps is None:
-            lessons.repeats_entry = True
+        if loops.time.steps is None and not lessons.stops_before_loop:
+            lessons.stops_before_loop = loops.misses_time_loop()
+            lessons.repeats_entry = not lessons.stops_before_loop
             raise Again
-        program = assemble(memory, loops.time, loops.time.steps)
+        if lessons.stops_before_loop:
+            loops.time.repeat(lambda: None, 0)
+        program = assemble(memory, loops.time, loops.time.steps or 0)
     except Refusal as refusal:
         raise InputError(f"{refusal.origin or memory.trace.origin}: {refusal}") from None
     scalars = {name for name in entry.arguments if not entry.declarations[name].shape}

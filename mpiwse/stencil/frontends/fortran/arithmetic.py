@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from math import inf
 
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Expr
@@ -123,7 +124,8 @@ ELEMENTAL: dict[str, Callable[..., Expr]] = {
     "sign": _sign,
     "dim": lambda a, b: make("max", make("sub", a, b), _like(0, a)),
     "dprod": lambda a, b: make("mul", convert(a, FLOAT64), convert(b, FLOAT64)),
-    "isnan": lambda a: make("ne", a, a),
+    **dict.fromkeys(("isnan", "ieee_is_nan"), lambda a: make("ne", a, a)),
+    "ieee_is_finite": lambda a: make("lt", make("abs", a), _like(inf, a)),
 }
 # These take a kind. Each has its rounding, and the type of its result by default, if that is not the argument's.
 CONVERSIONS: dict[str, tuple[Callable[[Expr], Expr], DType | None]] = {

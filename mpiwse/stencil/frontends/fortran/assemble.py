@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mpiwse.common.box import Box, hull, without
+from mpiwse.common.box import Box, hull
 from mpiwse.common.errors import InputError
 from mpiwse.stencil.endings import Endings, Stop
 from mpiwse.stencil.frontends.fortran.memory import Memory
@@ -17,12 +17,12 @@ from mpiwse.stencil.frontends.fortran.passes import (
 from mpiwse.stencil.frontends.fortran.placement import Placement, merged
 from mpiwse.stencil.frontends.fortran.results import name_results
 from mpiwse.stencil.frontends.fortran.rotations import Schedule, inherited, reads, touches, writes
-from mpiwse.stencil.frontends.fortran.stops import frozen_after_stops
+from mpiwse.stencil.frontends.fortran.stops import frozen_after_stops, until_a_stop
 from mpiwse.stencil.frontends.fortran.terms import Array, integer
 from mpiwse.stencil.frontends.fortran.timeloop import TimeLoop
 from mpiwse.stencil.frontends.fortran.trace import Phase, StopSite
 from mpiwse.stencil.frontends.fortran.unset import require_set
-from mpiwse.stencil.ir import LOCAL, MAX_STATEMENTS, Assign, Field, StencilProgram, too_many_statements
+from mpiwse.stencil.ir import LOCAL, MAX_STATEMENTS, Field, StencilProgram, too_many_statements
 
 
 def assemble(memory: Memory, loop: TimeLoop, steps: int) -> StencilProgram:
@@ -67,9 +67,6 @@ def assemble(memory: Memory, loop: TimeLoop, steps: int) -> StencilProgram:
         )
         if is_unset or is_carried or any(names[array] == name for array in rotating):
             fields[name] = replace(field, scratch=False)
-    for array, name in names.items():
-        if name in memory.request.shapes and _is_overwritten(fields[name], phases[Phase.SETUP]):
-            memory.notify(f"{name} is given, but the source sets all of it before it is read.", array.origin)
     schedule = Schedule(fields, phases, [tuple(names[array] for array in each) for each in rotations], steps)
     schedule.rotate()
     statements = schedule.setup + schedule.step + schedule.finish
@@ -78,6 +75,7 @@ def assemble(memory: Memory, loop: TimeLoop, steps: int) -> StencilProgram:
         name: replace(f, initial=None) if f.scratch else f for name, f in fields.items() if used[name] or not f.scratch
     }
     endings = Endings(names.get(trace.stop_flag), tuple(_stop(site, components, names) for site in trace.stops))
+    endings = replace(endings, until_a_stop=tuple((names[a], value) for a, value in until_a_stop(trace) if a in names))
     if loop.exit and loop.exit[0] in names and not fields[names[loop.exit[0]]].scratch:
         endings = replace(endings, running_flag=names[loop.exit[0]], loop=loop.exit[1])
     return StencilProgram(
@@ -100,10 +98,6 @@ def _stop(site: StopSite, components: Components, names: dict[Array, str]) -> St
     return Stop(site.origin, site.statement, site.status, tuple(sorted(names[a] for a in lost if a in names)))
 
 
-def _is_overwritten(field: Field, setup: list[Assign]) -> bool:
-    return bool(field.axes) and not inherited(setup, field.name) and not without([field.box], writes(setup, field.name))
-
-
 def _hull(boxes: list[tuple[Field, Box]]) -> Box:
     """Along an axis that its field lacks, a box does not count."""
     ends = [[end for field, box in boxes if axis in field.axes for end in box.spans[axis]] for axis in range(3)]
@@ -115,7 +109,8 @@ def _make_names_unique(arrays: list[Array]) -> None:
     named = (array for array in arrays if array.role != "temporary")
     for array in sorted(named, key=lambda array: (array.role != "result", not array.holds_name)):
         # The source does not show such a variable, so nothing checks what it holds at the end.
-        array.name += LOCAL * (array.role == "local")
+        if array.role == "local":
+            array.name += LOCAL
         name, number = array.name, 1
         while array.name in taken:
             number += 1

@@ -79,6 +79,8 @@ class Interpreter:
         # The condition under which a WHERE evaluates an element.
         self._mask = TRUE
         self._budget = _MOST_STATEMENTS_RUN
+        # What follows a stop that is sure to be reached.
+        self.unreached: list[tuple[Unit, Block]] = []
 
     def run_unit(self, unit: Unit) -> None:
         outer, self.open_loops = self.open_loops, []
@@ -107,6 +109,10 @@ class Interpreter:
                     return self._if(statement.condition, statement.then + rest, statement.otherwise + rest)
                 if ending := self._statement(statement):
                     return ending
+            except Stopped:
+                if self.memory.stops_at:
+                    self.unreached.append((self.evaluator.unit, block[place + 1 :]))
+                raise
             except Refusal as refusal:
                 refusal.origin = refusal.origin or statement.origin
                 raise
@@ -144,13 +150,18 @@ class Interpreter:
         if any(each.kind == "section" for each in found(Variable, condition)):
             condition = make("and", self._mask, condition)
         for each in found(Unknown, trace.guard):
-            if each.skipped and not each.is_status:
+            if each.is_status and condition is FALSE:
+                memory.notify(f"this {keyword} is not made. It depends on {each.reason} That is taken to succeed.")
+            elif each.is_status:
+                memory.notify(f"this {keyword} depends on {each.reason} That is taken to succeed.")
+            elif each.skipped:
                 memory.notify(f"this {keyword} does not heed {each.reason}")
         if trace.guard is TRUE and not trace.loops and not self.time_loop:
             memory.stops_at = f"{trace.origin}: with these settings, {memory.entry.name} reaches {statement}"
             # This only shortens the body, unless that is a subroutine's and --steps would call it again.
             is_repeated = trace.phase == Phase.STEP and memory.entry.kind != "program"
-            if not is_repeated and not isinstance(status, Expr) and status == 0:
+            is_plain = not isinstance(status, Expr) and status == 0
+            if is_plain and not is_repeated and not memory.lessons.stops_before_loop:
                 if not any(trace.origin == last.origin for last in memory.entry.body[-1:]):
                     memory.notify("the program stops here, before its end.")
                 raise Stopped
@@ -179,7 +190,9 @@ class Interpreter:
     def _jump(self, jump: Jump) -> str | None:
         if jump.kind in ("cycle", "exit"):
             if not self.open_loops or jump.label not in (None, self.open_loops[-1].label):
-                raise Refusal(f"{jump.kind.upper()} is supported only for the innermost loop.")
+                advice = " Test the whole array after the loops over the grid, as in IF (ANY(u > limit))."
+                reason = f"{jump.kind.upper()} is supported only for the innermost loop."
+                raise Refusal(reason + advice if jump.kind == "exit" else reason)
             if jump.kind == "exit" and self.open_loops[-1] is self.time_loop:
                 self.memory.values[self.running] = FALSE
                 return "cycle"

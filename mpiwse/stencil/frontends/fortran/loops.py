@@ -13,7 +13,7 @@ from mpiwse.stencil.frontends.fortran.interpreter import Interpreter
 from mpiwse.stencil.frontends.fortran.scopes import Scopes
 from mpiwse.stencil.frontends.fortran.state import Again, Cell, Lessons, Request, unknown
 from mpiwse.stencil.frontends.fortran.stops import Stopped, require_on_grid, settle
-from mpiwse.stencil.frontends.fortran.syntax import Do, Jump, Name, Unit, parts
+from mpiwse.stencil.frontends.fortran.syntax import Assignment, Call, Do, Jump, Name, Unit, parts
 from mpiwse.stencil.frontends.fortran.terms import (
     TRUE,
     Array,
@@ -53,6 +53,21 @@ class Loops:
         self._untiled: dict[Do, range] = {}
         self._unrolling = 0
         self._timed: tuple[Any, float] | None = None
+
+    def misses_time_loop(self) -> bool:
+        """Whether a stop keeps the run from a loop that repeats work on the same cells."""
+        waiting, called = list(self.interpreter.unreached), set[Unit]()
+        while waiting:
+            unit, block = waiting.pop()
+            for part in parts(block):
+                works = isinstance(part, Do) and any(isinstance(each, Assignment | Call) for each in parts(part.body))
+                if works and not part.concurrent and not _subscripts(part):
+                    return True
+                if isinstance(part, Call):
+                    fresh = set(self.memory.scopes.procedures(unit, part.call.name)) - called
+                    called |= fresh
+                    waiting += [(each, each.body) for each in fresh]
+        return False
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:

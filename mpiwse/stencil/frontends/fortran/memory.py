@@ -202,7 +202,7 @@ class Memory:
                 raise Refusal(f"the initial value of {cell.name} has another shape.", declaration.origin)
             self.trace.initialise(view.array, view.subscripts, convert(value.term, cell.dtype), view.axes)
         elif is_input:
-            view.array.initial = None
+            view.array.initial, view.array.is_undefined = None, False
         return view
 
     def allocate(self, cell: Cell, unit: Unit, shape: Sequence[Span]) -> View:
@@ -217,7 +217,7 @@ class Memory:
             is_own = cell.unit is self.entry and (cell.unit.kind == "program" or not cell.unit.arguments)
             is_result = (cell.is_shared or is_own) and "parameter" not in cell.declaration.attributes
             array = Array(cell.name, cell.dtype, bounds, cell.declaration.origin, "result" if is_result else "local")
-            self._arrays[cell, bounds] = array
+            self._arrays[cell, bounds], array.is_undefined = array, True
         return View.whole(array)
 
     def _ends(self, unit: Unit, shape: Sequence[Span]) -> list[tuple[Expr, Expr | None]]:

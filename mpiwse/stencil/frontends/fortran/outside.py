@@ -25,7 +25,8 @@ from mpiwse.stencil.frontends.fortran.syntax import (
     Unit,
     parts,
 )
-from mpiwse.stencil.frontends.fortran.terms import TRUE, Refusal
+from mpiwse.stencil.frontends.fortran.terms import TRUE, Array, Element, Refusal, affine, found
+from mpiwse.stencil.frontends.fortran.trace import Phase
 
 _SKIPPED = {"mpi_init", "mpi_finalize", "mpi_barrier", "flush", "get_environment_variable", "get_command_argument"}
 _LIBRARIES = ("mpi_", "omp_", "acc_")
@@ -37,7 +38,7 @@ class Outside:
         # Where output is skipped.
         self.prints: dict[str, None] = {}
         # The first READ of each variable: the calls that lead to it, the statement, and its condition.
-        self._reads: dict[Cell, tuple[tuple[Any, InputOutput], Expr]] = {}
+        self._reads: dict[Cell | Array, tuple[tuple[Any, InputOutput], Expr]] = {}
 
     def call(self, call: Apply) -> None:
         """Of a subroutine that the file lacks."""
@@ -81,8 +82,8 @@ class Outside:
         """Only an OPEN that asks whether a file exists can have another outcome in a run that is meant to work."""
         state = options.get("status", Literal("character", "unknown"))
         asks = statement.kind == "open" and (not isinstance(state, Literal) or state.text.lower() in ("old", "new"))
-        if asks and "err" in options:
-            self._memory.notify("this OPEN is taken to succeed.")
+        if statement.kind in ("open", "read") and options.keys() & {"iostat", "err", "end"}:
+            self._memory.notify(f"no file is opened, and this {statement.kind.upper()} is taken to succeed.")
         if "iostat" in options:
             if not isinstance(status := self._evaluator.place(options["iostat"]), Cell):
                 raise Refusal("IOSTAT= takes a scalar variable.")
@@ -119,10 +120,27 @@ class Outside:
             if key in ("fmt", "nml") and isinstance(node, Name):
                 self._read_namelist(statement, node.name, in_loop)
         for item in statement.items:
-            cell = self._evaluator.place(item)
-            if not isinstance(cell, Cell) or in_loop:
-                raise Refusal("READ is supported for scalars outside loops. Give arrays with --input.")
-            memory.values[cell] = self._given(statement, cell) or memory.unset(cell)
+            place = self._evaluator.place(item)
+            if isinstance(place, Cell) and not in_loop:
+                memory.values[place] = self._given(statement, place) or memory.unset(place)
+            elif isinstance(place, View) and _is_whole(place) and not in_loop and self._trace.phase != Phase.FINISH:
+                self._read_array(statement, place.array)
+            else:
+                raise _unsupported_read(item)
+
+    def _read_array(self, statement: InputOutput, array: Array) -> None:
+        """What it would read are the array's starting values."""
+        trace, here = self._trace, (self._evaluator.path, statement)
+        if (first := self._reads.setdefault(array, (here, trace.guard))[0]) != here:
+            raise Refusal(f"{array.name} is also READ at {first[1].origin}, and one array cannot stand for both.")
+        terms = [store.value for store in trace.stores] + [v for v in self._memory.values.values() if type(v) is Expr]
+        if any(read.array is array for term in terms for read in found(Element, term)):
+            raise Refusal(f"{array.name} is used before this READ. Move the READ ahead of that.")
+        array.role, array.initial, array.is_undefined, array.is_required = "result", None, False, True
+        trace.prologue = [store for store in trace.prologue if store.array is not array]
+        if trace.phase == Phase.STEP or any(store.array is array for store in trace.stores):
+            view = View.whole(array)
+            trace.write(array, view.subscripts, Element(array, view.subscripts, 0, (), trace.origin).term, view.axes)
 
     def _given(self, statement: InputOutput, cell: Cell) -> Expr | None:
         value, here, guard = self._memory.given(cell), (self._evaluator.path, statement), self._trace.guard
@@ -138,7 +156,7 @@ class Outside:
         if not owner or name not in owner.declarations or not (members := owner.declarations[name].members):
             return
         if in_loop:
-            raise Refusal("READ is supported for scalars outside loops. Give arrays with --input.")
+            raise Refusal(f"a namelist cannot be READ in a loop. Move the READ of {name} out of it.")
         memory.notify(f"the namelist {name} is not read. Its variables come from --set.")
         cells = [memory.cell(owner, member) for member in members]
         given = {cell: memory.given(cell) for cell in cells if not cell.declaration.shape}
@@ -154,6 +172,22 @@ class Outside:
                 if is_set or cell.name not in memory.request.shapes:
                     reason = f"the array {cell.name} of the namelist {name}, which is not read."
                     self._trace.write(view.array, view.subscripts, unknown(reason, cell.dtype), view.axes)
+
+
+def _is_whole(view: View) -> bool:
+    whole = View.whole(view.array)
+    return view.shape == whole.shape and list(map(affine, view.subscripts)) == list(map(affine, whole.subscripts))
+
+
+def _unsupported_read(item: Node) -> Refusal:
+    while isinstance(item, ImpliedDo):
+        item = item.items[0]
+    name = getattr(item, "name", "its variable")
+    return Refusal(
+        "READ is supported for scalars outside loops, and for whole arrays before the time loop. "
+        f"Read all of {name} there, as in READ (unit) {name}, or delete this statement. "
+        "An array's values then come from --input, and a scalar's from --set."
+    )
 
 
 def _counters(items: tuple[Node, ...]) -> Iterator[Name]:

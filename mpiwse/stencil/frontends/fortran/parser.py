@@ -30,6 +30,10 @@ from mpiwse.stencil.frontends.fortran.syntax import (
 )
 
 FIXED_FORM = (".f", ".for", ".ftn", ".f77")
+_STRING_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|!.*""")
+_QUIET = re.compile(
+    r"(?:^[\s\d&]*|[;)]\s*)(?:error\s*)?stop\b[^;=]*(?P<quiet>,\s*quiet\s*=[\w.\s]+)(?=;|$)", re.IGNORECASE
+)
 _MOST_BRACKETS = 32
 _MOST_DATA = 1000
 _UNITS = {
@@ -54,7 +58,7 @@ def parse(path: Path, macros: Sequence[str]) -> list[Unit]:
     from fparser.two.symbol_table import SYMBOL_TABLES
 
     lines, is_fixed = preprocess(path, macros), path.suffix.lower() in FIXED_FORM
-    texts = [_fixed(line) if is_fixed else line.text for line in lines]
+    texts = [_without_quiet(_fixed(line) if is_fixed else line.text) for line in lines]
     _require_shallow(texts, lines)
     quiet = logging.getLogger("fparser")
     quiet.addHandler(logging.NullHandler())
@@ -98,10 +102,18 @@ def _fixed(line: Line) -> str:
     return text[:72]
 
 
+def _without_quiet(text: str) -> str:
+    """The parser lacks a STOP's QUIET=, which decides only what is printed."""
+    blanked = _STRING_OR_COMMENT.sub(lambda found: " " * len(found[0]), text)
+    for found in reversed(list(_QUIET.finditer(blanked))):
+        text = text[: found.start("quiet")] + text[found.end("quiet") :]
+    return text
+
+
 def _require_shallow(texts: Sequence[str], lines: Sequence[Line]) -> None:
     depth = 0
     for text, line in zip(texts, lines, strict=True):
-        for bracket in re.findall(r"[()]", re.sub(r"""'[^']*'|"[^"]*"|!.*""", "", text)):
+        for bracket in re.findall(r"[()]", _STRING_OR_COMMENT.sub("", text)):
             depth = max(depth + (1 if bracket == "(" else -1), 0)
             if depth > _MOST_BRACKETS:
                 raise InputError(f"{line.origin}: brackets are nested more than {_MOST_BRACKETS} deep, the limit.")

@@ -143,7 +143,7 @@ def with_copies(stores: list[Store], starts: Mapping[Phase, int], rotating: set[
         )
         if not (is_early and read.array in rotating) and not any(overlap(cells, each.cells) for each in between):
             return read.term
-        blank = replace(read.array, role="temporary", initial=0)
+        blank = replace(read.array, role="temporary", initial=0, is_undefined=False, is_required=False)
         copy, needed = copies.setdefault((read.array, read.time), (blank, []))
         needed.append(cells)
         return replace(read, array=copy).term

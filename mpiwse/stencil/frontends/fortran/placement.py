@@ -89,7 +89,8 @@ class Placement:
             for axis, b in zip(axes, array.bounds, strict=True)
         }
         box = Box.of_spans(spans.get(axis, (0, 1)) for axis in range(3))
-        return Field(self._names[array], _stored(array.dtype), box, axes, array.role != "result", array.initial)
+        start = array.initial, array.is_undefined, array.is_required
+        return Field(self._names[array], _stored(array.dtype), box, axes, array.role != "result", *start)
 
     def statement(self, store: Store) -> Assign:
         # For each variable, its axis, and its position along that.

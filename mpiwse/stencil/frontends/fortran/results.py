@@ -18,7 +18,8 @@ def name_results(memory: Memory) -> list[Array]:
         is_argument = cell.unit is entry and cell.name in entry.arguments
         is_visible = cell.is_shared or (cell.unit is entry and cell.lasts)
         if isinstance(value, View):
-            arguments += [value.array] * is_argument
+            if is_argument:
+                arguments.append(value.array)
             if is_visible and "allocatable" in cell.declaration.attributes:
                 value.array.name, value.array.role, value.array.holds_name = cell.name, "result", True
                 for site in trace.stops:

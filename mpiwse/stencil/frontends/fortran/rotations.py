@@ -99,7 +99,8 @@ class Schedule:
         if not self.fields[spare].scratch or reads(self.finish, spare):
             if writes(later, b):
                 return False
-            self.finish[:0] = [self._copy(spare, b, self.fields[b].box, origin)] * bool(self._steps)
+            if self._steps:
+                self.finish.insert(0, self._copy(spare, b, self.fields[b].box, origin))
         self.step = earlier + _renamed(later, {a: b, b: a})
         self._add(a, b)
         self.fields[b] = replace(self.fields[b], scratch=False)
@@ -138,7 +139,8 @@ class Schedule:
         else:
             earlier.insert(0, self._copy(new, name, whole, origin, carry=True))
         self.step = earlier + refill + _renamed(later, {name: new})
-        self.finish[:0] = restore * bool(self._steps)
+        if self._steps:
+            self.finish[:0] = restore
         self._add(*rotation)
         return True
 

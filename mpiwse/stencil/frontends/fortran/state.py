@@ -70,6 +70,8 @@ class Lessons:
     outranked: set[Any] = field(default_factory=set)
     # There is no time loop, so a step is one call of the entry.
     repeats_entry: bool = False
+    # A stop is sure to be reached before the time loop is, so there are no steps.
+    stops_before_loop: bool = False
 
 
 class Again(Exception):

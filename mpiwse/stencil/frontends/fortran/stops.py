@@ -152,6 +152,14 @@ def _follows(site: StopSite, loops: Sequence[Variable], place: Expr, time: float
     return make("and", make("ne", site.first, _NEVER), order)
 
 
+def until_a_stop(trace: Trace) -> Iterator[tuple[Array, int]]:
+    """The scalars that tell whether a stop is reached, with their values if none is."""
+    yield trace.stop_flag, 0
+    for site in trace.stops:
+        if isinstance(first := site.first.detail, Element) and not first.subscripts:
+            yield first.array, int(_NEVER.detail)
+
+
 def frozen_after_stops(trace: Trace, results: set[Array]) -> Iterator[Store]:
     """The trace's stores in order, of which none changes a result once the flag is set."""
     # No step follows a stop, and `finish` does not follow one in `setup`.

@@ -63,8 +63,10 @@ class Array:
     bounds: tuple[range, ...]
     origin: str
     role: Literal["result", "local", "temporary"] = "temporary"
-    # None for the default, which is noise.
+    # These three are as a `Field` has them. None is noise, and 0 is what static storage starts with.
     initial: Any = 0
+    is_undefined: bool = False
+    is_required: bool = False
     # It is what an allocatable stands for at the end, so it comes before earlier arrays of that name.
     holds_name: bool = False
 
