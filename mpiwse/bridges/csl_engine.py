@@ -45,7 +45,7 @@ class CslLeg(Leg):
         self._is_elastic = prod(job.program.pes) > MOST_PES_FOR_REAL_QUEUES
         with world.together():
             options = CompileOptions(job.machine.architecture, offsets=(4, 1), memcpy=True, channels=1)
-            compiled = compile_program(Path("layout.csl"), options, self._emitted.sources)
+            compiled = compile_program(Path("layout.csl"), options, self._emitted.sources, job.machine)
         self._device = DevicePart(
             world, Saves(), compiled, LoadSettings(job.machine, self._is_elastic, (), (), None, None, None)
         )

@@ -10,6 +10,9 @@ from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.units import counted, format_bytes
 from mpiwse.common.version import __version__
 from mpiwse.csl.program import CompileOptions
+from mpiwse.csl.target import machine_for
+from mpiwse.machine import machine_names
+from mpiwse.runtime.options import current_options
 
 Given = Mapping[str, list[str]]
 
@@ -21,7 +24,7 @@ CSLC = Command(
     "Compile a CSL program for mpiwse.",
     [
         Flag("-o", "DIR", "The output folder. Default: out."),
-        Flag("--arch", "wse2|wse3", "Default: wse2."),
+        Flag("--arch", "|".join(machine_names()), f"Default: {CompileOptions.arch}."),
         Flag("--fabric-dims", "W,H", "The size of the fabric. Default: as large as needed."),
         Flag("--fabric-offsets", "X,Y", "The place of the program's rectangle in the fabric."),
         Flag("--params", "NAME:N,...", "Values for the layout's params. Repeats."),
@@ -59,7 +62,8 @@ def cslc(words: Sequence[str]) -> int:
         raise CSLC.misuse("-o needs a name, and this one is empty")
     folder = Path(name)
     remove_program(folder)
-    program = compile_program(Path(files[0]), _options(given))
+    options = _options(given)
+    program = compile_program(Path(files[0]), options, machine=machine_for(options.arch, current_options().machine))
 
     for line in program.printed:
         print(line)
@@ -92,7 +96,7 @@ def _options(given: Given) -> CompileOptions:
     if channels is not None and memcpy and not 1 <= channels <= _MOST_CHANNELS:
         raise InputError(f"--channels must be from 1 to {_MOST_CHANNELS}, not {channels}.")
     return CompileOptions(
-        arch=_choice(given, "--arch", ("wse2", "wse3")),
+        arch=_choice(given, "--arch", machine_names(), CompileOptions.arch),
         params=_assignments(given, "--params"),
         colors=_assignments(given, "--colors"),
         fabric=_pair(given, "--fabric-dims"),
@@ -101,16 +105,15 @@ def _options(given: Given) -> CompileOptions:
         channels=int(memcpy) if channels is None else channels,
         west_buffer=_count(given, "--width-west-buf") or 0,
         east_buffer=_count(given, "--width-east-buf") or 0,
-        fp16=_choice(given, "--fp16-format", ("f16", "bf16", "cb16")),
+        fp16=_choice(given, "--fp16-format", ("f16", "bf16", "cb16"), CompileOptions.fp16),
         import_paths=import_paths(given.get("--import-path", ())),
         max_inlined_iterations=_count(given, "--max-inlined-iterations"),
         section_addresses=_assignments(given, _SECTION_FLAGS[0]) + _assignments(given, _SECTION_FLAGS[1]),
     )
 
 
-def _choice(given: Given, flag: str, choices: tuple[str, ...]) -> str:
-    """The first is the default."""
-    if (choice := given.get(flag, choices[:1])[-1]).lower() not in choices:
+def _choice(given: Given, flag: str, choices: Sequence[str], default: str) -> str:
+    if (choice := given.get(flag, [default])[-1]).lower() not in choices:
         raise unknown("choice", choice, choices, flag)
     return choice.lower()
 

@@ -1,13 +1,14 @@
 """Keeps a compiled program in `cslc`'s output folder.
 
-What lasts is `program.json`: the options and the sources. `program.npz` has the compiled form, which only the same
-compiler can read. Any other compiles the sources again, so a folder outlives the release that wrote it.
+What lasts is `program.json`: the options, the sources, and how the machine differs from the built-in one. `program.npz`
+has the compiled form, which only the same compiler can read. Any other compiles the sources again, so a folder outlives
+the release that wrote it.
 """
 
 import hashlib
 import json
 import os
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -16,23 +17,34 @@ from typing import Any, get_args
 import numpy as np
 
 from mpiwse.common.errors import InputError
-from mpiwse.csl.architecture import ARCHITECTURES
+from mpiwse.common.files import files_digest
+from mpiwse.common.tomlfile import TomlFile
+from mpiwse.csl.errors import CompileError
 from mpiwse.csl.program import CompiledProgram, CompileOptions, Export, Image, Site, Symbol
+from mpiwse.csl.target import LONGEST_SIDE, Target, misfit
+from mpiwse.machine import Machine, load_machine, machine_names
+from mpiwse.machine.profile import derived_machine
 
 FORMAT, VERSION = "mpiwse-csl-program", 1
 
 
 @cache
 def _compiler_digest() -> str:
-    here, digest = Path(__file__).parent, hashlib.sha256()
-    for pattern in ("*.py", "syntax/*.*", "compiler/**/*.py", "library/**/*.csl"):
-        for path in sorted(here.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+    here, patterns = Path(__file__).parent, ("*.py", "syntax/*.*", "compiler/**/*.py", "library/**/*.csl")
+    return files_digest(path for pattern in patterns for path in sorted(here.glob(pattern)))
 
 
-def _key(lasting: bytes) -> str:
-    return _compiler_digest() + hashlib.sha256(lasting).hexdigest()
+def _key(lasting: bytes, target: Target) -> str:
+    return _compiler_digest() + hashlib.sha256(lasting + repr(target).encode()).hexdigest()
+
+
+def _changes(target: Target, arch: str) -> dict[str, Any]:
+    """As a machine file would give them."""
+    base = load_machine(arch)
+    changes: dict[str, Any] = {} if target.memory_bytes == base.memory_bytes else {"memory_bytes": target.memory_bytes}
+    if target.pe != base.pe:
+        changes["pe"] = {key: value for key, value in asdict(target.pe).items() if value != getattr(base.pe, key)}
+    return changes
 
 
 def _split(record: Any, prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -48,11 +60,13 @@ def save_program(program: CompiledProgram, folder: Path) -> None:
     rest["images"] = [_split(image, f"{number}/", arrays) for number, image in enumerate(program.images)]
     rest["exports"] = [asdict(export) for export in program.exports]
     kept = {"options": asdict(rest.pop("options")), "layout": rest.pop("layout"), "sources": rest.pop("sources")}
+    if changes := _changes(rest.pop("target"), program.options.arch):
+        kept["machine"] = changes
     lasting = json.dumps({"format": FORMAT, "version": VERSION, **kept}, indent=1).encode()
     try:
         (folder / "bin").mkdir(parents=True, exist_ok=True)
         (folder / "bin" / "program.json").write_bytes(lasting)
-        text = json.dumps({"key": _key(lasting), **rest})
+        text = json.dumps({"key": _key(lasting, program.target), **rest})
         np.savez(folder / "bin" / "program.npz", rest=np.frombuffer(text.encode(), np.uint8), **arrays)
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
@@ -101,7 +115,7 @@ def _lasting_parts(stored: dict[str, Any]) -> dict[str, Any]:
     is_sound = (
         (stored["format"], stored["version"]) == (FORMAT, VERSION)
         and all(_has_type(getattr(options, field.name), field.type) for field in fields(options))
-        and options.arch in ARCHITECTURES
+        and options.arch in machine_names()
         and options.fp16 in ("f16", "bf16", "cb16")
         and os.path.normpath(layout) in sources
         and all(isinstance(text, str) for text in sources.values())
@@ -115,20 +129,44 @@ def load_program(folder: Path) -> CompiledProgram:
     path = folder / "bin" / "program.json"
     try:
         lasting = path.read_bytes()
-    except OSError:
-        problem = "was not written by mpiwse's cslc" if folder.is_dir() else "does not exist"
+    except (FileNotFoundError, NotADirectoryError):
+        problem = "was not written by mpiwse's cslc" if os.path.exists(folder) else "does not exist"
         raise InputError(
             f"{folder}: {problem}. Compile the program with `mpiwse sdk -- cslc ... -o {folder}`."
         ) from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     try:
         stored = json.loads(lasting)
         if stored["format"] == FORMAT and stored["version"] > VERSION:
             raise InputError(f"{path}: has format version {stored['version']}, from a newer mpiwse. Compile it again.")
         kept = _lasting_parts(stored)
+        changes = {**stored.get("machine", {}), "base": kept["options"].arch}
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{path}: is damaged. Compile the program again.") from None
-    if program := _compiled(path.with_suffix(".npz"), _key(lasting), kept):
-        return program
+    machine = derived_machine(TomlFile(path, "", changes))
+    target = Target.of(machine)
+    program = _compiled(path.with_suffix(".npz"), _key(lasting, target), kept | {"target": target})
+    # It opens whatever its size. Whether it fits a machine is asked when it is loaded.
+    return program or _compile_again(machine=replace(machine, width=LONGEST_SIDE, height=LONGEST_SIDE), **kept)
+
+
+def _compile_again(layout: str, options: CompileOptions, sources: dict[str, str], machine: Machine) -> CompiledProgram:
     from mpiwse.csl.compiler.driver import compile_program
 
-    return compile_program(Path(kept["layout"]), kept["options"], kept["sources"])
+    return compile_program(Path(layout), options, sources, machine)
+
+
+def program_for(program: CompiledProgram, machine: Machine) -> CompiledProgram:
+    """The program as it would be compiled for this machine, which may refuse it."""
+    if problem := misfit((program.width, program.height), machine, program.options.memcpy):
+        raise InputError(f"The program's {problem}.")
+    if program.target == Target.of(machine):
+        return program
+    try:
+        return _compile_again(program.layout, program.options, program.sources, machine)
+    except CompileError as error:
+        raise InputError(
+            f"The program was compiled for another machine, and cannot run on {machine.name}. Give the same "
+            f"--machine as for cslc.\n{error}"
+        ) from None

@@ -26,6 +26,8 @@ class Instruction(Record):
 
 
 class Op(IntEnum):
+    """Images are compared by their numbers when a checkpoint is resumed, so a new one goes last."""
+
     HALT = 0
     MOVE = auto()
     # Integers of d bits, signed if e.
@@ -88,7 +90,7 @@ class Op(IntEnum):
     # Checks that there is room for d registers and e bytes.
     ENTER = auto()
     RETURN = auto()
-    # Those below act on what the PE's other threads see, so they wait for their turn in time.
+    # Task or microthread b.
     ACTIVATE = auto()
     BLOCK = auto()
     UNBLOCK = auto()
@@ -125,6 +127,16 @@ class Print(IntEnum):
     HEX = 2
     BINARY = 3
     FLOAT = 4
+
+
+def group(*members: IntEnum) -> int:
+    """A set of an enum's members, as one number."""
+    return sum(1 << member for member in members)
+
+
+@inline
+def is_among(member: int, members: int) -> bool:
+    return members >> member & 1 != 0
 
 
 def bits(shift: int, width: int) -> int:
@@ -165,6 +177,32 @@ class Kind(IntEnum):
     CIRCULAR = auto()
 
 
+@inline
+def is_fabric(kind: int) -> bool:
+    return kind in (Kind.FABRIC_IN, Kind.FABRIC_OUT)
+
+
+@inline
+def is_stream(kind: int) -> bool:
+    """Whether an operation may have to wait for it."""
+    return kind in (Kind.FIFO, Kind.FABRIC_IN, Kind.FABRIC_OUT)
+
+
+@inline
+def is_shaped(kind: int) -> bool:
+    return kind in (Kind.MEMORY_4D, Kind.CIRCULAR)
+
+
+@inline
+def is_memory_dsd(kind: int) -> bool:
+    return kind in (Kind.MEMORY, Kind.MEMORY_4D, Kind.CIRCULAR)
+
+
+@inline
+def is_in_memory(kind: int) -> bool:
+    return kind in (Kind.POINTER, Kind.MEMORY, Kind.MEMORY_4D, Kind.CIRCULAR)
+
+
 KIND = bits(59, 4)
 INDEXED = bits(58, 1)
 EXTENT = bits(0, 16)
@@ -183,8 +221,8 @@ TRANSFORMS = bits(30, 1)
 PACKED = bits(31, 1)
 # Which source, 1 or 2, is cleared after the send.
 ZEROES = bits(32, 2)
-# One more than a microthread's `Rank`, or 0 if the DSD does not say.
-DSD_RANK = bits(34, 3)
+# One more than a microthread's `Priority`, or 0 if the DSD does not say.
+DSD_PRIORITY = bits(34, 3)
 # While a send packs its elements: one that waits for its partner.
 HELD = bits(40, 16)
 
@@ -196,7 +234,7 @@ class Action(IntEnum):
     TERMINATE = 3
 
 
-class Rank(IntEnum):
+class Priority(IntEnum):
     """A thread's claim on the datapath. A microthread with no priority, like the main thread, has MEDIUM_LOW."""
 
     LOW = 0
@@ -219,7 +257,7 @@ class Trap(IntEnum):
 # A message's header, as <message_passing> makes it.
 TO_X, TO_Y, MESSAGE_LENGTH = bits(0, 11), bits(11, 11), bits(22, 10)
 
-# The settings of an operation. A DSR has the same, in the static register after its word.
+# The settings of an operation, first its `VectorOp`. A DSR has the same, in the static register after its word.
 OPERATION = bits(0, 8)
 ASYNC = bits(8, 1)
 # An action, then the ID that it acts on.
@@ -235,86 +273,10 @@ ONE_ELEMENT = bits(30, 1)
 # The source starts with a message's header, which gives the length.
 HEADED = bits(31, 1)
 INDEX = bits(32, 16)
-# One more than the `Rank`. It is 0 until the operation starts, unless the program gave one.
-RANK = bits(48, 3)
+# One more than the `Priority`. It is 0 until the operation starts, unless the program gave one.
+PRIORITY = bits(48, 3)
 # `BLOCK` and `UNBLOCK` number the microthreads from here.
 FIRST_MICROTHREAD = TASK_IDS
-
-
-class VectorOp(IntEnum):
-    """The DSD builtins, by their names."""
-
-    MOV32 = 0
-    FMOVS = auto()
-    FADDS = auto()
-    FSUBS = auto()
-    FMULS = auto()
-    FMACS = auto()
-    FMAXS = auto()
-    FNEGS = auto()
-    FABSS = auto()
-    FNORMS = auto()
-    FSCALES = auto()
-    MOV16 = auto()
-    FMOVH = auto()
-    FADDH = auto()
-    FSUBH = auto()
-    FMULH = auto()
-    FMACH = auto()
-    FMAXH = auto()
-    FNEGH = auto()
-    FABSH = auto()
-    FNORMH = auto()
-    FSCALEH = auto()
-    FADDHS = auto()
-    FMACHS = auto()
-    FH2S = auto()
-    FS2H = auto()
-    FH2XP16 = auto()
-    FS2XP16 = auto()
-    XP162FH = auto()
-    XP162FS = auto()
-    ADD16 = auto()
-    ADDC16 = auto()
-    SUB16 = auto()
-    AND16 = auto()
-    OR16 = auto()
-    XOR16 = auto()
-    SLL16 = auto()
-    SLR16 = auto()
-    SAR16 = auto()
-    CLZ = auto()
-    CTZ = auto()
-    POPCNT = auto()
-    DFILT = auto()
-
-
-def _signatures(**names_by_signature: str) -> dict[VectorOp, str]:
-    return {VectorOp[name.upper()]: key for key, names in names_by_signature.items() for name in names.split()}
-
-
-# A letter for each operand, the destination first: s is f32, h a 16-bit float, i a 16-bit and l a 32-bit integer.
-SIGNATURES = _signatures(
-    ll="mov32 dfilt",
-    ss="fmovs fnegs fabss fnorms",
-    sss="fadds fsubs fmuls fmaxs",
-    ssss="fmacs",
-    ssi="fscales",
-    ii="mov16 clz ctz popcnt",
-    hh="fmovh fnegh fabsh fnormh",
-    hhh="faddh fsubh fmulh fmaxh",
-    hhhh="fmach",
-    hhi="fscaleh",
-    ssh="faddhs",
-    sshh="fmachs",
-    sh="fh2s",
-    hs="fs2h",
-    ih="fh2xp16",
-    hi="xp162fh",
-    si="xp162fs",
-    iii="add16 addc16 sub16 and16 or16 xor16 sll16 slr16 sar16",
-    **{"is": "fs2xp16"},
-)
 
 
 class Shape(Record):
@@ -327,7 +289,7 @@ class Shape(Record):
     steps: Annotated[Array[I32], 4]
 
 
-class Obstacle(IntEnum):
+class FifoAction(IntEnum):
     """What an operation does at a FIFO that is empty or full."""
 
     TEST_OR_SUSPEND = 0
@@ -349,7 +311,7 @@ class Fifo(Record):
     tasks: Annotated[Array[int], 2]
     stopped: Annotated[Array[int], 2]
     ready: Annotated[Array[float], 2]
-    # As `DSD_RANK`.
+    # As `DSD_PRIORITY`.
     rank: int
 
 

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mpiwse.csl.target import Target
+
 
 @dataclass(frozen=True)
 class CompileOptions:
-    """All that decides a compilation, besides the sources."""
+    """All that decides a compilation, besides the sources and the machine."""
 
     arch: str = "wse2"
     params: tuple[tuple[str, int], ...] = ()
@@ -96,6 +98,7 @@ class Image:
 @dataclass
 class CompiledProgram:
     options: CompileOptions
+    target: Target
     width: int
     height: int
     exports: list[Export]

@@ -5,15 +5,17 @@ its bits (spcl/spatial-collectives describes them). The rest are not public, and
 A pointer to twice the address reaches a register too.
 """
 
+from mpiwse.csl.architecture import COLORS
+
 FIRST = 0x7800
 
 # + colour. Bits 0-4 are tx and 5-9 rx of position 0, each in the order west, east, south, north, ramp. 10 swaps colours
 # in y and 11 in x. 12-13 are the pop mode: none, always, on advance, on advance or NOP. 14 is set during teardown.
-COLOR_CONFIG_WSE2 = 0x7F20
-COLOR_CONFIG_WSE3 = 0x7C00
+# A profile's `color_config_register` says which of the two its libraries use.
+COLOR_CONFIGS = COLOR_CONFIG_LOW, COLOR_CONFIG_HIGH = 0x7C00, 0x7F20
 # + colour. Positions 1 to 3 have four bits each: a side, or 5 for none, and then 1 if it is rx. Bit 12 is the ring
-# mode, and 13-14 the present position.
-SWITCH_CONFIG_WSE2 = 0x7F40
+# mode, and 13-14 the present position. Only a PE with `packed_switch_registers` has them.
+PACKED_SWITCHES = 0x7F40
 # + 4 * colour + position (1 to 3). Bits 0-4 are rx and 5-9 tx, as in CSL. Bit 10 says that the position sets rx, and
 # 11 that it sets tx; with neither it is invalid.
 SWITCH_POSITIONS = 0x7800
@@ -48,7 +50,7 @@ RANDOM_ACTIVE = 0x791E
 CONTROL_MASK = 0x791F
 # + task ID: 1 for high priority.
 TASK_PRIORITY = 0x7920
-# One less than the `isa.Rank` of the main thread.
+# One less than the `isa.Priority` of the main thread.
 MAIN_PRIORITY = 0x7940
 # The counter runs while this is not zero. Starting it clears it.
 TIMER_CONTROL = 0x7941
@@ -60,7 +62,7 @@ STEER = 0x7943
 TIMESTAMP = 0x7944
 # Writing q puts input queue q in dense mode, and 8 + q an output queue.
 DENSE_QUEUE = 0x7947
-# + input queue: one more than the `isa.Rank` of its microthread.
+# + input queue: one more than the `isa.Priority` of its microthread.
 QUEUE_RANK = 0x7948
 # Three words, read only, as TIMESTAMP is read: all the cycles for which TIMER_CONTROL has not been zero.
 PERF_COUNTER = 0x7950
@@ -71,5 +73,5 @@ SCRATCH_WORDS = 0x50
 
 def is_public(address: int) -> bool:
     """Whether a program may name this address itself: only where it means here what it means on the hardware."""
-    spans = ((COLOR_CONFIG_WSE2, 24), (COLOR_CONFIG_WSE3, 24), (SWITCH_CONFIG_WSE2, 24), (SCRATCH, SCRATCH_WORDS))
+    spans = [(first, COLORS) for first in (*COLOR_CONFIGS, PACKED_SWITCHES)] + [(SCRATCH, SCRATCH_WORDS)]
     return any(first <= address < first + count for first, count in spans)

@@ -18,6 +18,7 @@ _MAY_BE_ZERO = (
     "ramp_cycles",
     "cycles",
     "microseconds",
+    "pe",
 )
 _LARGEST_VALUE = 10**15
 _SMALLEST_VALUE = 1e-9
@@ -53,11 +54,12 @@ def derive(file: TomlFile, values: dict[str, Any], types: Mapping[str, Any]) -> 
     for key, value in changes.items():
         values[key] = _checked(file, (key,), value, types[key])
     for table, entries in tables.items():
-        for operation, value in entries.items():
-            if operation not in values[table]:
-                raise unknown("operation", operation, values[table], file.place(table, operation))
-            values[table][operation] = _checked(file, (table, operation), value, float)
-    for key in values["sources"].keys() & {*changes, *(f"{t}.{operation}" for t in tables for operation in tables[t])}:
+        for key, value in entries.items():
+            if key not in values[table]:
+                raise unknown("key" if table == "pe" else "operation", key, values[table], file.place(table, key))
+            wanted = type(values[table][key]) if table == "pe" else float
+            values[table][key] = _checked(file, (table, key), value, wanted)
+    for key in values["sources"].keys() & {*changes, *(f"{table}.{key}" for table in tables for key in tables[table])}:
         values["sources"][key] = file.path.name
     for key, source in sources.items():
         if key not in values["sources"]:
@@ -76,8 +78,8 @@ def _checked(file: TomlFile, keys: tuple[str, ...], value: Any, wanted: Any) -> 
 
     if wanted not in (int, float):
         if not isinstance(value, wanted):
-            raise refuse({str: "text in quotes", dict: "a table"}[wanted])
-        return value
+            raise refuse({str: "text in quotes", dict: "a table", bool: "true or false", list: "a list"}[wanted])
+        return [_checked(file, keys, item, int) for item in value] if wanted is list else value
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise refuse("a number")
     least = 0 if keys[0] in _MAY_BE_ZERO else _SMALLEST_VALUE

@@ -8,6 +8,10 @@ from typing import Any
 from mpiwse.common.errors import InputError, unknown
 from mpiwse.common.tomlfile import TomlFile
 from mpiwse.machine.machine_file import CARDS, WAFERS, base_of, derive, names_in
+from mpiwse.machine.pe import PE
+
+# The columns and rows of the fabric that memcpy takes for itself.
+MEMCPY_MARGINS = (7, 2)
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class Machine:
 
     name: str
     description: str
-    # The built-in machine whose queues and instructions it has, as `cslc --arch` names it. It is not a key.
+    # The built-in machine that it is or derives from, as `cslc --arch` names it. It is not a key.
     architecture: str
     width: int
     height: int
@@ -34,6 +38,11 @@ class Machine:
     cycles: dict[str, float]
     # Key: where its value comes from. A value that nobody has published starts with "Assumed".
     sources: dict[str, str]
+    pe: PE
+
+    @property
+    def fabric(self) -> tuple[int, int]:
+        return self.width + MEMCPY_MARGINS[0], self.height + MEMCPY_MARGINS[1]
 
 
 _TYPES = {field.name: field.type for field in fields(Machine) if field.name != "architecture"}
@@ -47,11 +56,18 @@ def load_machine(name_or_file: str | PathLike[str]) -> Machine:
     """A built-in profile by name, or a TOML file with `base = NAME` and the values that differ."""
     name, path = str(name_or_file).lower(), Path(name_or_file)
     if name in names_in(WAFERS, CARDS):
-        return Machine(**_built_in(name))
+        return _machine(_built_in(name))
     if path.suffix.lower() != ".toml" and not path.is_file():
         raise unknown("machine", str(name_or_file), machine_names(), "--machine")
-    file = TomlFile.read(path)
-    return Machine(**derive(file, _built_in(base_of(file)), _TYPES))
+    return derived_machine(TomlFile.read(path))
+
+
+def derived_machine(file: TomlFile) -> Machine:
+    return _machine(derive(file, _built_in(base_of(file)), _TYPES))
+
+
+def _machine(values: dict[str, Any]) -> Machine:
+    return Machine(**values | {"pe": PE.of(values["pe"])})
 
 
 def _built_in(name: str) -> dict[str, Any]:

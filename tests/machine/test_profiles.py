@@ -12,7 +12,8 @@ def test_every_number_has_a_source(name):
     machine = load_machine(name)
     numbers = {key for key, value in asdict(machine).items() if isinstance(value, int | float)}
     tables = {f"{table}.{operation}" for table in ("rates", "cycles") for operation in getattr(machine, table)}
-    assert set(machine.sources) == numbers | tables
+    facts = {f"pe.{key}" for key in asdict(machine.pe)} - {"pe.generation"}
+    assert set(machine.sources) == numbers | tables | facts
     assert all(machine.sources.values())
 
 
@@ -39,6 +40,11 @@ def test_a_derived_machine_changes_only_what_it_names(tmp_path):
         ('base = "wse3"\nrates.add = 0', "m.toml:2: rates.add must be above zero"),
         ('base = "wse3"\nrates = 2', "m.toml:2: rates must be a table"),
         ('base = "wse3"\nname = "cut', "m.toml:2: not valid TOML"),
+        ('base = "wse3"\n[pe]\ndsr = 4', "m.toml:3: unknown key 'dsr'. Did you mean 'dsrs'?"),
+        ('base = "wse3"\npe.queue_flush = 1', "m.toml:2: pe.queue_flush must be true or false"),
+        ('base = "wse3"\npe.dsrs = true', "m.toml:2: pe.dsrs must be a number"),
+        ('base = "wse3"\npe.switched_colors = 3', "m.toml:2: pe.switched_colors must be a list"),
+        ('base = "wse3"\npe.switched_colors = [1, -2]', "m.toml:2: pe.switched_colors must be zero or more"),
         ("a = " + "[" * 5000, "nested too deeply"),
     ],
     ids=lambda value: value[:30],

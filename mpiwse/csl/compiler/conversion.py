@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from mpiwse.csl import registers
 from mpiwse.csl.architecture import COLORS, CONTROL_TASK_IDS, MICROTHREADS, QUEUES, SIDES, TASK_IDS
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.context import Context
@@ -45,7 +46,9 @@ class NoSuchColor(CompileError):
 def mismatch(wanted: Type | str, found: Type) -> CompileError:
     convertible = all(isinstance(t, Type) and (is_integer(t) or is_float(t)) for t in (wanted, found))
     expected = f"type '{wanted}'" if isinstance(wanted, Type) else wanted
-    return CompileError(f"expected {expected}, found '{found}'" + f". Convert it with @as({wanted}, ...)" * convertible)
+    return CompileError(
+        f"expected {expected}, found '{found}'" + (f". Convert it with @as({wanted}, ...)" if convertible else "")
+    )
 
 
 def fields_of(cx: Context, value: Value, what: str = "a struct") -> dict[Any, Value]:
@@ -206,7 +209,7 @@ def _better(cx: Context, a: Value, b: Value) -> Value:
         if _points_alike(a.type, many) and _points_alike(b.type, many):
             return Value(many, None)
     numbers = all(is_integer(value.type) or is_float(value.type) for value in (a, b))
-    raise CompileError(f"'{a.type}' and '{b.type}' do not go together" + ". Convert one with @as" * numbers)
+    raise CompileError(f"'{a.type}' and '{b.type}' do not go together" + (". Convert one with @as" if numbers else ""))
 
 
 def _whole_part(real: float, kind: Type) -> int:
@@ -261,6 +264,9 @@ def bitcast(cx: Context, value: Value, kind: Type) -> Value:
         raise CompileError("@bitcast to a DSD is not supported: the hardware's encoding of DSDs is not public")
     if kind is types.COLOR:
         return color_value(cx, data)
+    if isinstance(kind, types.PointerType) and types.is_integer(source) and is_known(data):
+        is_register = cx.lanewise(lambda address: registers.is_public((address & 0xFFFF) >> 1), data)
+        cx.variant.points_at_registers |= is_register is not False
     if is_known(data):
         return Value(kind, cx.lanewise(_of_bits, data, kind))
     size_of(cx, kind)

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from mpiwse.csl.compiler.variant import Variant
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.program import CompiledProgram, CompileOptions, Export, Image
 from mpiwse.csl.syntax import nodes
+from mpiwse.machine import Machine, load_machine
 
 __all__ = ["builtins", "compile_program"]
 
@@ -32,14 +34,17 @@ _RECURSION_LIMIT = 40_000
 _LONG_NUMBER = re.compile(r"([\d,]{40})[\d,]+")
 
 
-def compile_program(layout: Path, options: CompileOptions, stored: Mapping[str, str] | None = None) -> CompiledProgram:
-    """With `stored`, the user's files are taken from there."""
+def compile_program(
+    layout: Path, options: CompileOptions, stored: Mapping[str, str] | None = None, machine: Machine | None = None
+) -> CompiledProgram:
+    """With `stored`, the user's files are taken from there. The machine is by default that of `options.arch`."""
+    new_unit = partial(Unit, options, machine or load_machine(options.arch), stored)
     limit, digits = sys.getrecursionlimit(), sys.get_int_max_str_digits()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     # A message may quote an integer of any width that the language allows.
     sys.set_int_max_str_digits(0)
     try:
-        return _compile_in_its_dialect(str(layout), options, stored)
+        return _compile_in_its_dialect(str(layout), new_unit)
     except CompileError as error:
         error.message = _LONG_NUMBER.sub(r"\1...", error.message)
         raise
@@ -50,12 +55,12 @@ def compile_program(layout: Path, options: CompileOptions, stored: Mapping[str, 
         sys.set_int_max_str_digits(digits)
 
 
-def _compile_in_its_dialect(layout: str, options: CompileOptions, stored: Mapping[str, str] | None) -> CompiledProgram:
+def _compile_in_its_dialect(layout: str, new_unit: Callable[[], Unit]) -> CompiledProgram:
     """An old program may name a colour that cannot be routed, before the file that shows its age has been read."""
     try:
-        return _compile(Unit(options, stored), layout)
+        return _compile(new_unit(), layout)
     except NoSuchColor:
-        unit = Unit(options, stored)
+        unit = new_unit()
         unit.allows_any_color = True
         try:
             program = _compile(unit, layout)
@@ -127,7 +132,7 @@ def _variants(unit: Unit, whole: Group, width: int) -> Iterator[tuple[Variant, I
         group, merges_branches = pending.pop()
         variant, printed = Variant(group.pes, merges_branches), len(unit.printed)
         y, x = divmod(int(group.pes[0]), width)
-        others = f" and {len(group.pes) - 1:,} more" * (len(group.pes) > 1)
+        others = f" and {len(group.pes) - 1:,} more" if len(group.pes) > 1 else ""
         trail = Trail(f"in the code of PE ({x}, {y}){others}, which is placed", group.span, None, 0)
         unit.steps_left = unit.most_steps
         cx = _top(unit, variant, group.file, group.arguments_in(variant.space), trail)
@@ -179,6 +184,7 @@ def _compile(unit: Unit, path: str) -> CompiledProgram:
     sources = {name: file.span.source.text for name, file in unit.files.items() if not file.span.source.is_library}
     return CompiledProgram(
         options=unit.options,
+        target=unit.target,
         width=width,
         height=height,
         exports=[_export(name, unit) for name in unit.exports],

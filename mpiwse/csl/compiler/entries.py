@@ -89,7 +89,7 @@ def _run_handlers(cx: Context) -> None:
 def _serve_calls(cx: Context, task: int) -> None:
     """`@rpc` with no memcpy: a wavelet with a function's ID, then one for each argument."""
     source = word_of(
-        cx, isa.Kind.FABRIC_IN, (isa.QUEUE if cx.unit.architecture.is_wse3 else isa.COLOR, task + 1), (isa.EXTENT, 1)
+        cx, isa.Kind.FABRIC_IN, (isa.QUEUE if cx.unit.pe.data_tasks_by_queue else isa.COLOR, task + 1), (isa.EXTENT, 1)
     )
     for number, name in enumerate(cx.unit.exports):
         if isinstance(function := cx.variant.exported.get(name), Closure):
@@ -141,5 +141,5 @@ def bind_tasks(cx: Context) -> None:
             )
         tables["tasks"][task] = _entry(cx, span, lambda cx: _serve_calls(cx, task))
         tables["takes_data"] |= 1 << task
-    data_tasks = range(QUEUES if cx.unit.architecture.is_wse3 else COLORS)
+    data_tasks = range(QUEUES if cx.unit.pe.data_tasks_by_queue else COLORS)
     tables["first_blocked"] = sum((not tables["tasks"][number]) << number for number in data_tasks)

@@ -101,7 +101,7 @@ def emit_call(cx: Context, callee: Any, kind: Type | None, arguments: list[Value
     code = cx.running
     size_of(cx, result)
     address = temporary(cx, result) if _is_aggregate(result) else None
-    passed: list[Any] = [address] * (address is not None)
+    passed: list[Any] = [address] if address is not None else []
     passed += [scalar_data(cx, value.data) if value.type.bits else in_memory(cx, value) for value in arguments]
     *passed, callee_operand = [cx.operand(data) for data in (*passed, callee)]
     base, site = code.register(), cx.unit.site(cx.span)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.csl.architecture import MEMORY_BYTES, TEARDOWN_TASK
+from mpiwse.csl.architecture import TEARDOWN_TASK
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.code import Code
 from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.entries import bind_tasks, launch_entry
 from mpiwse.csl.compiler.instances import emit_call
-from mpiwse.csl.compiler.memory import allocate, too_large
+from mpiwse.csl.compiler.memory import allocate, capacity, too_large
 from mpiwse.csl.compiler.modules import global_place, open_module
 from mpiwse.csl.compiler.values import Cell, CellPlace, Closure
 from mpiwse.csl.compiler.variant import Variant
@@ -129,10 +129,10 @@ def compile_variant(cx: Context) -> Image:
     start.emit(Op.HALT)
 
     registers, stack, is_recursive = _needs(variant)
-    data_bytes = types.aligned(len(variant.memory), 8)
-    if data_bytes + stack > MEMORY_BYTES:
-        raise too_large(variant.symbols, stack)
-    memory_bytes = MEMORY_BYTES if is_recursive and stack else min(data_bytes + stack + _SLACK_BYTES, MEMORY_BYTES)
+    data_bytes, room = types.aligned(len(variant.memory), 8), capacity(cx)
+    if data_bytes + stack > room:
+        raise too_large(cx, variant.symbols, stack)
+    memory_bytes = room if is_recursive and stack else min(data_bytes + stack + _SLACK_BYTES, room)
     code, functions = _instructions(variant)
     lane_places, lane_values = _tabulated(list(variant.lane_values.values()), len(variant.pes))
     return Image(
@@ -148,7 +148,7 @@ def compile_variant(cx: Context) -> Image:
         lane_values=lane_values,
         memory_bytes=types.aligned(memory_bytes, 8),
         statics=variant.statics,
-        registers=variant.statics + registers + _RECURSION_REGISTERS * is_recursive,
+        registers=variant.statics + registers + (_RECURSION_REGISTERS if is_recursive else 0),
         scratch=variant.static_names.get("scratch", -1),
         boot=variant.start.number,
         takes_commands=variant.takes_commands,

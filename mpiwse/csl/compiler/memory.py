@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mpiwse.csl.architecture import BANK_CYCLE_BYTES, MEMORY_BYTES
+from mpiwse.csl import registers
+from mpiwse.csl.architecture import BANK_CYCLE_BYTES
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.lanes import Lanes
@@ -32,8 +33,10 @@ from mpiwse.csl.program import Symbol
 # An array of more elements is copied from a constant, not stored one by one.
 _MOST_STORES = 8
 _FRAME_ALIGNMENT = 4
+# A pointer has 16 bits, and must be able to point just past the last variable.
+_ADDRESSABLE_BYTES = (1 << 16) - 8
 # Up to here a program that is too large is compiled to the end, so that the error lists all of its symbols.
-_HOPELESS_BYTES = 16 * MEMORY_BYTES
+_HOPELESS_BYTES = 12 << 16
 
 
 def size_of(cx: Context, kind: Type) -> int:
@@ -72,7 +75,7 @@ def _parts(kind: Type, data: Any) -> list[tuple[int, Type, Any]]:
         return [(place * kind.element.size, kind.element, item) for place, item in enumerate(data)]
     assert isinstance(kind, StructType)
     if type(data) is ActiveField:
-        return [(0, kind.types[data.place], data.data)] * (data.place >= 0)
+        return [(0, kind.types[data.place], data.data)] if data.place >= 0 else []
     return list(zip(kind.offsets, kind.types, data, strict=True))
 
 
@@ -107,7 +110,7 @@ def allocate(cx: Context, cell: Cell) -> int:
             address += (types.aligned(variant.arrays_end, alignment) - address) % BANK_CYCLE_BYTES
             variant.arrays_end = address + size
         if address + size > _HOPELESS_BYTES:
-            raise too_large([*variant.symbols, Symbol(cell.name, address, size, cell.type.name)], 0)
+            raise too_large(cx, [*variant.symbols, Symbol(cell.name, address, size, cell.type.name)], 0)
         variant.memory += bytes(address + size - len(variant.memory))
         variant.addresses[cell] = address
         variant.symbols.append(Symbol(cell.name, address, size, cell.type.name))
@@ -115,15 +118,29 @@ def allocate(cx: Context, cell: Cell) -> int:
     return variant.addresses[cell]
 
 
-def too_large(symbols: list[Symbol], stack: int) -> CompileError:
-    sizes = sorted(
-        [(symbol.size, symbol.name) for symbol in symbols] + [(stack, "(stack)")] * bool(stack), reverse=True
+def capacity(cx: Context) -> int:
+    """The bytes that this variant's data and stack may take."""
+    return min(
+        cx.unit.machine.memory_bytes, 2 * registers.FIRST if cx.variant.points_at_registers else _ADDRESSABLE_BYTES
     )
-    shown = sizes[:12] + [(sum(size for size, _ in sizes[12:]), f"({len(sizes) - 12} more)")] * (len(sizes) > 12)
+
+
+def too_large(cx: Context, symbols: list[Symbol], stack: int) -> CompileError:
+    sizes = [(symbol.size, symbol.name) for symbol in symbols]
+    sizes = sorted([*sizes, (stack, "(stack)")] if stack else sizes, reverse=True)
+    if len(sizes) > 12:
+        sizes[12:] = [(sum(size for size, _ in sizes[12:]), f"({len(sizes) - 12} more)")]
     total = max((symbol.address + symbol.size for symbol in symbols), default=0) + stack
+    room = capacity(cx)
+    if room == cx.unit.machine.memory_bytes:
+        limit = f"a PE has {room:,} ({room / 1024:g} KiB)"
+    elif room == _ADDRESSABLE_BYTES:
+        limit = f"CSL's pointers have 16 bits, so a program can use only {room:,} of a PE's memory"
+    else:
+        limit = f"this program has pointers to configuration registers, whose addresses start at {room:,}"
     return CompileError(
-        f"the data takes {total:,} bytes, but a PE has {MEMORY_BYTES:,} (48 KiB). Code size is not counted here, "
-        "and on the hardware the code must fit too:" + "".join(f"\n  {size:>10,}  {name}" for size, name in shown)
+        f"the data takes {total:,} bytes, but {limit}. Code size is not counted here, "
+        "and on the hardware the code must fit too:" + "".join(f"\n  {size:>10,}  {name}" for size, name in sizes)
     )
 
 
@@ -132,7 +149,7 @@ def temporary(cx: Context, kind: Type, alignment: int = 1) -> Register:
     room = alignment if alignment > _FRAME_ALIGNMENT else 0
     offset = cx.running.reserve(size_of(cx, kind) + room, min(max(kind.align, alignment), _FRAME_ALIGNMENT))
     if cx.running.stack > _HOPELESS_BYTES and not cx.is_typing:
-        raise too_large(cx.variant.symbols, cx.running.stack)
+        raise too_large(cx, cx.variant.symbols, cx.running.stack)
     address = cx.compute(Op.FRAME, d=offset + room)
     return cx.compute(Op.AND, address, -room) if room else address
 

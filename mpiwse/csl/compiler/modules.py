@@ -114,7 +114,7 @@ def _definition(cx: Context, node: nodes.Variable | nodes.Function) -> Place:
 
 def _function_type(cx: Context, node: nodes.Function) -> Type:
     names = {parameter.name for parameter in node.parameters} | {"anytype"}
-    signature = [parameter.type for parameter in node.parameters] + [node.result] * (node.result is not None)
+    signature = [parameter.type for parameter in node.parameters] + ([node.result] if node.result is not None else [])
     uses = {part.name for item in signature if item for part in walk(item) if isinstance(part, nodes.Name)}
     if uses & names or any(parameter.comptime for parameter in node.parameters):
         return types.GENERIC
@@ -139,7 +139,7 @@ def _first_value(cx: Context, node: nodes.Variable, given: Value | None = None) 
                 f"the param '{node.name}' has no value. Give it one where this file is used, or with --params"
             )
         if not kind or (node.kind == "const" and not node.storage):
-            raise CompileError(f"'{node.name}' needs a value" + " or a type" * (node.kind == "var"))
+            raise CompileError(f"'{node.name}' needs a value" + (" or a type" if node.kind == "var" else ""))
         cx.unit.spend_on(kind)
         return Value(kind, zero_of(kind))
     if given.type is types.NORETURN:

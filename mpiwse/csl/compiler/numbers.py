@@ -45,7 +45,7 @@ def encode(number: int | float, kind: Type) -> int | float:
     if number != number:
         return sign | infinity | 1 << width - 1
     if size > 2.0**200 or not size:
-        return sign | infinity * bool(size)
+        return sign | (infinity if size else 0)
     if isinstance(size, int):
         exponent = size.bit_length() - 1
         significand = round(Fraction(size << width, 1 << exponent))

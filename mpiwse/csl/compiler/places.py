@@ -95,7 +95,9 @@ def element_of(cx: Context, whole: Place, indices: list[Any], addressed: bool, n
             raise CompileError(f"index {index} is outside a tuple of {len(kind.fields)}")
         return field_of(cx, whole, index)
     if not isinstance(kind, ArrayType):
-        raise CompileError(f"'{kind}' cannot be indexed" + f" with {len(indices)} indices" * (len(indices) > 1))
+        raise CompileError(
+            f"'{kind}' cannot be indexed" + (f" with {len(indices)} indices" if len(indices) > 1 else "")
+        )
     if len(indices) != len(kind.dimensions):
         raise CompileError(f"'{kind}' needs {len(kind.dimensions)} indices, not {len(indices)}")
 

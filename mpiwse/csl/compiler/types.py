@@ -117,7 +117,9 @@ def integer(bits: int, signed: bool) -> IntType:
 
 @cache
 def pointer(target: Type, many: bool = False, const: bool = False) -> PointerType:
-    return PointerType(*_scalar(f"{'[*]' if many else '*'}{'const ' * const}{target}", 16), target, many, const)
+    return PointerType(
+        *_scalar(f"{'[*]' if many else '*'}{'const ' if const else ''}{target}", 16), target, many, const
+    )
 
 
 @cache

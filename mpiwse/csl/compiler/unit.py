@@ -1,4 +1,4 @@
-"""What all the evaluations of one compilation share: options, sources, limits, and what the layout has said."""
+"""What the evaluations of one compilation share: options, machine, sources, limits and the layout's settings."""
 
 import os
 import re
@@ -8,13 +8,14 @@ from pathlib import Path
 
 from mpiwse.common.errors import InputError
 from mpiwse.common.text import read_text
-from mpiwse.csl.architecture import ARCHITECTURES
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.route_table import Routing
 from mpiwse.csl.errors import CompileError, Source, Span
 from mpiwse.csl.isa import Format
 from mpiwse.csl.program import CompileOptions, Site
 from mpiwse.csl.syntax import nodes
+from mpiwse.csl.target import Target
+from mpiwse.machine import Machine, load_machine, machine_names
 
 LIBRARY = Path(__file__).parents[1] / "library"
 # Turns of comptime loops, and comptime calls, in one evaluation of the layout or of a PE's program.
@@ -31,9 +32,9 @@ class ExportedName:
 
 
 class Unit:
-    def __init__(self, options: CompileOptions, stored: Mapping[str, str] | None = None) -> None:
+    def __init__(self, options: CompileOptions, machine: Machine, stored: Mapping[str, str] | None = None) -> None:
         """With `stored`, the user's files come from there and not from the disk."""
-        self.options, self.architecture = options, ARCHITECTURES[options.arch]
+        self.options, self.machine, self.target, self.pe = options, machine, Target.of(machine), machine.pe
         self.half = types.FLOATS[Format[options.fp16.upper()]]
         self._stored = stored
         self.files: dict[str, nodes.File] = {}
@@ -53,6 +54,20 @@ class Unit:
         self.sequential_loops: set[nodes.Node] = set()
         self.most_steps = max(MOST_STEPS, options.max_inlined_iterations or 0)
         self.steps_left = self.most_steps
+
+    def require(self, fact: str, what: str) -> None:
+        """Refuses `what` on a PE whose profile does not have this key of `[pe]` set."""
+        if getattr(self.pe, fact):
+            return
+        others = {
+            each.name: each.pe.generation for each in map(load_machine, machine_names()) if getattr(each.pe, fact)
+        }
+        if self.options.arch in others or not others:
+            raise CompileError(f"{what} needs pe.{fact}, which the machine '{self.machine.name}' does not have")
+        raise CompileError(
+            f"{what} needs a {' or a '.join(others.values())}, but this is compiled for a {self.pe.generation}. "
+            f"Pass --arch={' or --arch='.join(others)}"
+        )
 
     def spend(self, steps: int = 1) -> None:
         self.steps_left -= steps

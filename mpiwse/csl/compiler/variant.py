@@ -45,6 +45,8 @@ class Variant:
 
         self.memory = bytearray(FIRST_ADDRESS)
         self.arrays_end = 0
+        # Whether it reaches configuration registers through pointers, so that their addresses cannot hold data.
+        self.points_at_registers = False
         self.addresses: dict[Cell, int] = {}
         self.symbols: list[Symbol] = []
 

@@ -1,7 +1,7 @@
 """The heap, and the bursts, payloads and queues in it."""
 
 from mpiwse.csl.core.access import burst_of, payload_of
-from mpiwse.csl.core.state import BLOCK_BYTES, WORDS_IN_PLACE, Burst, Core, Queue, Tile, Trouble
+from mpiwse.csl.core.state import BLOCK_BYTES, WORDS_IN_PLACE, Burst, Core, FaultKind, Queue, Tile
 from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, inline, leading_zeros, prefetch, u32_at
 
 # Cores stop when the heap is this near its end, which leaves room for the step that they are in.
@@ -24,7 +24,7 @@ def _allocate(tile: Tile, size_class: int) -> int:
     handle = tile.heap_top
     tile.heap_top += 1 << size_class
     if not has_room(tile, 0) and not tile.first_fault.trouble:
-        tile.first_fault.trouble = Trouble.HEAP_FULL
+        tile.first_fault.trouble = FaultKind.HEAP_FULL
     return handle
 
 

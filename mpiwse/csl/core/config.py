@@ -7,7 +7,7 @@ from mpiwse.csl.core.operation_start import bind_input
 from mpiwse.csl.core.profile_events import Use, note_line
 from mpiwse.csl.core.router import input_room
 from mpiwse.csl.core.signals import end_spin, stop
-from mpiwse.csl.core.state import GENERATORS, NOBODY, Core, Tile, Trouble
+from mpiwse.csl.core.state import GENERATORS, NOBODY, Core, FaultKind, Tile
 from mpiwse.csl.isa import SETS_RX, SETS_TX, TORN_DOWN, Filter, Setup
 from mpiwse.native.primitives import address_of, inline, trailing_zeros, u16_at
 
@@ -23,7 +23,7 @@ def _within(address: int, first: int, count: int) -> bool:
 
 def _color_at(tile: Tile, core: Core, address: int) -> int:
     """The colour whose router a register belongs to, or -1."""
-    if _within(address, registers.COLOR_CONFIG_WSE2, COLORS) or _within(address, registers.COLOR_CONFIG_WSE3, COLORS):
+    if _within(address, registers.COLOR_CONFIG_HIGH, COLORS) or _within(address, registers.COLOR_CONFIG_LOW, COLORS):
         return address & 31
     if _within(address, registers.SWITCH_CURRENT, COLORS) or _within(address, registers.SWITCH_RING, COLORS):
         return address & 31
@@ -44,7 +44,7 @@ def _plain_word(tile: Tile, core: Core, address: int) -> int:
     color = _color_at(tile, core, address)
     if has_color(tile, color):
         setup = own_setup(tile, route_of(tile, core, color))
-        if address >= registers.COLOR_CONFIG_WSE3:
+        if address >= registers.COLOR_CONFIG_LOW:
             return address_of(setup.config)
         if address >= registers.FILTERS:
             if setup.filter == Filter.RANGE:
@@ -84,8 +84,8 @@ def _set_switch(setup: Setup, word: int) -> None:
 
 def _switch_at(tile: Tile, address: int) -> int:
     """The colour whose switch a register packs, or -1."""
-    color = address - registers.SWITCH_CONFIG_WSE2
-    return color if has_color(tile, color) and not tile.is_wse3 else -1
+    color = address - registers.PACKED_SWITCHES
+    return color if has_color(tile, color) and tile.packed_switch_registers else -1
 
 
 def _count(core: Core, origin: float) -> float:
@@ -151,18 +151,18 @@ def read_register(tile: Tile, core: Core, address: int, site: int) -> int:
         return 0xFFFF ^ core.traps
     if address == registers.CONTROL_MASK:
         return core.control_mask
-    stop(tile, core, Trouble.BAD_REGISTER, site, address, 0)
+    stop(tile, core, FaultKind.BAD_REGISTER, site, address, 0)
     return 0
 
 
 def _bind_queue(tile: Tile, core: Core, address: int, color: int, site: int) -> None:
     queue = address & QUEUES - 1
     if not has_color(tile, color):
-        stop(tile, core, Trouble.BAD_COLOR, site, color, 0)
+        stop(tile, core, FaultKind.BAD_COLOR, site, color, 0)
     elif address < registers.OUTPUT_QUEUE_COLOR:
         bind_input(tile, core, queue, color)
     elif core.output_count[queue] and core.output_color[queue] != color:
-        stop(tile, core, Trouble.QUEUE_NOT_EMPTY, site, queue, core.output_count[queue])
+        stop(tile, core, FaultKind.QUEUE_NOT_EMPTY, site, queue, core.output_count[queue])
     else:
         core.output_color[queue] = color
 
@@ -207,7 +207,7 @@ def write_register(tile: Tile, core: Core, address: int, value: int, site: int) 
         core.queue_ranks[address - registers.QUEUE_RANK] = value
         core.ranked_queues |= 1 << address - registers.QUEUE_RANK
     else:
-        stop(tile, core, Trouble.BAD_REGISTER, site, address, 1)
+        stop(tile, core, FaultKind.BAD_REGISTER, site, address, 1)
     if has_color(tile, color):
         route = route_of(tile, core, color)
         route.clock = max(route.clock, core.clock)

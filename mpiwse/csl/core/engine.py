@@ -24,5 +24,5 @@ _ENTRY_POINTS = (
 @cache
 def engine() -> SimpleNamespace:
     here = Path(__file__).parent
-    shared = [here.parent / f"{name}.py" for name in ("architecture", "isa", "registers")]
+    shared = [here.parent / f"{name}.py" for name in ("architecture", "floats", "isa", "registers", "vector_ops")]
     return SimpleNamespace(**compile_functions(_ENTRY_POINTS, [*sorted(here.glob("*.py")), *shared]))

@@ -6,7 +6,7 @@ from mpiwse.csl.core.bursts import append, before_writing, consume, has_room, ma
 from mpiwse.csl.core.processor import execute
 from mpiwse.csl.core.rounds import wake
 from mpiwse.csl.core.signals import end_spin
-from mpiwse.csl.core.state import DATAPATH, NEVER, NOBODY, Cargo, Tile, Trouble
+from mpiwse.csl.core.state import DATAPATH, NEVER, NOBODY, Cargo, FaultKind, Tile
 from mpiwse.csl.core.tasks import begin_task
 from mpiwse.csl.isa import BOOTING
 from mpiwse.native.primitives import address_of, clear_bytes, copy_bytes, u16_at
@@ -98,7 +98,7 @@ def feed(
     """Queues `n` wavelets at a side of each core's router."""
     for i in range(count):
         if not has_room(tile, 4 * n):
-            tile.first_fault.trouble = Trouble.HEAP_FULL
+            tile.first_fault.trouble = FaultKind.HEAP_FULL
             return
         core, handle = tile.cores[lanes[i]], new_block(tile)
         burst = burst_of(tile, handle)

@@ -1,102 +1,22 @@
-"""The arithmetic of the DSD builtins, over one run of elements. Elements are done in order, whatever overlaps."""
+"""Applies a DSD operation to one run of elements. Elements are done in order, whatever overlaps."""
 
-from mpiwse.csl.core.floats import decode, encode, power_of_two, sum_for_rounding, to_integer
 from mpiwse.csl.core.state import Core, Tile
 from mpiwse.csl.core.traps import is_trapped, of_element
-from mpiwse.csl.isa import Format, VectorOp
+from mpiwse.csl.isa import Format
+from mpiwse.csl.vector_ops import VectorOp, element, sets_carry
 from mpiwse.native.primitives import (
     apart,
-    bits_of_double,
-    bits_of_single,
     copy_bytes,
     f32_at,
     fused_single,
     inline,
-    leading_zeros,
     single_of_bits,
-    trailing_zeros,
     u16_at,
     u32_at,
 )
 from mpiwse.native.records import F32, Array
 
 _SHORTEST_VECTOR = 8
-
-
-@inline
-def _signed16(word: int) -> int:
-    return (word ^ 0x8000) - 0x8000
-
-
-def _float_element(op: int, a: int, b: int, multiplier: int, form: int) -> int:
-    """`op` is the f32 operation, whatever the format."""
-    x, y, sign = decode(a, form), decode(b, form), 1 << (31 if form == Format.F32 else 15)
-    if op == VectorOp.FADDS:
-        return encode(x + y, form)
-    if op == VectorOp.FSUBS:
-        return encode(x - y, form)
-    if op == VectorOp.FMULS:
-        return encode(x * y, form)
-    if op == VectorOp.FMACS:
-        return encode(sum_for_rounding(x, y * decode(multiplier, form)), form)
-    if op == VectorOp.FMAXS:
-        return b if y > x or x != x else a
-    if op == VectorOp.FNEGS:
-        return a ^ sign
-    if op == VectorOp.FABSS:
-        return a & ~sign
-    if op == VectorOp.FSCALES:
-        return encode(x * power_of_two(_signed16(b)), form)
-    if op == VectorOp.FNORMS and x != 0 and x - x == 0:
-        return encode(x * power_of_two(1023 - (bits_of_double(x) >> 52 & 0x7FF)), form)
-    return a
-
-
-def _element(core: Core, op: int, a: int, b: int, multiplier: int, half: int) -> int:
-    if op in (VectorOp.MOV32, VectorOp.MOV16):
-        return a
-    if op < VectorOp.MOV16:
-        return _float_element(op, a, b, multiplier, Format.F32)
-    if op < VectorOp.FADDHS:
-        return _float_element(op - VectorOp.MOV16, a, b, multiplier, half)
-    if op == VectorOp.FADDHS:
-        return bits_of_single(single_of_bits(a) + decode(b, half))
-    if op == VectorOp.FMACHS:
-        return bits_of_single(sum_for_rounding(single_of_bits(a), decode(b, half) * decode(multiplier, half)))
-    if op == VectorOp.FH2S:
-        return bits_of_single(decode(a, half))
-    if op == VectorOp.FS2H:
-        return encode(single_of_bits(a), half)
-    if op in (VectorOp.FH2XP16, VectorOp.FS2XP16):
-        return to_integer(decode(a, half if op == VectorOp.FH2XP16 else Format.F32), 16, True)
-    if op in (VectorOp.XP162FH, VectorOp.XP162FS):
-        return encode(_signed16(a), half if op == VectorOp.XP162FH else Format.F32)
-    if op in (VectorOp.ADD16, VectorOp.ADDC16):
-        total = a + b + (core.carry if op == VectorOp.ADDC16 else 0)
-        core.carry = total >> 16
-        return total
-    if op == VectorOp.SUB16:
-        return a - b
-    if op == VectorOp.AND16:
-        return a & b
-    if op == VectorOp.OR16:
-        return a | b
-    if op == VectorOp.XOR16:
-        return a ^ b
-    if op == VectorOp.SLL16:
-        return a << min(b, 16)
-    if op == VectorOp.SLR16:
-        return a >> min(b, 16)
-    if op == VectorOp.SAR16:
-        return _signed16(a) >> min(b, 16)
-    if op == VectorOp.CLZ:
-        return leading_zeros(a) - 48
-    if op == VectorOp.CTZ:
-        return trailing_zeros(a | 1 << 16)
-    ones = 0
-    while a:
-        a, ones = a & a - 1, ones + 1
-    return ones
 
 
 @inline
@@ -130,12 +50,17 @@ def _loops(op: int, count: int, out: int, a: int, b: int, b_stride: int, factor:
         _loop(op, count, to, f32_at(a), f32_at(b), 1, factor)
 
 
+@inline
+def _has_fast_path(op: int) -> bool:
+    return op in (VectorOp.MOV32, VectorOp.FMOVS, VectorOp.FADDS, VectorOp.FSUBS, VectorOp.FMULS, VectorOp.FMACS)
+
+
 @apart
 def _vectorised(tile: Tile, op: int, count: int, multiplier: int) -> bool:
     """Does the common float32 runs with vector instructions. False if this is not one."""
     out, a, b = tile.run_address[0], tile.run_address[1], tile.run_address[2]
     a_stride, b_stride = tile.run_stride[1], tile.run_stride[2]
-    if op <= VectorOp.FMOVS:
+    if op in (VectorOp.MOV32, VectorOp.FMOVS):
         if a_stride == 4 and not a < out < a + 4 * count:
             copy_bytes(out, a, 4 * count)
             return True
@@ -168,9 +93,20 @@ def _read(address: int, size: int) -> int:
 @inline
 def compute(tile: Tile, core: Core, op: int, count: int, multiplier: int, site: int) -> None:
     """Over the runs that `tile.run_address` and `tile.run_stride` describe."""
-    is_long = count >= _SHORTEST_VECTOR and op <= VectorOp.FMACS and tile.run_stride[0] == 4
-    if not (is_long and not core.traps and _vectorised(tile, op, count, multiplier)):
+    if core.traps or not _has_fast_path(op):
         _one_by_one(tile, core, op, count, multiplier, site)
+    elif not (count >= _SHORTEST_VECTOR and tile.run_stride[0] == 4 and _vectorised(tile, op, count, multiplier)):
+        _singles(tile, tile.arithmetic[op], count, multiplier)
+
+
+@apart
+def _singles(tile: Tile, arithmetic: int, count: int, multiplier: int) -> None:
+    """`_one_by_one` with all formats known, for the short runs that real queues give."""
+    out, a, b = tile.run_address[0], tile.run_address[1], tile.run_address[2]
+    for _ in range(count):
+        x, y = u32_at(a)[0], u32_at(b)[0]
+        u32_at(out)[0] = element(arithmetic, x, y, multiplier, 0, Format.F32, Format.F32, Format.F32)
+        out, a, b = out + tile.run_stride[0], a + tile.run_stride[1], b + tile.run_stride[2]
 
 
 @apart
@@ -182,9 +118,13 @@ def _one_by_one(tile: Tile, core: Core, op: int, count: int, multiplier: int, si
         tile.element_bytes[3 * op + 1],
         tile.element_bytes[3 * op + 2],
     )
+    arithmetic, form = tile.arithmetic[op], tile.element_formats[3 * op]
+    a_form, b_form = tile.element_formats[3 * op + 1], tile.element_formats[3 * op + 2]
     for i in range(count):
         x, y = _read(a + i * a_stride, a_size), _read(b + i * b_stride, b_size)
-        result = _element(core, op, x, y, multiplier, tile.half_format)
+        result = element(arithmetic, x, y, multiplier, core.carry, form, a_form, b_form)
+        if sets_carry(arithmetic):
+            core.carry = result >> 16
         if core.traps and is_trapped(tile, core, of_element(tile, op, x, y, multiplier, result), site):
             return
         if out_size == 4:

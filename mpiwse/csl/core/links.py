@@ -3,7 +3,7 @@
 from mpiwse.csl.architecture import EAST, NORTH, SOUTH, WEST
 from mpiwse.csl.core.access import burst_of, bursts_at
 from mpiwse.csl.core.bursts import append, detach, discard, has_room, make_room, new_block, words_of
-from mpiwse.csl.core.state import BLOCK_BYTES, Agenda, Burst, Cargo, Core, Tile, Trouble
+from mpiwse.csl.core.state import BLOCK_BYTES, Agenda, Burst, Cargo, Core, FaultKind, Tile
 from mpiwse.native.primitives import address_of, copy_bytes, inline
 
 
@@ -31,7 +31,7 @@ def deliver(tile: Tile, x: int, y: int, handle: int) -> None:
 
 @inline
 def _packed_bytes(burst: Burst) -> int:
-    return BLOCK_BYTES + 4 * burst.count * (burst.payload != 0)
+    return BLOCK_BYTES + (4 * burst.count if burst.payload != 0 else 0)
 
 
 def post(tile: Tile, core: Core, side: int, handle: int) -> None:
@@ -73,7 +73,7 @@ def unpack(tile: Tile, address: int, size: int) -> None:
     while address < end:
         size = _packed_bytes(bursts_at(address)[0])
         if not has_room(tile, size):
-            tile.first_fault.trouble = Trouble.HEAP_FULL
+            tile.first_fault.trouble = FaultKind.HEAP_FULL
             return
         handle = new_block(tile)
         burst = burst_of(tile, handle)

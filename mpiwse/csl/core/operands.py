@@ -8,7 +8,7 @@ from mpiwse.csl.core.access import burst_of, fifo_of, number_of, route_of
 from mpiwse.csl.core.bursts import before_writing, discard, lend, make_room, new_block, time_of, words_of
 from mpiwse.csl.core.router import enter, output_room, take_arrived
 from mpiwse.csl.core.signals import activate, stop
-from mpiwse.csl.core.state import NOBODY, Burst, Cargo, Core, Phase, Thread, Tile, Trouble
+from mpiwse.csl.core.state import NOBODY, Burst, Cargo, Core, FaultKind, Phase, Thread, Tile
 from mpiwse.csl.isa import (
     ADDRESS,
     ADVANCES,
@@ -29,13 +29,15 @@ from mpiwse.csl.isa import (
     TRANSFORMS,
     VALUE,
     Fifo,
+    FifoAction,
     Kind,
-    Obstacle,
-    VectorOp,
     get,
     get_signed,
+    is_memory_dsd,
+    is_shaped,
     put,
 )
+from mpiwse.csl.vector_ops import VectorOp
 from mpiwse.native.primitives import inline, u32_at
 
 LONGEST_RUN = 1 << 16
@@ -69,7 +71,7 @@ def _shaped_run(tile: Tile, core: Core, word: int, place: int, size: int, elemen
 @inline
 def memory_run(tile: Tile, core: Core, word: int, place: int, size: int, element: int) -> int:
     """Sets the run that starts at this element, by its address in the PE. Gives its greatest length."""
-    if get(word, KIND) > Kind.MEMORY:
+    if is_shaped(get(word, KIND)):
         return _shaped_run(tile, core, word, place, size, element)
     stride = get_signed(word, STEP) * size if get(word, KIND) == Kind.MEMORY else 0
     tile.run_address[place], tile.run_stride[place] = get_signed(word, ADDRESS) + element * stride, stride
@@ -82,7 +84,7 @@ def reach_memory(tile: Tile, core: Core, place: int, size: int, count: int, site
     last = first + (count - 1) * tile.run_stride[place]
     low, high = min(first, last), max(first, last) + size
     if low < 0 or high > core.variant[0].memory_bytes:
-        stop(tile, core, Trouble.OUTSIDE_MEMORY, site, low if low < 0 else high - size, place == 0)
+        stop(tile, core, FaultKind.OUTSIDE_MEMORY, site, low if low < 0 else high - size, place == 0)
     elif place == 0:
         before_writing(tile, core, low, high)
     tile.run_address[place] += core.memory
@@ -95,21 +97,23 @@ def fifo_bytes(fifo: Fifo, place: int) -> int:
 
 @inline
 def suspends(thread: Thread, obstacle: int) -> bool:
-    return obstacle == Obstacle.SUSPEND or (obstacle == Obstacle.TEST_OR_SUSPEND and get(thread.settings, ASYNC) != 0)
+    return obstacle == FifoAction.SUSPEND or (
+        obstacle == FifoAction.TEST_OR_SUSPEND and get(thread.settings, ASYNC) != 0
+    )
 
 
 def fifo_run(tile: Tile, core: Core, thread: Thread, place: int, size: int) -> int:
     fifo = fifo_of(core, get(thread.operands[place], VALUE))
     if fifo_bytes(fifo, place) < size:
         fifo.stopped[place > 0] = 1
-        if fifo.obstacles[place > 0] == Obstacle.FAULT:
-            stop(tile, core, Trouble.FIFO_FAULT, thread.site, place, 0)
-        elif fifo.obstacles[place > 0] == Obstacle.TEST_OR_SUSPEND:
+        if fifo.obstacles[place > 0] == FifoAction.FAULT:
+            stop(tile, core, FaultKind.FIFO_FAULT, thread.site, place, 0)
+        elif fifo.obstacles[place > 0] == FifoAction.TEST_OR_SUSPEND:
             thread.phase = Phase.CUT_SHORT
         return 0
     start = fifo.head if place else (fifo.head + fifo.filled) % fifo.size
     if start + size > fifo.size:
-        stop(tile, core, Trouble.BAD_OPERAND, thread.site, place, 0)
+        stop(tile, core, FaultKind.BAD_OPERAND, thread.site, place, 0)
     tile.run_address[place], tile.run_stride[place] = fifo.address + start, size
     return min(fifo_bytes(fifo, place), fifo.size - start) // size
 
@@ -201,11 +205,11 @@ def open_burst(tile: Tile, core: Core, thread: Thread, size: int, count: int) ->
     burst.cargo, burst.count = Cargo.WORDS if size == 4 else Cargo.HALVES, count
     if packs(word, size) and count > 1:
         burst.cargo, burst.count = Cargo.PAIRS, count >> 1
-    is_plain = get(thread.settings, OPERATION) <= VectorOp.FMOVS and not get(word, INDEXED)
+    is_plain = get(thread.settings, OPERATION) in (VectorOp.MOV32, VectorOp.FMOVS) and not get(word, INDEXED)
     if (
         is_plain
         and count >= _SHORTEST_LOAN
-        and get(thread.operands[1], KIND) >= Kind.MEMORY
+        and is_memory_dsd(get(thread.operands[1], KIND))
         and tile.run_stride[1] == 4
     ):
         lend(tile, core, burst, tile.run_address[1] - core.memory)

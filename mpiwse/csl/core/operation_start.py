@@ -4,13 +4,13 @@ from mpiwse.csl.architecture import MICROTHREADS, QUEUES
 from mpiwse.csl.core.access import THREAD_BYTES, fifo_of, has_color, number_of, route_of, thread_of
 from mpiwse.csl.core.profile_events import note_start
 from mpiwse.csl.core.signals import stop
-from mpiwse.csl.core.state import MAIN, NOBODY, PLACES, UNLIMITED, Core, Phase, Thread, Tile, Trouble
+from mpiwse.csl.core.state import MAIN, NOBODY, PLACES, UNLIMITED, Core, FaultKind, Phase, Thread, Tile
 from mpiwse.csl.isa import (
     ADDRESS,
     ADVANCES,
     ASYNC,
     COLOR,
-    DSD_RANK,
+    DSD_PRIORITY,
     EXTENT,
     INDEX,
     INDEXED,
@@ -21,19 +21,23 @@ from mpiwse.csl.isa import (
     ONE_ELEMENT,
     OPERATION,
     PACKED,
+    PRIORITY,
     QUEUE,
-    RANK,
     SAVES_ADDRESS,
     STEP,
     VALUE,
     Fifo,
     Kind,
-    Rank,
-    VectorOp,
+    Priority,
     bits,
     get,
+    is_fabric,
+    is_memory_dsd,
+    is_shaped,
+    is_stream,
     put,
 )
+from mpiwse.csl.vector_ops import VectorOp
 from mpiwse.native.primitives import address_of, copy_bytes, inline, rare, trailing_zeros
 from mpiwse.native.records import dtype_of
 
@@ -66,7 +70,7 @@ def _extent_of(core: Core, word: int) -> int:
             return 0
         extents = core.variant[0].shapes[get(word, STEP)].extents
         return min(min(extents[0] * extents[1], UNLIMITED) * extents[2] * extents[3], UNLIMITED - 1)
-    return get(word, EXTENT) if kind >= Kind.FABRIC_IN and kind != Kind.POINTER else UNLIMITED
+    return get(word, EXTENT) if is_memory_dsd(kind) or is_fabric(kind) else UNLIMITED
 
 
 def bind_input(tile: Tile, core: Core, queue: int, color: int) -> None:
@@ -84,24 +88,24 @@ def _with_queue_modes(core: Core, word: int, queue: int) -> int:
     is_input = get(word, KIND) == Kind.FABRIC_IN
     if not 0 <= queue < QUEUES:
         return word
-    if is_input and not get(word, DSD_RANK):
-        word = put(word, DSD_RANK, core.queue_ranks[queue])
-    return put(word, PACKED, 1) if core.dense >> queue + QUEUES * (not is_input) & 1 else word
+    if is_input and not get(word, DSD_PRIORITY):
+        word = put(word, DSD_PRIORITY, core.queue_ranks[queue])
+    return put(word, PACKED, 1) if core.dense >> (queue if is_input else queue + QUEUES) & 1 else word
 
 
 @inline
 def _with_color(tile: Tile, core: Core, word: int, site: int) -> int:
-    """On a WSE-3 a queue owns its colour. On a WSE-2 the DSD's comes first."""
+    """Where a queue does not own its colour, the DSD's comes first."""
     queue, color, is_input = get(word, QUEUE) - 1, get(word, COLOR) - 1, get(word, KIND) == Kind.FABRIC_IN
     if queue >= QUEUES:
         return _INVALID
     bound = NOBODY if queue < 0 else core.input_color[queue] if is_input else core.output_color[queue]
-    if bound != NOBODY and (tile.is_wse3 or color < 0):
+    if bound != NOBODY and (tile.queues_own_colors or color < 0):
         color = bound
     if color < 0:
-        stop(tile, core, Trouble.UNBOUND_QUEUE, site, queue, is_input)
+        stop(tile, core, FaultKind.UNBOUND_QUEUE, site, queue, is_input)
     elif not has_color(tile, color):
-        stop(tile, core, Trouble.BAD_COLOR, site, color, 0)
+        stop(tile, core, FaultKind.BAD_COLOR, site, color, 0)
     elif is_input and queue >= 0 and bound == NOBODY and route_of(tile, core, color).input_queue == NOBODY:
         # As the 1.x compilers set a queue up by themselves.
         bind_input(tile, core, queue, color)
@@ -116,14 +120,16 @@ def _with_color(tile: Tile, core: Core, word: int, site: int) -> int:
 def _is_valid(core: Core, word: int, place: int) -> bool:
     """A DSD variable or a DSR may never have been set, or may have been overwritten."""
     kind = get(word, KIND)
+    if kind == Kind.MEMORY:
+        return True
     if kind == Kind.FIFO:
         return _names_statics(core, word, Kind.FIFO, _FIFO_REGISTERS)
-    if kind in (Kind.MEMORY_4D, Kind.CIRCULAR):
+    if is_shaped(kind):
         variant, shape = core.variant[0], get(word, STEP)
         return shape < variant.shape_count and (kind == Kind.MEMORY_4D or variant.shapes[shape].extents[0] > 0)
-    if kind in (Kind.NONE, Kind.DSR) or kind > Kind.CIRCULAR:
-        return False
-    return kind == Kind.FABRIC_OUT or kind >= Kind.POINTER if place == 0 else kind != Kind.FABRIC_OUT
+    if place == 0:
+        return kind in (Kind.FABRIC_OUT, Kind.POINTER)
+    return kind in (Kind.SCALAR, Kind.FABRIC_IN, Kind.POINTER)
 
 
 @inline
@@ -131,17 +137,17 @@ def _check_sources(tile: Tile, core: Core, thread: Thread) -> None:
     first, second = thread.operands[1], thread.operands[2]
     kind = get(first, KIND)
     if get(thread.settings, OPERATION) == VectorOp.DFILT and kind != Kind.FABRIC_IN:
-        stop(tile, core, Trouble.BAD_OPERAND, thread.site, 1, 0)
+        stop(tile, core, FaultKind.BAD_OPERAND, thread.site, 1, 0)
     elif kind == get(second, KIND) and (
         (kind == Kind.FIFO and first == second) or (kind == Kind.FABRIC_IN and get(first, COLOR) == get(second, COLOR))
     ):
-        stop(tile, core, Trouble.SOURCES_CLASH, thread.site, 0, 0)
+        stop(tile, core, FaultKind.SOURCES_CLASH, thread.site, 0, 0)
 
 
 def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
     """Completes a thread that holds an instruction's operands. True if it is to run beside the task."""
     settings, total, uses_fabric, named, implied = thread.settings, UNLIMITED, False, 0, 0
-    from_dsr, source_decides, rank = 0, False, get(settings, RANK)
+    from_dsr, source_decides, priority = 0, False, get(settings, PRIORITY)
     for place in PLACES:
         word, own = thread.operands[place], thread.settings
         thread.saves[place] = 0
@@ -157,22 +163,22 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
                 from_dsr = from_dsr if get(from_dsr, _DONE) else put(from_dsr, _DONE, get(own, _DONE))
                 from_dsr = from_dsr if get(from_dsr, _CONTROL) else put(from_dsr, _CONTROL, get(own, _CONTROL))
         kind = get(word, KIND)
-        if kind in (Kind.FABRIC_IN, Kind.FABRIC_OUT):
+        if is_fabric(kind):
             word = _with_color(tile, core, word, thread.site)
             named, implied = named if named else get(own, MICROTHREAD), implied if implied else get(word, QUEUE)
-            rank = rank if rank else get(own, RANK) if get(own, RANK) else get(word, DSD_RANK)
+            priority = priority if priority else get(own, PRIORITY) if get(own, PRIORITY) else get(word, DSD_PRIORITY)
         if not _is_valid(core, word, place):
-            stop(tile, core, Trouble.BAD_OPERAND, thread.site, place, 0)
+            stop(tile, core, FaultKind.BAD_OPERAND, thread.site, place, 0)
             return False
-        uses_fabric = uses_fabric or Kind.FIFO <= kind <= Kind.FABRIC_OUT
-        if kind >= Kind.MEMORY and get(word, INDEXED):
+        uses_fabric = uses_fabric or is_stream(kind)
+        if is_memory_dsd(kind) and get(word, INDEXED):
             word = put(word, ADDRESS, get(word, ADDRESS) + 2 * get(settings, INDEX))
         length = 0
         if kind == Kind.FIFO:
             fifo = fifo_of(core, get(word, VALUE))
-            length, rank = fifo.lengths[place > 0], rank if rank else fifo.rank
+            length, priority = fifo.lengths[place > 0], priority if priority else fifo.rank
         length, thread.operands[place] = length if length else _extent_of(core, word), word
-        if kind in (Kind.FABRIC_IN, Kind.FABRIC_OUT) and length == _ENDLESS_EXTENT:
+        if is_fabric(kind) and length == _ENDLESS_EXTENT:
             length = UNLIMITED - 1
         # The first source with a length decides, and failing that, the destination.
         if length != UNLIMITED and not source_decides and (length or total == UNLIMITED):
@@ -191,9 +197,9 @@ def prepare(tile: Tile, core: Core, thread: Thread) -> bool:
         if get(thread.operands[0], KIND) == Kind.FABRIC_OUT and thread.total < total:
             thread.operands[0] = put(thread.operands[0], ADVANCES, 0)
     is_async = uses_fabric and get(settings | from_dsr, ASYNC) != 0
-    if not (is_async and rank):
-        rank = 1 + Rank.MEDIUM_LOW + (0 if is_async else core.main_priority)
-    thread.settings = put(put(settings, ASYNC, is_async), RANK, rank)
+    if not (is_async and priority):
+        priority = 1 + Priority.MEDIUM_LOW + (0 if is_async else core.main_priority)
+    thread.settings = put(put(settings, ASYNC, is_async), PRIORITY, priority)
     return is_async
 
 
@@ -203,10 +209,10 @@ def note_overlaps(tile: Tile, core: Core) -> None:
     while slots:
         other = thread_of(tile, core, trailing_zeros(slots))
         slots &= slots - 1
-        for pair in range(9 * (other.done < other.total)):
+        for pair in range(9 if other.done < other.total else 0):
             mine, theirs = main.operands[pair // 3], other.operands[pair % 3]
-            is_fabric = Kind.FABRIC_IN <= get(mine, KIND) <= Kind.FABRIC_OUT
-            if is_fabric and get(mine, KIND) == get(theirs, KIND) and get(mine, COLOR) == get(theirs, COLOR):
+            kind = get(mine, KIND)
+            if is_fabric(kind) and kind == get(theirs, KIND) and get(mine, COLOR) == get(theirs, COLOR):
                 tile.overlaps[main.site] = min(tile.overlaps[main.site], number_of(tile, core) << 32 | other.site)
 
 

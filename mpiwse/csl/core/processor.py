@@ -11,10 +11,10 @@ from mpiwse.csl.core.router import note_empty
 from mpiwse.csl.core.scalar import float_result, integer_result, wrapped
 from mpiwse.csl.core.signals import end_spin, stop, unblock
 from mpiwse.csl.core.spin_loops import locals_digest
-from mpiwse.csl.core.state import MAIN, NOBODY, PLACES, SPINS_IN_TASK, Core, Tile, Trouble
+from mpiwse.csl.core.state import MAIN, NOBODY, PLACES, SPINS_IN_TASK, Core, FaultKind, Tile
 from mpiwse.csl.core.threads import act_on_task, advance, finish
 from mpiwse.csl.core.traps import is_trapped, of_instruction
-from mpiwse.csl.isa import FIRST_MICROTHREAD, KIND, Action, Instruction, Kind, Op, get
+from mpiwse.csl.isa import FIRST_MICROTHREAD, KIND, Action, Instruction, Op, get, group, is_among, is_stream
 from mpiwse.native.primitives import (
     address_of,
     apart,
@@ -34,6 +34,11 @@ from mpiwse.native.records import Array
 TURN = 1 << 12
 # How far past the horizon a loop may run while the PE's microthreads wait.
 _RUN_AHEAD_CYCLES = 256.0
+# Others see what is done to a register, to tasks while a microthread runs, and to a word that is really a register.
+_ON_REGISTERS = group(Op.GET_CONFIG, Op.SET_CONFIG, Op.FLUSH)
+_ON_TASKS_AND_THREADS = group(Op.ACTIVATE, Op.BLOCK, Op.UNBLOCK, Op.VECTOR)
+_ON_WORDS = group(Op.LOAD, Op.STORE)
+_MAY_BE_SEEN = _ON_REGISTERS | _ON_TASKS_AND_THREADS | _ON_WORDS
 
 
 @inline
@@ -65,12 +70,12 @@ def _store(address: int, size: int, value: int) -> None:
 @rare
 def _outside_memory(tile: Tile, core: Core, now: Instruction, address: int, value: int) -> int:
     """A word there may be a configuration register."""
-    if now.op <= Op.STORE and now.d == 2 and 2 * registers.FIRST <= address <= 0xFFFF:
+    if now.op in (Op.LOAD, Op.STORE) and now.d == 2 and 2 * registers.FIRST <= address <= 0xFFFF:
         if now.op == Op.LOAD:
             return read_register(tile, core, address >> 1, now.site)
         write_register(tile, core, address >> 1, value, now.site)
     else:
-        stop(tile, core, Trouble.OUTSIDE_MEMORY, now.site, address, now.op != Op.LOAD)
+        stop(tile, core, FaultKind.OUTSIDE_MEMORY, now.site, address, now.op != Op.LOAD)
     return 0
 
 
@@ -109,7 +114,7 @@ def _start_vector(tile: Tile, core: Core, now: Instruction, frame: Array[int]) -
         return
     core.busy |= 1 << MAIN
     for place in PLACES:
-        if Kind.FIFO <= get(thread.operands[place], KIND) <= Kind.FABRIC_OUT:
+        if is_stream(get(thread.operands[place], KIND)):
             note_overlaps(tile, core)
             return
     while thread.done < thread.total and not core.dead:
@@ -119,7 +124,8 @@ def _start_vector(tile: Tile, core: Core, now: Instruction, frame: Array[int]) -
 
 
 @apart
-def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int, c: int) -> None:
+def _act_on_pe(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int, c: int) -> None:
+    """The instructions that reach beyond the task: to other tasks, microthreads and the router."""
     op = now.op
     if op == Op.VECTOR:
         _start_vector(tile, core, now, frame)
@@ -130,7 +136,7 @@ def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int,
     elif op == Op.SET_CONFIG:
         write_register(tile, core, b, c, now.site)
     elif not 0 <= b < (2 * QUEUES if op == Op.FLUSH else FIRST_MICROTHREAD + MICROTHREADS):
-        stop(tile, core, Trouble.BAD_ID, now.site, b, 0)
+        stop(tile, core, FaultKind.BAD_ID, now.site, b, 0)
     elif op == Op.FLUSH:
         _flush(tile, core, b)
     elif op == Op.BLOCK:
@@ -141,9 +147,12 @@ def _shared(tile: Tile, core: Core, now: Instruction, frame: Array[int], b: int,
 
 @inline
 def _is_seen_by_others(core: Core, op: int, is_outside_memory: bool) -> bool:
-    return op >= Op.GET_CONFIG or (
-        core.busy != 0 if op >= Op.ACTIVATE else Op.LOAD <= op <= Op.STORE and is_outside_memory
-    )
+    """Such an instruction waits for its turn in time. The rest may run ahead."""
+    if not is_among(op, _MAY_BE_SEEN):
+        return False
+    if is_among(op, _ON_TASKS_AND_THREADS):
+        return core.busy != 0
+    return is_outside_memory or is_among(op, _ON_REGISTERS)
 
 
 def execute(tile: Tile, core: Core, others: float) -> None:
@@ -208,7 +217,7 @@ def execute(tile: Tile, core: Core, others: float) -> None:
             case Op.CALL:
                 # A pointer that was overwritten may name one of the core's ways in, which do not check their room.
                 if not 0 < b < variant.function_count or (now.b >= 0 and code[variant.functions[b]].op != Op.ENTER):
-                    stop(tile, core, Trouble.BAD_FUNCTION, now.site, b, 0)
+                    stop(tile, core, FaultKind.BAD_FUNCTION, now.site, b, 0)
                     break
                 core.frame += now.a
                 core.stack += now.d
@@ -217,7 +226,7 @@ def execute(tile: Tile, core: Core, others: float) -> None:
             case Op.ENTER:
                 core.effort += 1
                 if core.frame + now.d > variant.registers or core.stack + now.e > size:
-                    stop(tile, core, Trouble.STACK_OVERFLOW, now.site, 0, 0)
+                    stop(tile, core, FaultKind.STACK_OVERFLOW, now.site, 0, 0)
                     break
                 if core.effort >= TURN:
                     break
@@ -235,7 +244,7 @@ def execute(tile: Tile, core: Core, others: float) -> None:
                 core.registers[now.d], has_written = b, True
             case Op.ASSERT:
                 if not b:
-                    stop(tile, core, Trouble.ASSERTION, now.site, 0, 0)
+                    stop(tile, core, FaultKind.ASSERTION, now.site, 0, 0)
                     break
             case Op.RANDOM:
                 frame[now.a] = next_random(core)
@@ -250,21 +259,35 @@ def execute(tile: Tile, core: Core, others: float) -> None:
                     break
             case Op.ACTIVATE | Op.BLOCK | Op.UNBLOCK | Op.VECTOR | Op.GET_CONFIG | Op.SET_CONFIG | Op.FLUSH:
                 core.pc, core.clock = pc, clock
-                _shared(tile, core, now, frame, b, _operand(constants, frame, now.c))
+                _act_on_pe(tile, core, now, frame, b, _operand(constants, frame, now.c))
                 pc, clock, has_written = core.pc, core.clock, True
-                if core.dead or core.busy or core.waits_for or (op >= Op.SET_CONFIG and core.routing):
+                if core.dead or core.busy or core.waits_for or (op in (Op.SET_CONFIG, Op.FLUSH) and core.routing):
+                    break
+            case (
+                Op.FLOAT_ADD
+                | Op.FLOAT_SUBTRACT
+                | Op.FLOAT_MULTIPLY
+                | Op.FLOAT_DIVIDE
+                | Op.FLOAT_EQUAL
+                | Op.FLOAT_UNEQUAL
+                | Op.FLOAT_LESS
+                | Op.FLOAT_AT_MOST
+                | Op.MATH
+                | Op.FLOAT_OF_INT
+                | Op.FLOAT_OF_FLOAT
+                | Op.INT_OF_FLOAT
+            ):
+                c = _operand(constants, frame, now.c)
+                frame[now.a] = float_result(now, b, c)
+                if core.traps and is_trapped(tile, core, of_instruction(now, b, c, frame[now.a]), now.site):
                     break
             case _:
+                # The rest are on integers.
                 c = _operand(constants, frame, now.c)
-                if op > Op.INSERT:
-                    frame[now.a] = float_result(now, b, c)
-                    if core.traps and is_trapped(tile, core, of_instruction(now, b, c, frame[now.a]), now.site):
-                        break
-                elif c == 0 and op in (Op.DIVIDE, Op.REMAINDER):
-                    stop(tile, core, Trouble.DIVISION_BY_ZERO, now.site, 0, 0)
+                if c == 0 and op in (Op.DIVIDE, Op.REMAINDER):
+                    stop(tile, core, FaultKind.DIVISION_BY_ZERO, now.site, 0, 0)
                     break
-                else:
-                    frame[now.a] = integer_result(op, b, c, now.d, now.e != 0)
+                frame[now.a] = integer_result(op, b, c, now.d, now.e != 0)
     core.pc, core.clock = pc, clock
     if is_watched and not pc:
         note_task(tile, core)

@@ -5,7 +5,7 @@ from enum import IntEnum
 from mpiwse.csl.architecture import MICROTHREADS, SIDES
 from mpiwse.csl.core.access import number_of, thread_of
 from mpiwse.csl.core.state import NOBODY, Core, Thread, Tile
-from mpiwse.csl.isa import ASYNC, COLOR, KIND, Kind, get
+from mpiwse.csl.isa import ASYNC, COLOR, KIND, get, is_fabric
 from mpiwse.native.primitives import address_of, inline, nearest, rare
 
 # A core's row of `Watch.began`: when each thread slot and the task began; the function that was launched; how many
@@ -65,8 +65,7 @@ def _color_of(tile: Tile, thread: Thread) -> int:
     found = NOBODY
     for place in range(3):
         word = thread.operands[place]
-        is_fabric = Kind.FABRIC_IN <= get(word, KIND) <= Kind.FABRIC_OUT
-        if is_fabric and (found == NOBODY or tile.watch.colors >> get(word, COLOR) & 1):
+        if is_fabric(get(word, KIND)) and (found == NOBODY or tile.watch.colors >> get(word, COLOR) & 1):
             found = get(word, COLOR)
     return found
 

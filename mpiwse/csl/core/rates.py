@@ -5,7 +5,7 @@ from enum import IntEnum
 from mpiwse.csl.architecture import BANK_CYCLE_BYTES
 from mpiwse.csl.core.access import thread_of
 from mpiwse.csl.core.state import DATAPATH, MAIN, PLACES, Core, Thread, Tile
-from mpiwse.csl.isa import KIND, OPERATION, PACKED, RANK, Kind, get
+from mpiwse.csl.isa import KIND, OPERATION, PACKED, PRIORITY, get, is_fabric, is_memory_dsd
 from mpiwse.native.primitives import inline
 
 
@@ -20,7 +20,7 @@ class Placement(IntEnum):
 @inline
 def placement_of(tile: Tile, thread: Thread) -> int:
     """For runs that are set, with their addresses in the PE."""
-    if get(thread.operands[1], KIND) < Kind.MEMORY or get(thread.operands[2], KIND) < Kind.MEMORY:
+    if not (is_memory_dsd(get(thread.operands[1], KIND)) and is_memory_dsd(get(thread.operands[2], KIND))):
         return Placement.OPPOSITE
     if (tile.run_stride[1] - tile.run_stride[2]) & BANK_CYCLE_BYTES - 1:
         return Placement.NEAR
@@ -35,9 +35,9 @@ def element_cycles(tile: Tile, thread: Thread, placement: int) -> float:
     cycles = tile.element_cycles[3 * op + placement]
     for place in PLACES:
         word, words = thread.operands[place], max(tile.run_stride[place], -tile.run_stride[place]) >> 1
-        if Kind.FABRIC_IN <= get(word, KIND) <= Kind.FABRIC_OUT:
+        if is_fabric(get(word, KIND)):
             cycles = max(cycles, 0.5 if get(word, PACKED) and tile.element_bytes[3 * op + place] == 2 else 1.0)
-        elif get(word, KIND) >= Kind.MEMORY and words > 1:
+        elif is_memory_dsd(get(word, KIND)) and words > 1:
             cycles = max(cycles, 0.5 if words & 7 in (1, 4, 7) else 0.0 if words & 7 else 1.0)
     return cycles
 
@@ -81,9 +81,9 @@ def _interrupt(tile: Tile, core: Core, cycles: float) -> None:
 @inline
 def use_datapath(tile: Tile, core: Core, slot: int, time: float, cycles: float) -> float:
     """Gives the time at which the work is done. It waits for the work under way, unless it outranks that."""
-    rank, free_at = get(thread_of(tile, core, slot).settings, RANK), core.free_at[DATAPATH]
-    if rank > core.holder_rank and free_at - core.busy_for[DATAPATH] <= time < free_at and slot != core.holder:
+    priority, free_at = get(thread_of(tile, core, slot).settings, PRIORITY), core.free_at[DATAPATH]
+    if priority > core.holder_rank and free_at - core.busy_for[DATAPATH] <= time < free_at and slot != core.holder:
         _interrupt(tile, core, cycles)
         return time + cycles
-    core.holder, core.holder_rank = slot, rank
+    core.holder, core.holder_rank = slot, priority
     return occupy(core, DATAPATH, turn_at(core, DATAPATH, time), cycles)

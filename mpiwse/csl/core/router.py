@@ -230,7 +230,9 @@ def forward(tile: Tile, core: Core, color: int, burst: Burst, count: int, target
         copy, delay = burst_of(tile, handle), tile.ramp_cycles if target == RAMP else tile.hop_cycles
         copy.first, copy.last, copy.color, copy.advances_switch = time + delay, last + delay, color, 0
         if target == RAMP:
-            for line in range(min(4 * count // LINE_BYTES, _MOST_LINES_AHEAD) * (tile.core_count > CORES_IN_CACHE)):
+            for line in range(
+                min(4 * count // LINE_BYTES, _MOST_LINES_AHEAD) if tile.core_count > CORES_IN_CACHE else 0
+            ):
                 prefetch(words_of(tile, burst) + line * LINE_BYTES)
             append(tile, route.arrived, handle)
             core.arrivals, tile.stalled = core.arrivals | 1 << color, 0

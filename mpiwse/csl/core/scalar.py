@@ -1,6 +1,6 @@
 """The instructions that only compute."""
 
-from mpiwse.csl.core.floats import apply_function, decode, encode, of_integer, to_integer
+from mpiwse.csl.floats import apply_function, decode, encode, of_integer, to_integer
 from mpiwse.csl.isa import Instruction, Op, put
 from mpiwse.native.primitives import (
     inline,

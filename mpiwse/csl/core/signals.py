@@ -18,17 +18,12 @@ def draw(tile: Tile, core: Core, count: int) -> int:
 
 
 @rare
-def stop(tile: Tile, core: Core, trouble: int, site: int, first: int, second: int) -> None:
+def stop(tile: Tile, core: Core, kind: int, site: int, first: int, second: int) -> None:
     """Of the PEs that fail in one round, the lowest is reported, so that the tiling does not show."""
     first_fault, pe = tile.first_fault, number_of(tile, core)
     if not core.dead and (not first_fault.trouble or pe < first_fault.pe):
-        first_fault.trouble, first_fault.pe, first_fault.site, first_fault.first, first_fault.second = (
-            trouble,
-            pe,
-            site,
-            first,
-            second,
-        )
+        first_fault.trouble, first_fault.pe, first_fault.site = kind, pe, site
+        first_fault.first, first_fault.second = first, second
     core.dead = 1
 
 

@@ -5,7 +5,7 @@ from mpiwse.csl.core.access import burst_of, payload_of
 from mpiwse.csl.core.bursts import append, has_room, make_room, new_block, words_of
 from mpiwse.csl.core.links import deliver
 from mpiwse.csl.core.rounds import wake
-from mpiwse.csl.core.state import BLOCK_BYTES, NEVER, Burst, Queue, Tile, Trouble
+from mpiwse.csl.core.state import BLOCK_BYTES, NEVER, Burst, FaultKind, Queue, Tile
 from mpiwse.native.primitives import address_of, copy_bytes
 from mpiwse.native.records import I32, U8, Array, Record
 
@@ -59,7 +59,7 @@ def make_payloads(tile: Tile, addresses: Array[int], sizes: Array[int], count: i
     maker = burst_of(tile, new_block(tile))
     for i in range(count):
         if not has_room(tile, 4 * sizes[i]):
-            tile.first_fault.trouble = Trouble.HEAP_FULL
+            tile.first_fault.trouble = FaultKind.HEAP_FULL
             return
         maker.count = sizes[i]
         make_room(tile, maker)

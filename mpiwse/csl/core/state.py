@@ -8,7 +8,8 @@ from math import inf
 from typing import Annotated
 
 from mpiwse.csl.architecture import COLORS, QUEUES, TASK_IDS
-from mpiwse.csl.isa import Bindings, Instruction, Setup, Shape, VectorOp
+from mpiwse.csl.isa import Bindings, Instruction, Setup, Shape
+from mpiwse.csl.vector_ops import VectorOp
 from mpiwse.native.records import F32, I16, I32, U8, U16, U32, Array, Record
 
 NEVER = inf
@@ -203,7 +204,7 @@ class Core(Record):
     loans: I32
     lent_from: I32
     lent_to: I32
-    # To find a loop that changes nothing: see `spinning`.
+    # To find a loop that changes nothing: see `spin_loops`.
     effort: I32
     checks: I32
     switched_task: U8
@@ -257,7 +258,7 @@ class Agenda(Record):
 
 
 class Event(Record):
-    """A span of a trace. `kind` is a `watching.Span`, and `number` a task or a microthread."""
+    """A span of a trace. `kind` is a `profile_events.Span`, and `number` a task or a microthread."""
 
     start: float
     end: float
@@ -280,9 +281,9 @@ class Watch(Record):
     start: float
     end: float
     colors: int
-    # By site, and then by `watching.Use`.
+    # By site, and then by `profile_events.Use`.
     lines: Array[float]
-    # By core: cycles of work, and two rows that `watching` describes.
+    # By core: cycles of work, and two rows that `profile_events` describes.
     work: Array[float]
     links: Array[int]
     began: Array[float]
@@ -291,7 +292,7 @@ class Watch(Record):
     lost_events: int
 
 
-class Trouble(IntEnum):
+class FaultKind(IntEnum):
     """Why a PE stopped. `device.faults` has the words, and what the details mean."""
 
     NONE = 0
@@ -341,8 +342,10 @@ class Tile(Record):
     height: int
     whole_width: int
     whole_height: int
-    is_wse3: int
-    half_format: int
+    # As the profile's `[pe]` has them.
+    data_tasks_by_queue: U8
+    queues_own_colors: U8
+    packed_switch_registers: U8
     # By colour: its place among a core's routes, or NOBODY.
     slots: Annotated[Array[U8], COLORS]
     slot_count: int
@@ -360,7 +363,7 @@ class Tile(Record):
     # From an operand's arrival to the result's departure.
     forward_cycles: float
     collective_cycles: float
-    # Three for each operation, by `pacing.Placement`.
+    # Three for each operation, by `rates.Placement`.
     element_cycles: Annotated[Array[float], 3 * len(VectorOp)]
     # Three for each operation: the bytes in an element of each operand.
     element_bytes: Annotated[Array[U8], 3 * len(VectorOp)]
@@ -418,3 +421,6 @@ class Tile(Record):
     work: int
     wavelets: int
     tasks: int
+    # By operation: its `Arithmetic`; and three formats, of the destination and the sources, or NOT_FLOAT.
+    arithmetic: Annotated[Array[U8], len(VectorOp)]
+    element_formats: Annotated[Array[U8], 3 * len(VectorOp)]

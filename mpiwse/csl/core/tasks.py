@@ -18,8 +18,8 @@ from mpiwse.csl.core.state import (
     SPINS_IN_TASK,
     Cargo,
     Core,
+    FaultKind,
     Tile,
-    Trouble,
 )
 from mpiwse.csl.core.threads import advance, finish, ready_time
 from mpiwse.csl.isa import COLOR, CONTROL_TASK, KIND, LAUNCHED, Kind, get
@@ -35,7 +35,7 @@ _MOST_STEPS = 1 << 14
 
 @inline
 def task_id_of(tile: Tile, core: Core, color: int) -> int:
-    return route_of(tile, core, color).input_queue if tile.is_wse3 else color
+    return route_of(tile, core, color).input_queue if tile.data_tasks_by_queue else color
 
 
 def _is_being_read(tile: Tile, core: Core, color: int) -> bool:
@@ -115,7 +115,7 @@ def _take_wavelet(tile: Tile, core: Core, color: int) -> None:
             # A message's last wavelet starts no task.
             take_arrived(tile, core, color, 1, core.clock)
             return
-    elif tile.is_wse3 and bindings.rotation_limit[queue]:
+    elif bindings.rotation_limit[queue]:
         core.rotations[queue] += 1
         if core.rotations[queue] == bindings.rotation_limit[queue]:
             # The other task starts in this one's place, and leaves it the wavelet.
@@ -125,9 +125,9 @@ def _take_wavelet(tile: Tile, core: Core, color: int) -> None:
     if control < 0:
         begin_task(core, task, bindings.tasks[task], word)
     elif control != NO_CONTROL_TASK or bindings.control_tasks[control]:
-        control += bindings.control_base[queue] if tile.is_wse3 else 0
+        control += bindings.control_base[queue]
         if control >= CONTROL_TASK_IDS or not bindings.control_tasks[control]:
-            stop(tile, core, Trouble.UNBOUND_CONTROL_TASK, burst.site, control, color)
+            stop(tile, core, FaultKind.UNBOUND_CONTROL_TASK, burst.site, control, color)
             return
         begin_task(core, CONTROL_TASK + control, bindings.control_tasks[control], word)
     end_spin(core, core.clock)
@@ -175,7 +175,7 @@ def visit(tile: Tile, core: Core) -> float:
     # The colours whose next move lies beyond the horizon, and the first such move.
     steps, later, routers, tile.stalled = 0, 0, NEVER, 0
     ahead = core.memory + core.variant[0].memory_bytes
-    ahead_end = ahead + core.variant[0].memory_bytes * (tile.core_count > CORES_IN_CACHE)
+    ahead_end = ahead + (core.variant[0].memory_bytes if tile.core_count > CORES_IN_CACHE else 0)
     while not core.dead and has_room(tile, 0):
         while core.routing:
             color = trailing_zeros(core.routing)
@@ -200,7 +200,7 @@ def visit(tile: Tile, core: Core) -> float:
             return min(routers, main, soonest)
 
         # A long visit is a sign that the next PE, whose memory follows ours, will use much of it.
-        for line in range(_LINES_AHEAD_PER_STEP * (ahead < ahead_end)):
+        for line in range(_LINES_AHEAD_PER_STEP if ahead < ahead_end else 0):
             prefetch(ahead + line * LINE_BYTES)
         steps, ahead = steps + 1, ahead + _LINES_AHEAD_PER_STEP * LINE_BYTES
         thread = thread_of(tile, core, slot)

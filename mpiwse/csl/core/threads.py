@@ -29,7 +29,7 @@ from mpiwse.csl.core.profile_events import note_microthread, note_run
 from mpiwse.csl.core.rates import Placement, element_cycles, placement_of, use_datapath
 from mpiwse.csl.core.router import output_room, take_arrived
 from mpiwse.csl.core.signals import activate, end_spin, stop, unblock
-from mpiwse.csl.core.state import MAIN, NEVER, NOBODY, PLACES, UNLIMITED, Cargo, Core, Phase, Thread, Tile, Trouble
+from mpiwse.csl.core.state import MAIN, NEVER, NOBODY, PLACES, UNLIMITED, Cargo, Core, FaultKind, Phase, Thread, Tile
 from mpiwse.csl.isa import (
     ADDRESS,
     COLOR,
@@ -50,10 +50,12 @@ from mpiwse.csl.isa import (
     ZEROES,
     Action,
     Kind,
-    VectorOp,
     get,
+    is_in_memory,
+    is_memory_dsd,
     put,
 )
+from mpiwse.csl.vector_ops import VectorOp
 from mpiwse.native.primitives import address_of, clear_bytes, rare, u32_at
 
 
@@ -104,7 +106,7 @@ def _longest_run(tile: Tile, core: Core, thread: Thread) -> int:
     for place in PLACES:
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         kind = get(word, KIND)
-        if kind >= Kind.POINTER:
+        if is_in_memory(kind):
             count = min(count, memory_run(tile, core, word, place, size, thread.done))
         elif kind == Kind.FABRIC_IN:
             count = min(count, input_run(tile, core, thread, place, size))
@@ -146,7 +148,7 @@ def _read_header(tile: Tile, core: Core, thread: Thread, time: float) -> None:
     header = u32_at(words_of(tile, first_arrived(tile, core, thread.operands[1])))[0]
     thread.total, room = get(header, MESSAGE_LENGTH), length_of(core, thread.operands[0])
     if thread.total > room:
-        stop(tile, core, Trouble.MESSAGE_TOO_LONG, thread.site, thread.total, room)
+        stop(tile, core, FaultKind.MESSAGE_TOO_LONG, thread.site, thread.total, room)
     thread.settings, thread.clock = put(thread.settings, HEADED, 0), time + tile.wavelet_cycles
     take_arrived(tile, core, color, 1, time)
 
@@ -170,7 +172,7 @@ def advance(tile: Tile, core: Core, slot: int, time: float) -> None:
     for place in PLACES:
         word, size = thread.operands[place], element_bytes(tile, thread, place)
         kind = get(word, KIND)
-        if kind >= Kind.POINTER or kind == Kind.FIFO:
+        if is_in_memory(kind) or kind == Kind.FIFO:
             reach_memory(tile, core, place, size, count, thread.site)
         elif kind == Kind.FABRIC_IN and has_lent:
             # The wavelets may be this PE's own, and have just been moved out of the destination's way.
@@ -213,11 +215,11 @@ def advance(tile: Tile, core: Core, slot: int, time: float) -> None:
 @rare
 def _zero_source(tile: Tile, core: Core, thread: Thread, place: int) -> None:
     size = element_bytes(tile, thread, place)
-    if get(thread.operands[place], KIND) >= Kind.MEMORY:
+    if is_memory_dsd(get(thread.operands[place], KIND)):
         for element in range(thread.done):
             memory_run(tile, core, thread.operands[place], 0, size, element)
             reach_memory(tile, core, 0, size, 1, thread.site)
-            clear_bytes(tile.run_address[0], size * (not core.dead))
+            clear_bytes(tile.run_address[0], 0 if core.dead else size)
 
 
 def act_on_task(tile: Tile, core: Core, action: int, task: int, time: float, site: int) -> None:
@@ -227,7 +229,7 @@ def act_on_task(tile: Tile, core: Core, action: int, task: int, time: float, sit
         if 0 <= task < TASK_IDS and core.variant[0].bindings.is_local >> task & 1:
             activate(core, task, time)
         else:
-            stop(tile, core, Trouble.UNBOUND_TASK, site, task, 0)
+            stop(tile, core, FaultKind.UNBOUND_TASK, site, task, 0)
 
 
 def finish(tile: Tile, core: Core, slot: int) -> None:
@@ -238,7 +240,7 @@ def finish(tile: Tile, core: Core, slot: int) -> None:
     for place in PLACES:
         word = thread.operands[place]
         is_under_way = get(settings, ONE_ELEMENT) and thread.done < length_of(core, word)
-        if thread.saves[place] and get(word, KIND) >= Kind.MEMORY and not is_under_way:
+        if thread.saves[place] and is_memory_dsd(get(word, KIND)) and not is_under_way:
             memory_run(tile, core, word, 0, element_bytes(tile, thread, place), thread.done)
             address = tile.run_address[0] - 2 * get(word, INDEXED) * get(settings, INDEX)
             core.registers[thread.saves[place] - 1] = put(word, ADDRESS, address)
@@ -260,6 +262,11 @@ def finish(tile: Tile, core: Core, slot: int) -> None:
         # The task may wait for as long as its own operation takes to start, and no longer.
         if thread.clock > core.clock + tile.startup_cycles:
             stop(
-                tile, core, Trouble.MICROTHREAD_CLASH, thread_of(tile, core, MAIN).site, thread.microthread, thread.site
+                tile,
+                core,
+                FaultKind.MICROTHREAD_CLASH,
+                thread_of(tile, core, MAIN).site,
+                thread.microthread,
+                thread.site,
             )
         core.waits_for = 0

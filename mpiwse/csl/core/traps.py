@@ -2,7 +2,9 @@
 
 from math import inf
 
-from mpiwse.csl.core.floats import (
+from mpiwse.csl.core.signals import stop
+from mpiwse.csl.core.state import Core, FaultKind, Tile
+from mpiwse.csl.floats import (
     apply_function,
     decode,
     exponent_bias,
@@ -10,10 +12,8 @@ from mpiwse.csl.core.floats import (
     power_of_two,
     sum_for_rounding,
 )
-from mpiwse.csl.core.scalar import wrapped
-from mpiwse.csl.core.signals import stop
-from mpiwse.csl.core.state import Core, Tile, Trouble
-from mpiwse.csl.isa import Format, Instruction, Math, Op, Trap, VectorOp
+from mpiwse.csl.isa import Format, Instruction, Math, Op, Trap
+from mpiwse.csl.vector_ops import NOT_FLOAT, Arithmetic, is_rounded, unrounded
 from mpiwse.native.primitives import rare
 
 _SINGLE_BIAS = 127
@@ -22,7 +22,7 @@ _SINGLE_BIAS = 127
 @rare
 def is_trapped(tile: Tile, core: Core, raised: int, site: int) -> bool:
     if raised & core.traps:
-        stop(tile, core, Trouble.FLOAT_EXCEPTION, site, raised & core.traps, 0)
+        stop(tile, core, FaultKind.FLOAT_EXCEPTION, site, raised & core.traps, 0)
     return raised & core.traps != 0
 
 
@@ -38,7 +38,7 @@ def _of_rounding(exact: float, operands: float, word: int, form: int) -> int:
     if result == exact:
         return 0
     least_normal = power_of_two(1 - (_SINGLE_BIAS if form == Format.F32 else exponent_bias(form)))
-    return Trap.FP_INEXACT | Trap.FP_UNDERFLOW * (_size(result) < least_normal)
+    return Trap.FP_INEXACT | (Trap.FP_UNDERFLOW if _size(result) < least_normal else 0)
 
 
 def _size(value: float) -> float:
@@ -73,25 +73,19 @@ def of_instruction(now: Instruction, b: int, c: int, result: int) -> int:
     return 0
 
 
-def _form(tile: Tile, op: int, place: int) -> int:
-    return Format.F32 if tile.element_bytes[3 * op + place] == 4 else tile.half_format
+def _operand_size(word: int, form: int) -> float:
+    return 0.0 if form == NOT_FLOAT else _size(decode(word, form))
 
 
 @rare
 def of_element(tile: Tile, op: int, a: int, b: int, multiplier: int, result: int) -> int:
-    form, x, y = _form(tile, op, 0), decode(a, _form(tile, op, 1)), decode(b, _form(tile, op, 2))
-    single, sizes = op - VectorOp.MOV16 if VectorOp.MOV16 <= op < VectorOp.FADDHS else op, _size(x) + _size(y)
-    if single in (VectorOp.FADDS, VectorOp.FADDHS, VectorOp.FSUBS):
-        return _of_rounding(sum_for_rounding(x, -y if single == VectorOp.FSUBS else y), sizes, result, form)
-    if single == VectorOp.FMULS:
-        return _of_rounding(x * y, sizes, result, form)
-    if single in (VectorOp.FMACS, VectorOp.FMACHS):
-        factor = decode(multiplier, _form(tile, op, 2))
-        return _of_rounding(sum_for_rounding(x, y * factor), sizes + _size(factor), result, form)
-    if single == VectorOp.FSCALES:
-        return _of_rounding(x * power_of_two(max(wrapped(b, 16, True), -800)), _size(x), result, form)
-    if op == VectorOp.FS2H:
-        return _of_rounding(x, _size(x), result, form)
-    if op == VectorOp.XP162FH:
-        return _of_rounding(float(wrapped(a, 16, True)), 0.0, result, form)
-    return _of_truncation(x, 16, True) if op in (VectorOp.FH2XP16, VectorOp.FS2XP16) else 0
+    arithmetic, form = tile.arithmetic[op], tile.element_formats[3 * op]
+    a_form, b_form = tile.element_formats[3 * op + 1], tile.element_formats[3 * op + 2]
+    if arithmetic == Arithmetic.TO_INTEGER:
+        return _of_truncation(decode(a, a_form), 16, True)
+    if not is_rounded(arithmetic):
+        return 0
+    sizes = _operand_size(a, a_form) + _operand_size(b, b_form)
+    if arithmetic == Arithmetic.MULTIPLY_ADD:
+        sizes += _operand_size(multiplier, b_form)
+    return _of_rounding(unrounded(arithmetic, a, b, multiplier, a_form, b_form, True), sizes, result, form)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mpiwse.common.units import counted
-from mpiwse.csl.core.state import NOBODY, Trouble
+from mpiwse.csl.core.state import NOBODY, FaultKind
 from mpiwse.csl.isa import Trap
 from mpiwse.csl.program import CompiledProgram
 
@@ -21,65 +21,66 @@ def place(program: CompiledProgram, site: int) -> str:
 def clash(program: CompiledProgram, microthread: int, other_site: int) -> str:
     if microthread == NOBODY:
         return "an asynchronous operation finds every microthread in use"
+    choices = "queue or '.ut_id'" if program.target.pe.microthread_ids else "queue"
     return (
         f"two operations are active at once on microthread {microthread}: the one from {place(program, other_site)} "
-        "has not ended. Wait for it, or give this one another queue" + " or '.ut_id'" * (program.options.arch == "wse3")
+        f"has not ended. Wait for it, or give this one another {choices}"
     )
 
 
-def _cause(program: CompiledProgram, trouble: Trouble, pe: int, site: int, first: int, second: int) -> str:
-    match trouble:
-        case Trouble.OUTSIDE_MEMORY:
+def _cause(program: CompiledProgram, kind: FaultKind, pe: int, site: int, first: int, second: int) -> str:
+    match kind:
+        case FaultKind.OUTSIDE_MEMORY:
             used = len(program.images[program.image_of.flat[pe]].memory)
             access = "a write to" if second else "a read of"
             return f"{access} address {first:,} is outside PE memory: this PE's data ends at byte {used:,}"
-        case Trouble.ASSERTION:
+        case FaultKind.ASSERTION:
             return program.sites[site].note or "@assert failed"
-        case Trouble.DIVISION_BY_ZERO:
+        case FaultKind.DIVISION_BY_ZERO:
             return "an integer is divided by zero"
-        case Trouble.STACK_OVERFLOW:
+        case FaultKind.STACK_OVERFLOW:
             return "the stack overflows: this recursion is too deep for the PE's memory"
-        case Trouble.BAD_FUNCTION:
+        case FaultKind.BAD_FUNCTION:
             return "a call goes through a pointer that " + ("holds no function" if first else "was never set")
-        case Trouble.BAD_REGISTER:
+        case FaultKind.BAD_REGISTER:
             return f"the configuration register {first:#x} is not supported, or belongs to an unused colour or filter"
-        case Trouble.BAD_ID:
+        case FaultKind.BAD_ID:
             return f"there is no task ID, queue or microthread {first}"
-        case Trouble.BAD_COLOR:
+        case FaultKind.BAD_COLOR:
             return f"there is no colour {first} in this program"
-        case Trouble.BAD_OPERAND:
+        case FaultKind.BAD_OPERAND:
             return f"{_OPERANDS[first]} is not a DSD that can stand there. Was its variable set, or its DSR loaded?"
-        case Trouble.SOURCES_CLASH:
+        case FaultKind.SOURCES_CLASH:
             return "both sources read one colour or FIFO. Move one of them to memory first"
-        case Trouble.FLOAT_EXCEPTION:
+        case FaultKind.FLOAT_EXCEPTION:
             names = " and ".join(trap.name for trap in Trap if first & trap)
             return f"this raises {names}, which set_exception_mask has unmasked, so the PE stops"
-        case Trouble.MESSAGE_TOO_LONG:
+        case FaultKind.MESSAGE_TOO_LONG:
             return f"a message of {counted(first, 'element')} has come, and the buffer holds only {second}"
-        case Trouble.UNBOUND_QUEUE:
+        case FaultKind.UNBOUND_QUEUE:
             return f"{'input' if second else 'output'} queue {first} has no colour. Give it one with @initialize_queue"
-        case Trouble.UNBOUND_TASK:
+        case FaultKind.UNBOUND_TASK:
             return f"task ID {first} is activated, but no local task is bound to it"
-        case Trouble.UNBOUND_CONTROL_TASK:
+        case FaultKind.UNBOUND_CONTROL_TASK:
             return (
                 f"a control wavelet on colour {second}, sent from here, names control task {first}, "
                 "to which this PE binds none"
             )
-        case Trouble.MICROTHREAD_CLASH:
+        case FaultKind.MICROTHREAD_CLASH:
             return clash(program, first, second)
-        case Trouble.QUEUE_NOT_EMPTY:
+        case FaultKind.QUEUE_NOT_EMPTY:
             held = counted(second, "wavelet")
             return f"output queue {first} is given another colour while it holds {held}. Use @queue_flush"
     return f"a FIFO whose action is '.fault' is {'empty' if first else 'full'}"
 
 
 def describe_fault(program: CompiledProgram, first_fault: Sequence[int], caller: str) -> str:
-    trouble, pe, site, first, second = first_fault
-    if trouble == Trouble.HEAP_FULL:
+    kind, pe, site, first, second = first_fault
+    if kind == FaultKind.HEAP_FULL:
         return (
             "the wavelets in flight have filled this computer's memory: some PE sends without end. Try --queues real."
         )
-    cause = _cause(program, Trouble(trouble), pe, site, first, second)
+    cause = _cause(program, FaultKind(kind), pe, site, first, second)
     excerpt = f"\n    {program.sites[site].text}" if site >= 0 else ""
     return f"{pe_name(program, pe)}, {place(program, site)}{caller}: {cause}{excerpt}"
 

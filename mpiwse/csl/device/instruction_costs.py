@@ -17,6 +17,11 @@ from mpiwse.machine import Machine
 _LONGEST_INLINED = 24
 _COUNTERS = (registers.TIMESTAMP, registers.PERF_COUNTER)
 _COMPARISONS = (Op.EQUAL, Op.UNEQUAL, Op.LESS, Op.AT_MOST)
+_ON_BITS = (Op.SHIFT_LEFT, Op.SHIFT_RIGHT, Op.AND, Op.OR, Op.XOR, Op.WRAP)
+_ON_INTEGERS = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, *_ON_BITS, *_COMPARISONS)
+_FLOAT_COMPARISONS = (Op.FLOAT_EQUAL, Op.FLOAT_UNEQUAL, Op.FLOAT_LESS, Op.FLOAT_AT_MOST)
+_CONVERSIONS = (Op.FLOAT_OF_INT, Op.FLOAT_OF_FLOAT, Op.INT_OF_FLOAT)
+_ON_FLOATS = (Op.FLOAT_ADD, Op.FLOAT_SUBTRACT, Op.FLOAT_MULTIPLY, *_FLOAT_COMPARISONS, *_CONVERSIONS)
 
 
 def _constants(image: Image, operands: NDArray[np.int32]) -> NDArray[np.int64]:
@@ -73,14 +78,14 @@ def instruction_cycles(image: Image, sites: Sequence[Site], machine: Machine) ->
     prices: list[tuple[Any, Any]] = [
         (np.isin(op, (Op.DIVIDE, Op.REMAINDER, Op.FLOAT_DIVIDE)), 1 / machine.rates["divide"]),
         (op == Op.INSERT, cost["descriptor"]),
-        ((op >= Op.ADD) & (op <= Op.AT_MOST), _integer_cycles(code, cost["integer"])),
+        (np.isin(op, _ON_INTEGERS), _integer_cycles(code, cost["integer"])),
         (
             op == Op.MATH,
             np.where(code["e"] == isa.Math.SQRT, 1 / machine.rates["divide"], 1 / machine.rates["function"]),
         ),
-        ((op >= Op.FLOAT_ADD) & (op <= Op.INT_OF_FLOAT), cost["float"]),
+        (np.isin(op, _ON_FLOATS), cost["float"]),
         # Eight bytes are nearly always a DSD, which is read by the instruction that uses it.
-        (op == Op.LOAD, cost["load"] * (code["d"] < 8)),
+        (op == Op.LOAD, np.where(code["d"] < 8, cost["load"], 0)),
         (op == Op.STORE, cost["store"]),
         (np.isin(op, (Op.COPY, Op.CLEAR)), cost["load"] + code["d"] / 4 / machine.rates["move"]),
         (is_dsr_load, cost["dsr_load"]),

@@ -39,14 +39,14 @@ class Printer:
         width = abs(detail)
         word &= (1 << width) - 1
         if form == Print.DECIMAL:
-            return str(word - (1 << width) * (detail < 0 and word >> width - 1))
+            return str(word - (1 << width if detail < 0 and word >> width - 1 else 0))
         return f"{word:0{-(-width // 4)}X}" if form == Print.HEX else f"{word:0{width}b}"
 
     def collect(self) -> None:
         for note in self._tile.queued(self._tile.state["printed"]):
             pe = int(note["origin"])
             text = self._unfinished.get(pe, "") + self._text(int(note["cargo"]), int(note["site"]), int(note["word"]))
-            *finished, self._unfinished[pe] = (text + "\n" * (len(text) > _LONGEST_LINE)).split("\n")
+            *finished, self._unfinished[pe] = (text + ("\n" if len(text) > _LONGEST_LINE else "")).split("\n")
             self.lines += [Line(float(note["first"]), pe, line) for line in finished]
         engine().take_printed(self._tile.address)
 

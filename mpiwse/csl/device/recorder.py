@@ -46,7 +46,7 @@ class Interest:
 class Recording:
     """Maps are indexed [y, x], and cover the whole program."""
 
-    # [site, `watching.Use`], summed over PEs.
+    # [site, `profile_events.Use`], summed over PEs.
     lines: NDArray[np.float64]
     # Cycles in tasks and microthreads, without their waits.
     work: NDArray[np.float64]
@@ -102,7 +102,7 @@ class Recorder:
         return events
 
     def _colors_of(self, threads: NDArray[Any]) -> NDArray[Any]:
-        """As `watching._color_of` chooses."""
+        """As `profile_events._color_of` chooses."""
         found, watched = np.full(len(threads), NOBODY), int(self._tile.state["watch"]["colors"])
         for words in threads["operands"].T:
             kinds, colors = get(words, KIND), get(words, COLOR)

@@ -90,7 +90,7 @@ def mapped(
         (tile.program.height, tile.program.width, *depth),
         (*tile.bounds.window, *(slice(0, n) for n in depth)),
     )
-    runs = (make(lanes).reshape(-1, tile.bounds.width, *depth) for lanes, _ in _bands(tile))
+    runs = (make(lanes).reshape(rows.stop - rows.start, tile.bounds.width, *depth) for lanes, (rows, _) in _bands(tile))
     return SpreadArray(shape, np.dtype(dtype), where, runs)
 
 
@@ -114,7 +114,7 @@ class Snapshot:
         }
         for name in LEAST_BY_SITE:
             least = np.min(world.gather_all(getattr(tile, name)), axis=0)
-            self.tables[name] = listed(world, "i8", len(least) * (world.rank == 0), [least])
+            self.tables[name] = listed(world, "i8", 0 if world.rank else len(least), [least])
         shares = world.gather_all({name: tile.state[name].item() for name in (*EXTREMES, *TOTALS)})
         joins = EXTREMES | dict.fromkeys(TOTALS, sum)
         self.scalars = {name: tile.state[name].tolist() for name in AGREED}
@@ -282,7 +282,7 @@ def recorded_tables(world: World, tile: LoadedTile, arrays: Mapping[str, NDArray
         for name, array in arrays.items()
         if name not in ("lines", "events")
     } | {
-        "lines": listed(world, lines.dtype, len(lines) * (world.rank == 0), [lines]),
+        "lines": listed(world, lines.dtype, 0 if world.rank else len(lines), [lines]),
         "events": listed(world, _packed(events.dtype), len(events), [events]),
         "lost_events": listed(world, "i8", 1, [np.array([watch["lost_events"]])]),
     }
@@ -295,8 +295,8 @@ def restore_recorded(
     watch, prefix = tile.state["watch"], prefix + "profile/"
     for name in arrays.keys() - {"lines", "events"}:
         fill_from_map(tile, checkpoint, prefix + name, arrays[name])
-    arrays["lines"].reshape(-1)[:] = checkpoint.read(prefix + "lines") * is_first
+    arrays["lines"].reshape(-1)[:] = checkpoint.read(prefix + "lines") if is_first else 0
     events = checkpoint.read(prefix + "events")
     events = events[tile.holds(events["pe"])]
     arrays["events"][: len(events)], watch["event_count"] = events, len(events)
-    watch["lost_events"] = checkpoint.read(prefix + "lost_events").sum() * is_first
+    watch["lost_events"] = checkpoint.read(prefix + "lost_events").sum() if is_first else 0

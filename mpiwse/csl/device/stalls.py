@@ -107,14 +107,14 @@ class _Examination:
         for position, word in reversed(list(enumerate(thread["operands"].tolist()))):
             kind, color, queue = isa.get(word, isa.KIND), isa.get(word, isa.COLOR), isa.get(word, isa.QUEUE) - 1
             if kind == Kind.FABRIC_IN and not self.route(color)["arrived"]["count"]:
-                through = f", input queue {queue}" * (queue >= 0)
+                through = f", input queue {queue}" if queue >= 0 else ""
                 if self.route(color)["steers"]:
                     yield Finding(f"{where} for a message{through}")
                 else:
                     yield Finding(f"{where} to receive on colour {color}{through}: {owed} still owed", awaited=color)
                 return
             if kind == Kind.FABRIC_OUT:
-                through = f", output queue {queue}" * (queue >= 0)
+                through = f", output queue {queue}" if queue >= 0 else ""
                 if self.route(color)["waiting"][RAMP]["count"] or (queue >= 0 and self.core["output_count"][queue]):
                     yield Finding(f"{where} for room to send on colour {color}{through}: {owed} still to go")
                     return
@@ -161,9 +161,8 @@ class _Examination:
                 yield Finding(f"{what}: the colour is in teardown here", sender=sender)
             elif not present >> side & 1:
                 takes = f"takes them only from {_sides(present & 31)}" if present else "has no route"
-                why = (
-                    f"they come from {SIDES[side]}, but here the colour {takes}"
-                    + f" (switch position {setup.current})" * any(setup.positions)
+                why = f"they come from {SIDES[side]}, but here the colour {takes}" + (
+                    f" (switch position {setup.current})" if any(setup.positions) else ""
                 )
                 yield Finding(f"{what}: no route takes them: {why}", True, sender)
             else:
@@ -185,14 +184,16 @@ class _Examination:
         if route["arrived"]["count"]:
             what, sender = self.wavelets(route["arrived"], color)
             queue = int(route["input_queue"])
-            task = queue if self.program.options.arch == "wse3" else color
+            task = queue if self.program.target.pe.data_tasks_by_queue else color
             if task == NOBODY:
                 why = "no input queue is bound to the colour"
             elif not self.image.bindings["takes_data"] >> task & 1:
                 why = "no operation or data task reads them"
             else:
                 why = f"{self.task_name(task)} is " + ("blocked" if self.core["blocked"] >> task & 1 else "not yet run")
-            yield Finding(f"{what}: arrived{f' in input queue {queue}' * (queue < QUEUES)}, but {why}", sender=sender)
+            yield Finding(
+                f"{what}: arrived{f' in input queue {queue}' if queue < QUEUES else ''}, but {why}", sender=sender
+            )
 
     def findings(self) -> Iterator[Finding]:
         core, program = self.core, self.program
@@ -219,7 +220,7 @@ class _Examination:
         if core["launch"]:
             yield Finding("the launch has not begun")
         elif core["in_command"]:
-            nothing_else = "it has nothing left to run, and " * (not busy and not core["pc"])
+            nothing_else = "it has nothing left to run, and " if not busy and not core["pc"] else ""
             yield Finding(f"{nothing_else}it has not called unblock_cmd_stream() since the launch")
 
 
@@ -335,9 +336,8 @@ def report(world: World, tile: LoadedTile, only_strays: bool = False) -> list[st
                 if finding.awaited not in routes:
                     routes[finding.awaited] = _present_routes(world, tile, finding.awaited)
                 more = _trace(routes[finding.awaited], x, y)
-            lines.append(
-                f"    - {finding.text}" + f" ({f'for PE ({x}, {y}), ' * (group.count > 1)}{more})" * bool(more)
-            )
+            which = f"for PE ({x}, {y}), " if group.count > 1 else ""
+            lines.append(f"    - {finding.text} ({which}{more})" if more else f"    - {finding.text}")
     if rest := groups[_MOST_GROUPS:]:
         lines.append(
             f"  and {counted(sum(group.count for group in rest), 'more PE')}, in {counted(len(rest), 'other state')}"

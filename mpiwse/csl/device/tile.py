@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpiwse.csl.architecture import ARCHITECTURES, MICROTHREADS, QUEUES, SIDES
+from mpiwse.csl.architecture import MICROTHREADS, QUEUES, SIDES
 from mpiwse.csl.core.bursts import HEAP_MARGIN_BLOCKS
 from mpiwse.csl.core.engine import engine
 from mpiwse.csl.core.state import (
@@ -97,7 +97,7 @@ def _in_lines(shape: tuple[int, ...], record: Any) -> NDArray[Any]:
 def _reserve(size: int) -> mmap.mmap:
     # Python names the flag only from 3.13. Without it, the heaps of many loads count as memory, and a fork fails.
     is_known = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000 * is_known)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000 if is_known else 0)
     while size > 4 * HEAP_MARGIN_BLOCKS * BLOCK_BYTES:
         with suppress(OSError):
             return mmap.mmap(-1, size, flags)
@@ -133,7 +133,7 @@ class LoadedTile:
         self.row_of = np.zeros(self.count, np.int32)
         self.overruns, self.overlaps = np.full((2, len(program.sites) + 1), NO_RECORD)
 
-        costs.configure(self.state, ARCHITECTURES[program.options.arch], machine, is_elastic)
+        costs.configure(self.state, machine, Format[program.options.fp16.upper()], is_elastic)
         self._lay_out_tile(ranks_here)
         self._lay_out_cores()
         for number, lanes in self.by_image(np.arange(self.count)):
@@ -156,7 +156,6 @@ class LoadedTile:
         state, program = self.state, self.program
         state["x"], state["y"], state["width"], state["height"] = self.bounds
         state["whole_width"], state["whole_height"] = program.width, program.height
-        state["is_wse3"], state["half_format"] = program.options.arch == "wse3", Format[program.options.fp16.upper()]
         state["slots"], state["slot_count"] = NOBODY, len(program.colors)
         state["slots"][program.colors] = range(len(program.colors))
         for name in (
@@ -241,7 +240,7 @@ class LoadedTile:
                 extra = self.extras[place]
                 extra["setup"], self.routes["setup"][place] = self.setups(*place), OWN_SETUP
                 extra["setup"][field] |= 1 << SIDES.index(port.side)
-                extra["wanted"] = max(extra["wanted"], UNLIMITED // 2 * (field == "to_host"))
+                extra["wanted"] = max(extra["wanted"], UNLIMITED // 2 if field == "to_host" else 0)
 
     def empty_queues(self) -> None:
         """Forgets every burst, and that any core is due."""

@@ -71,7 +71,7 @@ def _kinds(axes: Axes, routes: Routes) -> Legend:
     show_cells(axes, routes.box, places[kinds], cmap=ListedColormap(colours), vmin=-0.5, vmax=len(colours) - 0.5)
     legend = {}
     for kind, colour in zip(named, PALETTE, strict=False):
-        switch = ", with a switch" * (kind >= _SWITCH_BIT)
+        switch = ", with a switch" if kind >= _SWITCH_BIT else ""
         legend[f"{describe_route(kind)}{switch}: {counted(int(counts[kind]), 'PE')}"] = Patch(color=colour)
     if others:
         legend[f"{counted(len(others), 'other kind')}: {counted(int(counts[others].sum()), 'PE')}"] = Patch(

@@ -30,7 +30,7 @@ def parse_colors(text: str) -> list[int]:
 def parse_cycles(text: str) -> list[int]:
     """The first cycle, and the one after the last unless the window has no end."""
     first, colon, last = text.partition(":")
-    numbers = _numbers([first or "0"] + [last] * bool(last))
+    numbers = _numbers([first or "0", last] if last else [first or "0"])
     if not colon or not numbers or (last and numbers[1] <= numbers[0]):
         raise InputError(f"--profile-cycles must be a start and a later end, like 1000:5000 or 1000:, not {text!r}.")
     return numbers

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
-from mpiwse.csl.architecture import MEMORY_BYTES, RAMP, SIDES
+from mpiwse.csl.architecture import RAMP, SIDES
 from mpiwse.csl.device.recorder import Recording
 from mpiwse.csl.profile.figures import Picture, canvas, map_inches, show_cells, to_png
 from mpiwse.csl.profile.scope import Scope, describe_pes
@@ -26,7 +26,8 @@ def activity(recording: Recording, scope: Scope) -> Picture:
 def memory(program: CompiledProgram, scope: Scope) -> Picture:
     sizes = np.array([len(image.memory) for image in program.images])[program.image_of[scope.pes.window]]
     subtitle = f"{describe_pes(scope.pes)}; no code or stack"
-    unit = f"Bytes of data, up to {sizes.max() / MEMORY_BYTES:.1%} of a PE's {MEMORY_BYTES:,}"
+    room = program.target.memory_bytes
+    unit = f"Bytes of data, up to {sizes.max() / room:.1%} of a PE's {room:,}"
     return _heat_map("memory.png", "Memory use", subtitle, unit, sizes, sizes.max(), scope)
 
 

@@ -38,7 +38,8 @@ class Scope:
     def describe(self) -> str:
         start, end = self.cycles
         window = f"cycles {start:,} to {end:,}" if end < NEVER else f"from cycle {start:,}" if start else "all cycles"
-        colors = "colour" + "s" * (len(self.colors) > 1) + " " + ", ".join(map(str, self.colors)) if self.colors else ""
+        noun = "colours" if len(self.colors or ()) > 1 else "colour"
+        colors = f"{noun} {', '.join(map(str, self.colors))}" if self.colors else ""
         return f"{describe_pes(self.pes)}; {window}; {colors or 'all colours'}"
 
     def omissions(self, recording: Recording) -> list[str]:

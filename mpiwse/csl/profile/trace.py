@@ -39,7 +39,7 @@ def write_trace(path: Path, program: CompiledProgram, recording: Recording, scop
         file.write(f'{{"otherData":{json.dumps(about | {"version": __version__})},"traceEvents":[')
         encode = json.JSONEncoder(separators=(",", ":")).encode
         for number, entry in enumerate(_Trace(program, recording, scope).entries()):
-            file.write(f"{',' * bool(number)}\n{encode(entry)}")
+            file.write(f"{',' if number else ''}\n{encode(entry)}")
         file.write("\n]}\n")
 
 
@@ -109,7 +109,7 @@ class _Trace:
                 name, args = self._task(int(self._program.image_of.flat[pe]), number, count)
             else:
                 name, args = self._use(kind, site, color, count)
-            name += " (unfinished)" * (end == NEVER)
+            name += " (unfinished)" if end == NEVER else ""
             is_wait = kind in (Span.TASK_WAITS, Span.MICROTHREAD_WAITS)
             began, ended = latest.get(track, (0.0, 0.0))
             # An operation may be issued while the last one on its microthread ends. It shows from then on.

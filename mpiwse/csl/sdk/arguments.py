@@ -30,7 +30,7 @@ def encode_arguments(function: str, parameters: Parameters, values: Sequence[Any
         try:
             words.append(_encode(kind, values[place]))
         except ValueError as need:
-            label = f"argument {place + 1}" + f" ({name})" * bool(name)
+            label = f"argument {place + 1}" + (f" ({name})" if name else "")
             raise CallError(f"launch: {label} of {function} is {kind}, so {need}, not {values[place]!r:.60}.") from None
     return words
 

@@ -48,7 +48,7 @@ class debug_util:
         if lost:
             warn(
                 f"read_trace: the trace {name!r} of the PE at ({px}, {py}) filled up, and lost the next "
-                f"{counted(lost, 'record')}{' or more' * (lost == 0xFFFF)}. Raise its .buffer_size."
+                f"{counted(lost, 'record')}{' or more' if lost == 0xFFFF else ''}. Raise its .buffer_size."
             )
         return values
 

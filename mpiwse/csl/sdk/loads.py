@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from mpiwse.common.errors import RunError
+from mpiwse.common.errors import InputError, RunError
 from mpiwse.common.units import counted
 from mpiwse.csl.device.device import Device, Region
 from mpiwse.csl.device.kind import CSL
+from mpiwse.csl.folder import program_for
 from mpiwse.csl.profile.profiler import Profiler
 from mpiwse.csl.program import CompiledProgram
 from mpiwse.csl.sdk.layout.stored import StoredLayout
 from mpiwse.csl.sdk.messages import CallError
 from mpiwse.csl.sdk.simlog import SimLog
 from mpiwse.csl.sdk.streams import Streams
+from mpiwse.csl.target import machine_for
 from mpiwse.fabric.launcher import current_launcher
 from mpiwse.fabric.world import current_world
-from mpiwse.machine import Machine, load_machine, machine_names
+from mpiwse.machine import Machine
 from mpiwse.runtime import device as runtime_device
 from mpiwse.runtime.context import context
 from mpiwse.runtime.messages import notice, warn
@@ -43,11 +45,11 @@ class Load:
             if earlier._owner() is None:
                 earlier._close()
         options = current_options()
+        program, self._machine = _on_machine(program, options.machine)
         self.program, self.origin = program, origin
         self._script: str | None = getattr(sys.modules.get("__main__"), "__file__", None)
         self.running = self.failed = self.closed = False
         self._owner: weakref.ref[object] = weakref.ref(owner)
-        self._machine = _machine_for(program, options.machine)
         self._log, self._seed = SimLog(), options.seed
         self._final_figures: dict[str, Any] = {}
         # A run that has checkpoints cannot change its queues.
@@ -198,15 +200,12 @@ def latest_load(call: str, origin: Path) -> Load:
     return loads[-1]
 
 
-def _machine_for(program: CompiledProgram, choice: str | None) -> Machine:
-    arch = program.options.arch
-    machine = load_machine(choice or arch)
-    if machine.name in machine_names() and machine.name != arch:
-        raise CallError(
-            f"--machine is {machine.name}, but the program was compiled with --arch={arch}. Leave --machine out, or "
-            "compile again."
-        )
-    return machine
+def _on_machine(program: CompiledProgram, choice: str | None) -> tuple[CompiledProgram, Machine]:
+    try:
+        machine = machine_for(program.options.arch, choice)
+        return program_for(program, machine), machine
+    except InputError as error:
+        raise CallError(str(error)) from None
 
 
 def _refuse_one_script_per_rank() -> None:

@@ -217,7 +217,9 @@ class SdkRuntime:
 
     def _loaded(self, call: str) -> Load:
         if self._load is None:
-            raise CallError(f"{call}: the program is not loaded. Call load() first{', then run()' * (call != 'run')}.")
+            raise CallError(
+                f"{call}: the program is not loaded. Call load() first{', then run()' if call != 'run' else ''}."
+            )
         return self._load
 
     def _between_run_and_stop(self, call: str) -> Load:

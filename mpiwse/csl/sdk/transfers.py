@@ -68,7 +68,7 @@ def words_of(call: str, array: Any, extents: Mapping[str, int], order: MemcpyOrd
         raise CallError(f"{call}: the host array must have native 32-bit items, but has {array.dtype}. {advice}")
     shape = tuple(extents.values())
     if array.size != prod(shape):
-        advice = f", or pass only its start, [:{prod(shape)}]" * (array.ndim == 1 and array.size > prod(shape))
+        advice = f", or pass only its start, [:{prod(shape)}]" if array.ndim == 1 and array.size > prod(shape) else ""
         raise CallError(
             f"{call}: the host array has {array.size} elements, but {' * '.join(extents)} is "
             f"{' * '.join(map(str, shape))} = {prod(shape)}. Make them equal{advice}."

@@ -12,6 +12,7 @@ from mpiwse.common.errors import InputError
 from mpiwse.fabric.memory import Layout, TileArray
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.machine import Machine
+from mpiwse.machine.profile import MEMCPY_MARGINS
 from mpiwse.stencil.emit.program import emit, from_template
 from mpiwse.stencil.initial import fill_from
 from mpiwse.stencil.ir import Field, StencilProgram
@@ -21,8 +22,6 @@ from mpiwse.store.components import split_name
 
 # Has the hash of each file as it was written. One that differs from it is the user's.
 _RECORD = ".mpiwse-emitted.json"
-# The columns and rows of PEs that memcpy takes for itself.
-_MARGINS = (7, 2)
 
 
 def write_program(plan: Plan, machine: Machine, folder: Path, unset: Sequence[str] = ()) -> None:
@@ -50,7 +49,7 @@ def write_program(plan: Plan, machine: Machine, folder: Path, unset: Sequence[st
     host = from_template(
         "run.py.in", steps=program.steps, width=width, height=height, fields="\n".join(rows), unset=needed
     )
-    fabric = f"{width + _MARGINS[0]},{height + _MARGINS[1]}"
+    fabric = f"{width + MEMCPY_MARGINS[0]},{height + MEMCPY_MARGINS[1]}"
     files["run.py"] = host.encode()
     files["commands.sh"] = from_template("commands.sh.in", arch=machine.architecture, fabric=fabric).encode()
     try:

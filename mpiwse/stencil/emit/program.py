@@ -24,7 +24,7 @@ from mpiwse.stencil.plan.work import pes_of
 SPARE_STEPS = 64
 # A DSD's offset has 16 bits, and its extent must stay below the one that means no end.
 _LONGEST_COLUMN = 2**15 - 2
-_HARDWARE_BYTES = 48 * 1024
+_ADDRESSABLE_BYTES = 2**16
 _ADVICE = "The fused and numpy engines can run it."
 
 
@@ -72,8 +72,8 @@ def _refuse_obstacles(plan: Plan, machine: Machine, footprint: Footprint) -> Non
         raise _refusal(program.name, f"a grid of more than {_LONGEST_COLUMN // 2:,} cells in x or y")
     if program.steps + SPARE_STEPS > LARGEST_INTEGER:
         raise _refusal(program.name, f"more than {LARGEST_INTEGER - SPARE_STEPS:,} steps")
-    if footprint.total > _HARDWARE_BYTES:
-        raise _refusal(program.name, f"{footprint.total:,} bytes a PE, which is more than the hardware's 48 KiB")
+    if footprint.total > _ADDRESSABLE_BYTES:
+        raise _refusal(program.name, f"{footprint.total:,} bytes a PE, since its 16-bit pointers reach only 64 KiB")
     if CODE not in footprint.parts:
         room = f"{machine.memory_bytes / 1024:g} KiB"
         raise _refusal(program.name, f"a PE whose data fits in its {room}, but not together with its code")
@@ -99,7 +99,7 @@ class _Emitter:
         for name in plan.fields:
             stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:40]
             taken = set(self._names.values())
-            self._names[name] = next(each for n in count() if (each := stem + f"_{n}" * bool(n)) not in taken)
+            self._names[name] = next(each for n in count() if (each := f"{stem}_{n}" if n else stem) not in taken)
         self._pointers = {name: f"f_{stem}" for name, stem in self._names.items()}
 
     def _name_of(self, pes: Box) -> str:
@@ -150,7 +150,10 @@ class _Emitter:
             like_y=self._likeness(1),
             exports="\n".join(f'  @export_name("{symbol}", [*]f32, true);' for symbol in symbols.values()),
         )
-        sources = {"layout.csl": layout, "pe.csl": pe, "exchange.csl": from_template("exchange.csl")}
+        # CSL can only ask for the architecture. Put this way, the text also serves one of the other kind.
+        is_own = f'@is_arch("{self._machine.architecture}")'
+        exchange = from_template("exchange.csl", owns=is_own if self._machine.pe.queues_own_colors else f"!{is_own}")
+        sources = {"layout.csl": layout, "pe.csl": pe, "exchange.csl": exchange}
         return Emitted(sources, symbols, {name: self._holders[name] for name in symbols})
 
     def _calls(self, part: str, operations: Iterable[Operation]) -> list[str]:

@@ -88,7 +88,7 @@ class RoutineWriter:
     def _start(self, vector: Vector) -> tuple[str, str]:
         if isinstance(vector.base, Temporary):
             return vector.base.array, str(vector.first + (vector.base.bank or 0))
-        return self._pointers[vector.base], plus("z", vector.first, vector.stride * self._is_chunked)
+        return self._pointers[vector.base], plus("z", vector.first, vector.stride if self._is_chunked else 0)
 
     def _loop(self, instruction: Instruction) -> list[str]:
         assert instruction.formula
@@ -98,7 +98,7 @@ class RoutineWriter:
             array, first = self._start(vector)
             lowest = f"{first} - @as(i16, n - 1)" if vector.stride < 0 else first
             lines.append(f"const p{number} = @ptrcast([*]f32, &{array}[{lowest}]);")
-            cells[vector] = f"p{number}[{('0', 'i', '(n - 1) - i')[vector.stride * is_column]}]"
+            cells[vector] = f"p{number}[{('0', 'i', '(n - 1) - i')[vector.stride if is_column else 0]}]"
         z = "0" if not is_column else "z + @as(i16, i)" if self._is_chunked else "i"
         writer = FormulaWriter(self._routine.box, self._origin, self._most_steps, z)
         body, result = writer.lines(instruction.formula, cells.__getitem__)

@@ -2,21 +2,22 @@
 
 from typing import NamedTuple
 
-from mpiwse.machine import Machine
+from mpiwse.machine import Machine, rates
 from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Expr
 from mpiwse.stencil.plan.placement import bank_of, paired_sources
 from mpiwse.stencil.plan.plan import Plan
 from mpiwse.stencil.plan.routine import BANK_WORDS, Estimate, Formula, Instruction, Link, Vector
 
-# The rows of `rates` for two sources in opposite banks (or for one source), in banks nearby, and in the same bank.
 _RATES = {
-    **dict.fromkeys(("fadds", "fsubs"), ("add_opposite_banks", "add", "add_same_bank")),
-    **dict.fromkeys(("fnegs", "fabss"), ("sign",) * 3),
-    "fmuls": ("multiply", "multiply", "multiply_same_bank"),
-    "fmacs": ("multiply_add", "multiply_add", "multiply_same_bank"),
-    "fmovs": ("move",) * 3,
-    "fmaxs": ("maximum",) * 3,
+    "fadds": rates.ADD,
+    "fsubs": rates.ADD,
+    "fnegs": rates.SIGN,
+    "fabss": rates.SIGN,
+    "fmuls": rates.MULTIPLY,
+    "fmacs": rates.MULTIPLY_ADD,
+    "fmovs": rates.MOVE,
+    "fmaxs": rates.MAXIMUM,
 }
 # Integers have 32 bits, which is two of a PE's words.
 _INTEGER_WORDS = 2
@@ -56,48 +57,48 @@ class Prices:
         pair = paired_sources(instruction)
         apart = (bank_of(pair[0]) - bank_of(pair[1])) % BANK_WORDS if pair else None
         has_two = sum(isinstance(source, Vector) for source in instruction.sources) == 2
-        placement = 0 if not has_two or apart == BANK_WORDS // 2 else 2 if apart == 0 else 1
-        per_cell = 1 / self._machine.rates[_RATES[instruction.name][placement]]
+        rows = _RATES[instruction.name]
+        row = rows.opposite if not has_two or apart == BANK_WORDS // 2 else rows.same if apart == 0 else rows.near
+        per_cell = 1 / self._machine.rates[row]
         if any(isinstance(operand, Link) for operand in (instruction.target, *instruction.sources)):
-            per_cell = max(per_cell, 1, self._machine.wavelet_cycles * isinstance(instruction.target, Link))
+            per_cell = max(per_cell, 1, self._machine.wavelet_cycles if isinstance(instruction.target, Link) else 0)
         return Cost(self._machine.operation_startup_cycles + finding, per_cell)
 
     def _finding(self, vector: Vector, is_chunked: bool, is_descriptor: bool) -> float:
         """An address is known at compile time, unless it is in a time level or moves with the chunk."""
         rotates, moves = vector.base in self._rotating, is_chunked and isinstance(vector.base, str) and vector.stride
-        adding = self._cycles["integer"] * bool(moves and (vector.first or vector.stride < 0))
-        return (
-            self._cycles["load"] * rotates
-            + adding
-            + self._cycles["descriptor"] * bool(is_descriptor and (rotates or moves))
-        )
+        adding = self._cycles["integer"] if moves and (vector.first or vector.stride < 0) else 0
+        describing = self._cycles["descriptor"] if is_descriptor and (rotates or moves) else 0
+        return (self._cycles["load"] if rotates else 0) + adding + describing
 
     def _of_loop(self, formula: Formula, finding: float, varies: bool) -> Cost:
         cycles = self._cycles
-        reading = sum(cycles["load"] + cycles["integer"] * (cells.stride < 0) for cells in formula.inputs.values())
+        reading = sum(
+            cycles["load"] + (cycles["integer"] if cells.stride < 0 else 0) for cells in formula.inputs.values()
+        )
         body = reading + sum(self._of_node(node, formula.bottom) for node in formula.nodes) + cycles["store"]
         if not varies:
             return Cost(finding, body)
         return Cost(finding + cycles["integer"] + cycles["branch"], body + cycles["loop"])
 
     def _of_node(self, node: Expr, bottom: int) -> float:
-        cycles, rates = self._cycles, self._machine.rates
+        cycles, rate = self._cycles, self._machine.rates
         kind, wide = node.args[0].dtype.kind if node.args else "i", _INTEGER_WORDS * cycles["integer"]
         plain = cycles["float"] if kind == "f" else wide
         comparing = cycles["float"] if kind == "f" else cycles["integer"]
         if node.op in ("div", "sqrt", "mod", "floordiv"):
-            return 1 / rates["divide"]
+            return 1 / rate["divide"]
         if node.op in expr.LIBRARY_FUNCTIONS or node.op in ("floor", "ceil", "trunc", "rint"):
-            return 1 / rates["function"]
+            return 1 / rate["function"]
         if node.op == "position":
             axis, (scale, offset) = node.detail
             is_shifted = scale != 1 or (*self._origin, bottom)[axis] + offset != 0
-            return float(wide * is_shifted + cycles["configuration"] * (axis < 2))
+            return float((wide if is_shifted else 0) + (cycles["configuration"] if axis < 2 else 0))
         # A choice stores both values as a pair, which is copied into place unless they are constants, and loads one.
         indexing = 2 * cycles["store"] + cycles["load"]
-        choosing = indexing + cycles["load"] + 2 / rates["move"]
+        choosing = indexing + cycles["load"] + 2 / rate["move"]
         if node.op == "cast":
-            return indexing if kind == "b" else cycles["float"] * (node.dtype.kind == "f")
+            return indexing if kind == "b" else cycles["float"] if node.dtype.kind == "f" else 0
         return {
             "const": 0,
             "step": cycles["load"],
@@ -114,7 +115,7 @@ class Prices:
         """Its cycles on the fabric, and those of its arithmetic."""
         machine, startup = self._machine, self._machine.operation_startup_cycles
         streaming = max([estimate.columns, *estimate.links.values()]) * estimate.length.at(cells)
-        latency = (estimate.hops * machine.hop_cycles + 2 * machine.ramp_cycles) * bool(estimate.columns)
+        latency = estimate.hops * machine.hop_cycles + 2 * machine.ramp_cycles if estimate.columns else 0
         spent = sum(count * max(1 / machine.rates[rate], 1) for rate, count in estimate.once.items())
         spent += sum(startup + cells / machine.rates[rate] for rate in estimate.vector)
         return streaming * machine.wavelet_cycles + estimate.columns * startup + latency, spent

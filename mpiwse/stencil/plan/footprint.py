@@ -71,9 +71,10 @@ def fit(plan: Plan, machine: Machine) -> Footprint:
         arrays: dict[str, int] = {}
         for array, bank, length, column in sorted(needs):
             arrays[array] = max(arrays.get(array, 0), _in_whole_turns(bank + length.at(min(chunk, column))))
-        # The last chunk, which may be shorter, has code of its own.
-        more = {"temporaries": sum(arrays.values()) * itemsize, CODE: code * (1 + (chunk < longest)) * has_code}
-        parts = {name: size for name, size in more.items() if size or (name == CODE and has_code)}
+        parts = {"temporaries": sum(arrays.values()) * itemsize} if any(arrays.values()) else {}
+        if has_code:
+            # The last chunk, which may be shorter, has code of its own.
+            parts[CODE] = 2 * code if chunk < longest else code
         return Footprint(fixed | parts, chunk, routines, arrays)
 
     shortest = min(longest, _SHORTEST_CHUNK)

@@ -98,14 +98,15 @@ class _Tally:
         self.cycles[pes] += cycles
         if isinstance(instruction.target, Link):
             self.links[instruction.target][pes] += words
-        self.fabric_cycles[pes] += cycles * (receives or isinstance(instruction.target, Link))
+        if receives or isinstance(instruction.target, Link):
+            self.fabric_cycles[pes] += cycles
         flops = _FLOPS.get(instruction.name, 0)
         if instruction.formula:
             self.assumed_cycles[pes] += cycles
             flops = sum(n.dtype.kind == "f" and n.op not in _NOT_ARITHMETIC for n in instruction.formula.nodes)
         self.flops += pes.size * words * flops
         self.memory_words += pes.size * words * len(instruction.vectors)
-        self.received_words += pes.size * words * receives
+        self.received_words += pes.size * words if receives else 0
 
     def _add_estimate(self, estimate: Estimate, cells: int, count: int) -> None:
         pes, words = estimate.pes, count * estimate.length.at(cells)

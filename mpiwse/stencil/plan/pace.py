@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpiwse.common.box import Box
+from mpiwse.common.errors import InputError
 from mpiwse.machine import Machine
 from mpiwse.stencil.plan.costs import Prices
 from mpiwse.stencil.plan.routine import Chain, Estimate, Link, Local, Routine
@@ -23,9 +24,8 @@ _LONGEST_RUN = 24
 # With more work than this in a step, counted in rounds on small grids, fewer steps are followed.
 _MOST_ROUNDS = 400
 _PES_OF_SMALL_GRID = 2000
-# The documented depths of the queues that the exchange uses, output and input together, for x and for y.
-QUEUE_WAVELETS = {"wse2": (6 + 4, 2 + 2), "wse3": (8 + 4, 8 + 4)}
-_ROUTER_WAVELETS = 4
+# The input and the output queue of each heading, as `exchange.csl` numbers them.
+QUEUE_OF = {Link(1, 0): 2, Link(-1, 0): 3, Link(0, 1): 4, Link(0, -1): 5}
 
 Clocks = NDArray[np.float64]
 
@@ -83,11 +83,7 @@ class Pacer:
             path = np.stack([np.searchsorted(self._kept[axis], places[numbers, axis]) for axis in (0, 1)], axis=1)
             path -= path[-1]
         costs = np.array([self._prices.of(chain.instructions[number], is_chunked) for number in numbers])
-        depths = QUEUE_WAVELETS[machine.architecture]
-        on_the_way = 2 * round(machine.ramp_cycles) + _ROUTER_WAVELETS
-        room = [
-            on_the_way + depths[each.target.dx == 0] for each in chain.instructions if isinstance(each.target, Link)
-        ]
+        room = [_room(machine, each.target) for each in chain.instructions if isinstance(each.target, Link)]
         passage = _Passage(
             cells=chain.instructions[0].length.at(cells),
             costs=costs,
@@ -113,6 +109,17 @@ class Pacer:
                 move(clocks)
             latest.append(float(clocks.max(initial=0)))
         return (latest[last] - latest[first]) / (last - first)
+
+
+def _room(machine: Machine, link: Link) -> int:
+    """The wavelets that can be on their way from one PE to the next."""
+    pe, queue = machine.pe, QUEUE_OF[link]
+    if queue >= min(len(pe.input_queue_depths), len(pe.output_queue_depths)):
+        raise InputError(
+            f"The machine '{machine.name}' has no input or no output queue {queue}, which a stencil needs."
+        )
+    on_the_way = 2 * round(machine.ramp_cycles) + pe.router_depth
+    return pe.output_queue_depths[queue] + on_the_way + pe.input_queue_depths[queue]
 
 
 def _shortened(ends: Iterable[int]) -> NDArray[Any]:

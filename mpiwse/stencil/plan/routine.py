@@ -21,7 +21,7 @@ class Length(NamedTuple):
     extra: int = 0
 
     def at(self, chunk: int) -> int:
-        return chunk * self.varies + self.extra
+        return chunk + self.extra if self.varies else self.extra
 
 
 ONE_CELL = Length(False, 1)
@@ -29,7 +29,7 @@ ONE_CELL = Length(False, 1)
 
 @dataclass(eq=False)
 class Temporary:
-    """A value that is written once. `placing` gives it an array, and the word of that at which it starts."""
+    """A value that is written once. `placement` gives it an array, and the word of that at which it starts."""
 
     length: Length
     array: str = ""

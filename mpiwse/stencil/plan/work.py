@@ -83,9 +83,9 @@ def _routed(transfer: Transfer, pes: Box, offsets: list[list[int]], plan: Plan) 
     links = {}
     for axis, sign in product((0, 1), (1, -1)):
         farthest, width = max(-sign * offset for offset in offsets[axis]), pes.shape[axis]
-        scale = transfer.source.indices[axis].scale * (axis in plan.fields[transfer.target].axes)
+        scale = transfer.source.indices[axis].scale if axis in plan.fields[transfer.target].axes else 0
         columns = min(farthest, {0: 1, 1: width, -1: min((farthest + 1) // 2, width)}[scale])
-        links[Link(sign * (axis == 0), sign * (axis == 1))] = max(columns, 0)
+        links[Link(sign if axis == 0 else 0, sign if axis == 1 else 0)] = max(columns, 0)
     senders = pes_of(transfer.source.image(transfer.box), plan.fields[transfer.source.field], plan)
     return Estimate(hull([pes, senders]), 2, Length(), sum(max(map(abs, along)) for along in offsets), links)
 
@@ -100,7 +100,7 @@ def _add_fold(routine: Routine, fold: Fold, plan: Plan) -> None:
             columns=3 * len(axes),
             length=ONE_CELL if 2 in fold.axes else Length(),
             hops=sum(2 * (plan.program.grid[axis] - 1) for axis in axes),
-            links={Link(sign * (axis == 0), sign * (axis == 1)): 1 for axis in axes for sign in (1, -1)},
+            links={Link(sign if axis == 0 else 0, sign if axis == 1 else 0): 1 for axis in axes for sign in (1, -1)},
             vector=(rate,),
             once={rate: sum(fold.box.shape[axis] - 1 for axis in axes)},
         )

@@ -1,5 +1,6 @@
 """The output folder, whose format is mpiwse-csl-program."""
 
+import errno
 import json
 import random
 import shutil
@@ -73,6 +74,7 @@ DAMAGE = {
     "an unknown option": lambda text: text.replace('"channels"', '"canals"'),
     "an unknown machine": lambda text: text.replace("wse3", "wse9"),
     "an option of the wrong type": lambda text: text.replace('"offsets": [4, 1]', '"offsets": [4]'),
+    "a machine that is no table": lambda text: text.replace('"sources": {', '"machine": 1, "sources": {'),
     "no layout": lambda text: text.replace('"layout": "layout.csl"', '"layout": "gone.csl"'),
     "a source that is no text": lambda text: text.replace('"sources": {', '"sources": {"a.csl": 1,'),
 }
@@ -96,3 +98,12 @@ def test_a_folder_that_is_missing_or_not_ours(folder):
         load_program(folder)
     with pytest.raises(InputError, match="does not exist"):
         load_program(folder / "out")
+
+
+def test_a_file_that_cannot_be_read_is_not_taken_for_a_strangers(folder, stored, monkeypatch):
+    def fail(path):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(Path, "read_bytes", fail)
+    with pytest.raises(InputError, match=r"program.json: cannot be read: Input/output error"):
+        load_program(folder)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from mpiwse.csl.architecture import ARCHITECTURES
 from mpiwse.machine import load_machine
 from mpiwse.stencil.emit import write_program
+from mpiwse.stencil.emit.program import from_template
 from mpiwse.stencil.plan.lowering import lower
-from mpiwse.stencil.plan.pace import QUEUE_WAVELETS
+from mpiwse.stencil.plan.pace import QUEUE_OF
 from tests.beyond_stencils import with_a_reduction, with_points
 from tests.commands import ROOT
 from tests.stencils import random_stencil
@@ -125,10 +125,11 @@ def test_mlir_whose_names_follow_their_buffers(name):
     assert_agrees(ROOT / f"tests/stencil/mlir/samples/{name}.mlir", steps=None)
 
 
-def test_the_models_queue_depths_are_the_emulators():
-    for name, architecture in ARCHITECTURES.items():
-        depths = [architecture.output_depths[queue] + architecture.input_depths[queue] for queue in (2, 3, 4, 5)]
-        assert depths == [QUEUE_WAVELETS[name][axis] for axis in (0, 0, 1, 1)]
+def test_the_model_prices_the_queues_that_the_exchange_uses():
+    text = from_template("exchange.csl", owns="true")
+    queues = dict(re.findall(r"const (\w+)WARD: u16 = (\d);", text))
+    steps = {"EAST": (1, 0), "WEST": (-1, 0), "SOUTH": (0, 1), "NORTH": (0, -1)}
+    assert {steps[name]: int(queue) for name, queue in queues.items()} == QUEUE_OF
 
 
 @pytest.mark.parametrize(

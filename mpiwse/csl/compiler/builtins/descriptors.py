@@ -7,7 +7,7 @@ from mpiwse.csl import isa
 from mpiwse.csl.architecture import COLORS
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.builtins.registry import ConfigStruct, Where, as_type, bounded, builtin, one_of
-from mpiwse.csl.compiler.builtins.tasks import needs_wse3, rank_of, task_id
+from mpiwse.csl.compiler.builtins.tasks import priority_of, task_id
 from mpiwse.csl.compiler.context import Context, evaluates
 from mpiwse.csl.compiler.conversion import fields_of, mismatch
 from mpiwse.csl.compiler.expressions import integer_data
@@ -198,7 +198,7 @@ def _fabric_dsd(cx: Context, kind: Type, properties: Value) -> Any:
         (isa.EXTENT, bounded(cx, given["extent"], EXTENTS, "an extent")),
         (isa.PACKED, int(cx.unit.options.packs_halves if simd is None else _SIMD_MODES[simd] != "simd_off")),
         (isa.ZEROES, 0 if zeroed is None else zeroed + 1),
-        (isa.DSD_RANK, rank_of(given)),
+        (isa.DSD_PRIORITY, priority_of(given)),
         (isa.CONTROL, given.truth("control")),
         (isa.INDEXED, given.truth("wavelet_index_offset")),
         (isa.ADVANCES, given.truth("advance_switch")),
@@ -290,11 +290,11 @@ def _allocate_fifo(cx: Context, buffer: nodes.Node, config: nodes.Node | None = 
     setup, word = cx.but(code=cx.variant.start), word_of(cx, Kind.FIFO, (isa.VALUE, first))
     setup.emit(Op.SET_STATIC, scalar_data(cx, place), d=_fifo_register(first, "address"))
     setup.emit(Op.SET_STATIC, size_of(cx, place.type), d=_fifo_register(first, "size"))
-    setup.emit(Op.SET_STATIC, rank_of(given), d=_fifo_register(first, "rank"))
+    setup.emit(Op.SET_STATIC, priority_of(given), d=_fifo_register(first, "rank"))
     for side, (action, task) in enumerate(zip(names[:2], names[2:4], strict=True)):
-        obstacle = given.choice(action, *(member.name.lower() for member in isa.Obstacle)) or 0
-        if obstacle >= isa.Obstacle.SUSPEND or (obstacle and not side):
-            needs_wse3(cx, f"this '.{action}'")
+        obstacle = given.choice(action, *(member.name.lower() for member in isa.FifoAction)) or 0
+        if obstacle in (isa.FifoAction.SUSPEND, isa.FifoAction.FAULT) or (obstacle and not side):
+            cx.unit.require("extended_fifo_actions", f"this '.{action}'")
         setup.emit(Op.SET_STATIC, obstacle, d=_fifo_register(first, "obstacles", side))
         if task in given:
             one_more = offset_by(setup, task_id(setup, given[task], to_activate=True), 1)

@@ -20,12 +20,12 @@ from mpiwse.csl.compiler.values import Cell, CellPlace, Closure, Value, boolean,
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import Op
 from mpiwse.csl.syntax import nodes
+from mpiwse.csl.target import largest_rectangle, misfit
+from mpiwse.machine.profile import MEMCPY_MARGINS
 
 MOST_ARGUMENTS = 15
-# The fabric of a WSE-3, which is the larger.
-_WIDTHS, _HEIGHTS = range(1, 763), range(1, 1173)
-# What memcpy takes around the rectangle: to the west and north, and in all.
-MEMCPY_OFFSETS, MEMCPY_MARGINS = (4, 1), (7, 2)
+# What memcpy takes around the rectangle: to the west and north.
+MEMCPY_OFFSETS = (4, 1)
 
 
 @builtin("set_rectangle", where=Where.LAYOUT)
@@ -34,7 +34,10 @@ def _set_rectangle(cx: Context, width: Value, height: Value) -> None:
     unit, options = cx.unit, cx.unit.options
     if unit.size:
         raise CompileError("@set_rectangle is called twice")
-    unit.size = bounded(cx, width, _WIDTHS, "the width"), bounded(cx, height, _HEIGHTS, "the height")
+    widths, heights = (range(1, most + 1) for most in largest_rectangle(unit.machine, has_memcpy=False))
+    unit.size = bounded(cx, width, widths, "the width"), bounded(cx, height, heights, "the height")
+    if problem := misfit(unit.size, unit.machine, options.memcpy):
+        raise CompileError(problem)
     if options.fabric is None:
         return
     offsets = (MEMCPY_OFFSETS[0] + options.west_buffer, MEMCPY_OFFSETS[1]) if options.memcpy else (0, 0)
@@ -43,8 +46,9 @@ def _set_rectangle(cx: Context, width: Value, height: Value) -> None:
         raise CompileError(f"with --memcpy, --fabric-offsets must be at least {offsets[0]},{offsets[1]}")
     needed = [sum(parts) for parts in zip(options.offsets, unit.size, beyond, strict=True)]
     if needed[0] > options.fabric[0] or needed[1] > options.fabric[1]:
+        memcpy = " with memcpy" if options.memcpy else ""
         raise CompileError(
-            f"a rectangle of {unit.size[0]}x{unit.size[1]} at these offsets{' with memcpy' * options.memcpy} needs "
+            f"a rectangle of {unit.size[0]}x{unit.size[1]} at these offsets{memcpy} needs "
             f"--fabric-dims={needed[0]},{needed[1]} or more, not {options.fabric[0]},{options.fabric[1]}"
         )
 

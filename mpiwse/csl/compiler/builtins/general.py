@@ -3,7 +3,7 @@
 from typing import Any
 
 from mpiwse.csl import registers
-from mpiwse.csl.architecture import ARCHITECTURES, SIDES
+from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.builtins.registry import Where, as_type, bounded, builtin, one_of
 from mpiwse.csl.compiler.code import Code
@@ -32,6 +32,7 @@ from mpiwse.csl.compiler.values import (
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import Op
 from mpiwse.csl.syntax import nodes
+from mpiwse.machine import machine_names
 
 LONGEST_STRING = 1 << 20
 _MOST_PRINTED_LINES = 10_000
@@ -78,8 +79,8 @@ def _is_comptime(cx: Context) -> Value:
 
 @builtin("is_arch")
 def _is_arch(cx: Context, name: Value) -> Value:
-    if text_of(name) not in (*ARCHITECTURES, "wse1"):
-        raise CompileError(f"there is no architecture {text_of(name)!r}: they are 'wse2' and 'wse3'")
+    if text_of(name) not in (cx.unit.options.arch, "wse1") and text_of(name) not in (known := machine_names()):
+        raise CompileError(f"there is no architecture {text_of(name)!r}: they are {' and '.join(map(repr, known))}")
     return boolean(text_of(name) == cx.unit.options.arch)
 
 
@@ -111,7 +112,9 @@ def _shown(cx: Context, value: Value) -> str:
     if isinstance(kind, StructType) and type(data) is ActiveField:
         return "{}" if data.place < 0 else _shown(cx, value_in(kind.types[data.place], data.data))
     if isinstance(kind, StructType) and not kind.is_union:
-        parts = (f"{name} = " * (not kind.is_tuple) + _shown(cx, item) for name, item in fields_of(cx, value).items())
+        parts = (
+            ("" if kind.is_tuple else f"{name} = ") + _shown(cx, item) for name, item in fields_of(cx, value).items()
+        )
         return f"{{{', '.join(parts)}}}"
     if isinstance(kind, EnumType):
         return next((name for name, member in kind.members.items() if member == data), str(data))

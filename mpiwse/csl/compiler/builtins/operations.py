@@ -6,7 +6,7 @@ from mpiwse.csl import isa
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.builtins.descriptors import EXTENTS, dsr_register, word_of, word_with
 from mpiwse.csl.compiler.builtins.registry import ConfigStruct, Where, as_type, bounded, builtin, one_of
-from mpiwse.csl.compiler.builtins.tasks import rank_of, task_id
+from mpiwse.csl.compiler.builtins.tasks import priority_of, task_id
 from mpiwse.csl.compiler.calls import call_with
 from mpiwse.csl.compiler.code import Label
 from mpiwse.csl.compiler.context import Context
@@ -17,7 +17,8 @@ from mpiwse.csl.compiler.places import pointee
 from mpiwse.csl.compiler.types import FunctionType, PointerType, Type
 from mpiwse.csl.compiler.values import Register, Value, is_known
 from mpiwse.csl.errors import CompileError
-from mpiwse.csl.isa import Action, Kind, Op, VectorOp
+from mpiwse.csl.isa import Action, Kind, Op
+from mpiwse.csl.vector_ops import Arithmetic, VectorOp
 
 _COMPLETION = ("async", "activate", "unblock", "on_control", "ut_id", "priority")
 _SOURCES = (types.MEM1D, types.MEM4D, types.FABIN, types.FIFO, types.DSR_SRC0, types.DSR_SRC1, types.DSR_FIFO_SRC1)
@@ -30,7 +31,6 @@ _DESTINATIONS = (
     types.DSR_SRC0,
     types.DSR_FIFO_DEST,
 )
-_SMALL_REGISTERS = range(8)
 
 
 def _action(cx: Context, given: ConfigStruct, what: int, which: int) -> list[tuple[int, Any]]:
@@ -39,7 +39,7 @@ def _action(cx: Context, given: ConfigStruct, what: int, which: int) -> list[tup
     for action in (Action.ACTIVATE, Action.UNBLOCK):
         if (name := action.name.lower()) in given and given[name].type is not types.VOID:
             return [(what, action), (which, task_id(cx, given[name], to_activate=action == Action.ACTIVATE))]
-    return [(what, Action.TERMINATE)] * given.flag("terminate")
+    return [(what, Action.TERMINATE)] if given.flag("terminate") else []
 
 
 def _settings(cx: Context, config: Value | None, what: str, *more: str) -> Any:
@@ -49,7 +49,7 @@ def _settings(cx: Context, config: Value | None, what: str, *more: str) -> Any:
     fields = [
         (isa.ASYNC, given.truth("async")),
         (isa.SAVES_ADDRESS, given.truth("save_address")),
-        (isa.RANK, rank_of(given)),
+        (isa.PRIORITY, priority_of(given)),
     ]
     fields += _action(cx, given, isa.ON_DONE, isa.DONE_ID) + _action(cx, on_control, isa.ON_CONTROL, isa.CONTROL_ID)
     if "ut_id" in given:
@@ -79,9 +79,8 @@ def _source(cx: Context, value: Value, letter: str) -> Any:
     if value.type in _SOURCES:
         return _vector(cx, value)
     if value.type in (*types.DSDS, *types.DSRS):
-        raise CompileError(
-            f"a '{value.type}' cannot be a source" + " until it is in a DSR" * (value.type is types.CIRCULAR)
-        )
+        until = " until it is in a DSR" if value.type is types.CIRCULAR else ""
+        raise CompileError(f"a '{value.type}' cannot be a source{until}")
     return word_of(cx, Kind.SCALAR, (isa.VALUE, _scalar(cx, value, letter)))
 
 
@@ -105,15 +104,16 @@ def emit_operation(cx: Context, op: VectorOp, words: list[Any], multiplier: Any 
 
 
 def _operate(cx: Context, op: VectorOp, arguments: tuple[Value, ...]) -> Value:
-    letters, name = isa.SIGNATURES[op], op.name.lower()
+    letters, name = op.signature, op.name.lower()
     if len(arguments) - len(letters) not in (0, 1):
         raise CompileError(
             f"@{name} takes {len(letters)} operands, and then any settings; not {len(arguments)} arguments"
         )
     out, sources = arguments[0], arguments[1 : min(len(letters), 3)]
-    if cx.unit.architecture.is_wse3 and [source.type for source in sources].count(types.FABIN) > 1:
-        raise CompileError("on a WSE-3, an operation can have only one fabric input")
-    if op == VectorOp.FADDHS and out.type in _DESTINATIONS and sources[0].type not in (*_SOURCES, types.F32):
+    if [source.type for source in sources].count(types.FABIN) > cx.unit.pe.fabric_inputs:
+        raise CompileError(f"on a {cx.unit.pe.generation}, an operation can have only one fabric input")
+    is_mixed_sum = op.arithmetic == Arithmetic.ADD and letters[1] != letters[2]
+    if is_mixed_sum and out.type in _DESTINATIONS and sources[0].type not in (*_SOURCES, types.F32):
         # The 16-bit operand is the scalar, on whichever side it stands.
         sources = sources[::-1]
     words = [_destination(cx, out, letters[0])]
@@ -159,20 +159,21 @@ def _get_dsr(cx: Context, which: Value, number: Value) -> Value:
         raise mismatch("a DSR type", kind)
     if number.type.name == kind.name.replace("_fifo", ""):
         return Value(kind, number.data)
-    return Value(
-        kind, cx.uniform(bounded(cx, number, range(cx.unit.architecture.dsrs), "a DSR's number"), "a DSR's number")
-    )
+    return Value(kind, cx.uniform(bounded(cx, number, range(cx.unit.pe.dsrs), "a DSR's number"), "a DSR's number"))
 
 
 @builtin("get_xdsr")
 def _get_xdsr(cx: Context, number: Value) -> Value:
-    return Value(types.XDSR, cx.uniform(bounded(cx, number, _SMALL_REGISTERS, "an XDSR's number"), "an XDSR's number"))
+    return Value(
+        types.XDSR, cx.uniform(bounded(cx, number, range(cx.unit.pe.xdsrs), "an XDSR's number"), "an XDSR's number")
+    )
 
 
 @builtin("get_sr")
 def _get_sr(cx: Context, number: Value) -> Value:
     return Value(
-        types.STRIDE_REGISTER, cx.uniform(bounded(cx, number, _SMALL_REGISTERS, "an SR's number"), "an SR's number")
+        types.STRIDE_REGISTER,
+        cx.uniform(bounded(cx, number, range(cx.unit.pe.stride_registers), "an SR's number"), "an SR's number"),
     )
 
 

@@ -17,7 +17,7 @@ from mpiwse.csl.compiler.modules import text_of
 from mpiwse.csl.compiler.numbers import decode, encode
 from mpiwse.csl.compiler.route_table import FIELDS, NO_ROUTE
 from mpiwse.csl.compiler.types import FloatType, StructType
-from mpiwse.csl.compiler.values import Value, is_known, number, type_value
+from mpiwse.csl.compiler.values import Value, boolean, is_known, number, type_value
 from mpiwse.csl.errors import CompileError
 from mpiwse.csl.isa import Math, Op, Print
 
@@ -29,6 +29,32 @@ _NO_STREAM = 32
 @builtin("__register")
 def _register(cx: Context, name: Value) -> Value:
     return number(getattr(registers, text_of(name)))
+
+
+@builtin("__pointer_to_register")
+def _pointer_to_register(cx: Context, address: Value) -> Value:
+    """The address in bytes, for a program to cast."""
+    cx.variant.points_at_registers = True
+    return number(2 * cx.uniform(address.data))
+
+
+@builtin("__pe")
+def _pe(cx: Context, key: Value) -> Value:
+    """A key of the profile's `[pe]`. A list gives its length."""
+    fact = getattr(cx.unit.pe, text_of(key))
+    if isinstance(fact, bool):
+        return boolean(fact)
+    return number(len(fact) if isinstance(fact, tuple) else fact)
+
+
+@builtin("__require")
+def _require(cx: Context, key: Value, what: Value) -> None:
+    cx.unit.require(text_of(key), text_of(what))
+
+
+@builtin("__architecture")
+def _architecture(cx: Context) -> Value:
+    return Value(types.STRING, cx.unit.options.arch.encode())
 
 
 @builtin("__math")

@@ -71,7 +71,7 @@ def _call(cx: Context, node: nodes.Builtin) -> Value | Place:
             if found.fewest == found.most
             else f"{found.fewest} to {found.most}".replace("to inf", "or more")
         )
-        raise CompileError(f"@{node.name} takes {wanted} argument{'s' * (wanted != 1)}, not {count}")
+        raise CompileError(f"@{node.name} takes {wanted} argument{'s' if wanted != 1 else ''}, not {count}")
     if not found.where.allows(cx):
         raise CompileError(f"@{node.name} can only be used {found.where.value}")
     arguments = node.arguments if found.takes_nodes else [kept(cx, cx.value(item)) for item in node.arguments]

@@ -72,14 +72,15 @@ def _sides(cx: Context, value: Value) -> Any:
 def _position(cx: Context, value: Value | None, name: str) -> Any:
     if value and types.is_integer(value.type):
         word = bounded(cx, value, range(1 << 10), f"'.{name}'")
-        return cx.lanewise(lambda w: w | SETS_RX * bool(w & 0x1F) | SETS_TX * bool(w >> 5), word)
+        return cx.lanewise(lambda w: w | (SETS_RX if w & 0x1F else 0) | (SETS_TX if w >> 5 else 0), word)
     given = ConfigStruct(cx, value, f"'.{name}'", ("rx", "tx", "invalid"))
     if given.flag("invalid"):
         return 0
-    if "rx" in given and "tx" in given and not cx.unit.architecture.is_wse3:
-        raise CompileError(f"on a WSE-2, '.{name}' sets rx or tx, not both")
+    if "rx" in given and "tx" in given and not cx.unit.pe.switches_set_both_sides:
+        raise CompileError(f"on a {cx.unit.pe.generation}, '.{name}' sets rx or tx, not both")
     rx, tx = (_sides(cx, given[side]) if side in given else 0 for side in ("rx", "tx"))
-    return cx.lanewise(lambda r, t: r | t << 5 | SETS_RX * ("rx" in given) | SETS_TX * ("tx" in given), rx, tx)
+    sets = (SETS_RX if "rx" in given else 0) | (SETS_TX if "tx" in given else 0)
+    return cx.lanewise(lambda r, t: r | t << 5 | sets, rx, tx)
 
 
 def _filter(cx: Context, value: Value | None) -> dict[str, Any]:
@@ -109,8 +110,8 @@ def _filter(cx: Context, value: Value | None) -> dict[str, Any]:
 
 
 def _setup(cx: Context, color: int, value: Value) -> Any:
+    """A tuple of `route_table.FIELDS`, or lanes of them."""
     warn_if_reserved(cx, "colour", color)
-    """A tuple of `routing.FIELDS`, or lanes of them."""
     swaps = ("color_swap_x", "color_swap_y")
     if not is_known(value.data):
         raise CompileError("a colour's configuration must be known at compile time")
@@ -133,9 +134,9 @@ def _setup(cx: Context, color: int, value: Value) -> Any:
         return put(config_word(rx, tx) | in_x * SWAPS_X | in_y * SWAPS_Y | down * TORN_DOWN, POP_MODE, pop_mode)
 
     def positions(*words: int) -> tuple[int, ...]:
-        if any(words) and color not in cx.unit.architecture.switched_colors:
-            switched = ", ".join(map(str, sorted(cx.unit.architecture.switched_colors)))
-            raise CompileError(f"colour {color} has no switch on a WSE-3. These have: {switched}")
+        if any(words) and color not in cx.unit.pe.switched_colors:
+            switched = ", ".join(map(str, sorted(cx.unit.pe.switched_colors)))
+            raise CompileError(f"colour {color} has no switch on a {cx.unit.pe.generation}. These have: {switched}")
         return (0, *words)
 
     fields = _filter(cx, whole.fields.get("filter")) | {

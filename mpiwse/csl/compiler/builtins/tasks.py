@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from mpiwse.csl import registers
-from mpiwse.csl.architecture import COLORS, CONTROL_TASK_IDS, MICROTHREADS, QUEUES, TASK_IDS
+from mpiwse.csl.architecture import COLORS, CONTROL_TASK_IDS, LAST_LOCAL_TASK, MICROTHREADS, QUEUES, TASK_IDS
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.builtins.registry import ConfigStruct, Where, bounded, builtin, one_of
 from mpiwse.csl.compiler.builtins.routes import routable
@@ -17,24 +17,18 @@ from mpiwse.csl.compiler.types import FunctionType, Type
 from mpiwse.csl.compiler.values import Closure, Value
 from mpiwse.csl.compiler.variant import Binding, Variant
 from mpiwse.csl.errors import CompileError, Span
-from mpiwse.csl.isa import FIRST_MICROTHREAD, Op, Rank
+from mpiwse.csl.isa import FIRST_MICROTHREAD, Op, Priority
 
-_PRIORITIES = (Rank.HIGH, Rank.MEDIUM, Rank.LOW)
-_MOST_ROTATIONS = 2
+_PRIORITIES = (Priority.HIGH, Priority.MEDIUM, Priority.LOW)
 
 
 def _machine(cx: Context) -> str:
-    return "a WSE-3" if cx.unit.architecture.is_wse3 else "a WSE-2"
+    return f"a {cx.unit.pe.generation}"
 
 
-def needs_wse3(cx: Context, what: str) -> None:
-    if not cx.unit.architecture.is_wse3:
-        raise CompileError(f"{what} needs a WSE-3, but this is compiled for a WSE-2. Pass --arch=wse3")
-
-
-def rank_of(given: ConfigStruct) -> int:
-    """One more than the rank that `.priority` gives, or 0."""
-    chosen = given.choice("priority", *(rank.name.lower() for rank in _PRIORITIES))
+def priority_of(given: ConfigStruct) -> int:
+    """One more than the priority that `.priority` gives, or 0."""
+    chosen = given.choice("priority", *(priority.name.lower() for priority in _PRIORITIES))
     return 0 if chosen is None else _PRIORITIES[chosen] + 1
 
 
@@ -44,7 +38,9 @@ def _handle(cx: Context, kind: Type, number: Value, allowed: range, what: str) -
 
 @builtin("get_local_task_id")
 def _get_local_task_id(cx: Context, number: Value) -> Value:
-    return _handle(cx, types.LOCAL_TASK, number, cx.unit.architecture.local_tasks, "a local task ID")
+    return _handle(
+        cx, types.LOCAL_TASK, number, range(cx.unit.pe.first_local_task, LAST_LOCAL_TASK + 1), "a local task ID"
+    )
 
 
 @builtin("get_control_task_id")
@@ -59,18 +55,22 @@ def _get_input_queue(cx: Context, number: Value) -> Value:
 
 @builtin("get_output_queue")
 def _get_output_queue(cx: Context, number: Value) -> Value:
-    return _handle(cx, types.OUTPUT_QUEUE, number, range(len(cx.unit.architecture.output_depths)), "an output queue")
+    return _handle(cx, types.OUTPUT_QUEUE, number, range(len(cx.unit.pe.output_queue_depths)), "an output queue")
 
 
 @builtin("get_ut_id")
 def _get_ut_id(cx: Context, number: Value) -> Value:
-    needs_wse3(cx, "@get_ut_id")
+    cx.unit.require("microthread_ids", "@get_ut_id")
     return _handle(cx, types.MICROTHREAD, number, range(MICROTHREADS), "a microthread ID")
+
+
+def _data_task_source(cx: Context) -> Type:
+    return types.INPUT_QUEUE if cx.unit.pe.data_tasks_by_queue else types.COLOR
 
 
 @builtin("get_data_task_id")
 def _get_data_task_id(cx: Context, source: Value) -> Value:
-    wanted = types.INPUT_QUEUE if cx.unit.architecture.is_wse3 else types.COLOR
+    wanted = _data_task_source(cx)
     # Programs that still call `@rpc` give it the launch colour on either machine.
     if source.type is not wanted and not (source.type is types.COLOR and cx.unit.is_old):
         raise mismatch(f"'{wanted}', from which {_machine(cx)} makes a data task ID", source.type)
@@ -98,8 +98,8 @@ def _bind(cx: Context, task: Value, number: Any, kind: str) -> None:
         raise CompileError(f"'{closure.name}' has parameters, which a local task cannot have")
     if kind == "data" and not closure.node.parameters:
         raise CompileError(f"'{closure.name}' has no parameter for the wavelet, which a data task needs")
-    if kind == "data" and cx.unit.architecture.is_wse3 and number >= QUEUES:
-        raise CompileError("on a WSE-3, a data task ID is made from an input queue, not from a colour")
+    if kind == "data" and cx.unit.pe.data_tasks_by_queue and number >= QUEUES:
+        raise CompileError(f"on {_machine(cx)}, a data task ID is made from an input queue, not from a colour")
     if kind == "data" and number >= COLORS:
         raise CompileError(f"colour {number} carries no wavelets, so it has no data task: only 0 to {COLORS - 1} do")
     warn_if_reserved(cx, "task ID", number)
@@ -144,10 +144,9 @@ def task_id(cx: Context, value: Value, to_activate: bool) -> Any:
         # A comptime block may come before the one that binds the task.
         return cx.compute(Op.MOVE, find) if cx.comptime else find()
     if to_activate:
-        return one_of(value, types.LOCAL_TASK, *[types.COLOR] * cx.unit.binds_colors)
-    if not cx.unit.architecture.is_wse3:
-        return one_of(value, types.LOCAL_TASK, types.DATA_TASK, types.COLOR)
-    data = one_of(value, types.LOCAL_TASK, types.DATA_TASK, types.INPUT_QUEUE, types.MICROTHREAD)
+        return one_of(value, types.LOCAL_TASK, types.COLOR) if cx.unit.binds_colors else one_of(value, types.LOCAL_TASK)
+    kinds = [types.LOCAL_TASK, types.DATA_TASK, _data_task_source(cx)]
+    data = one_of(value, *kinds, types.MICROTHREAD) if cx.unit.pe.microthread_ids else one_of(value, *kinds)
     return offset_by(cx, data, FIRST_MICROTHREAD) if value.type is types.MICROTHREAD else data
 
 
@@ -169,8 +168,14 @@ def _unblock(cx: Context, task: Value) -> None:
 @builtin("initialize_queue", where=Where.SETUP)
 def _initialize_queue(cx: Context, queue: Value, config: Value | None = None) -> None:
     number = cx.uniform(one_of(queue, types.INPUT_QUEUE, types.OUTPUT_QUEUE), "the queue")
-    is_input, is_wse3 = queue.type is types.INPUT_QUEUE, cx.unit.architecture.is_wse3
-    names = ["color", "dense_mode", *["ctrl_table_id"] * is_input] if is_wse3 else ["color", "priority"]
+    is_input, pe = queue.type is types.INPUT_QUEUE, cx.unit.pe
+    settings = {
+        "color": True,
+        "priority": pe.queue_priorities,
+        "dense_mode": pe.dense_queues,
+        "ctrl_table_id": pe.control_task_tables and is_input,
+    }
+    names = [name for name, is_there in settings.items() if is_there]
     given = ConfigStruct(cx, config, f"this queue, on {_machine(cx)},", names)
     if first := cx.variant.initialised_queues.get((queue.type, number)):
         error = CompileError(f"{queue.type.name.replace('_', ' ')} {number} is initialised twice")
@@ -179,15 +184,15 @@ def _initialize_queue(cx: Context, queue: Value, config: Value | None = None) ->
     cx.variant.initialised_queues[queue.type, number] = cx.span
     if is_input:
         warn_if_reserved(cx, "input queue", number)
-    if rank := rank_of(given):
+    if priority := priority_of(given):
         if not is_input:
             raise CompileError("an output queue has no '.priority'. Give one to the operation")
-        cx.emit(Op.SET_CONFIG, registers.QUEUE_RANK + number, rank)
+        cx.emit(Op.SET_CONFIG, registers.QUEUE_RANK + number, priority)
     if given.flag("dense_mode"):
-        cx.emit(Op.SET_CONFIG, registers.DENSE_QUEUE, number + QUEUES * (not is_input))
+        cx.emit(Op.SET_CONFIG, registers.DENSE_QUEUE, number if is_input else QUEUES + number)
     if "ctrl_table_id" in given:
         cx.variant.control_tables[number] = cx.uniform(given.number("ctrl_table_id", range(CONTROL_TASK_IDS)))
-    if is_input or is_wse3 or "color" in given:
+    if is_input or pe.queues_own_colors or "color" in given:
         color = bounded(cx, Value(types.U16, one_of(given["color"], types.COLOR)), range(COLORS), "a queue's colour")
         cx.emit(
             Op.SET_CONFIG, (registers.INPUT_QUEUE_COLOR if is_input else registers.OUTPUT_QUEUE_COLOR) + number, color
@@ -196,7 +201,7 @@ def _initialize_queue(cx: Context, queue: Value, config: Value | None = None) ->
 
 def _flush_bit(cx: Context, queue: Value) -> Any:
     return offset_by(
-        cx, one_of(queue, types.INPUT_QUEUE, types.OUTPUT_QUEUE), QUEUES * (queue.type is types.OUTPUT_QUEUE)
+        cx, one_of(queue, types.INPUT_QUEUE, types.OUTPUT_QUEUE), QUEUES if queue.type is types.OUTPUT_QUEUE else 0
     )
 
 
@@ -209,13 +214,13 @@ def _handler(cx: Context, function: Value) -> Binding:
 
 @builtin("queue_flush", where=Where.RUN)
 def _queue_flush(cx: Context, queue: Value) -> None:
-    needs_wse3(cx, "@queue_flush")
+    cx.unit.require("queue_flush", "@queue_flush")
     cx.emit(Op.FLUSH, _flush_bit(cx, queue))
 
 
 @builtin("set_empty_queue_handler", where=Where.SETUP)
 def _set_empty_queue_handler(cx: Context, function: Value, queue: Value) -> None:
-    needs_wse3(cx, "@set_empty_queue_handler")
+    cx.unit.require("queue_flush", "@set_empty_queue_handler")
     _record(
         cx.variant.flush_handlers, cx.uniform(_flush_bit(cx, queue)), _handler(cx, function), "this queue's handler"
     )
@@ -228,7 +233,7 @@ def _set_teardown_handler(cx: Context, function: Value, color: Value) -> None:
 
 @builtin("set_control_task_table", where=Where.SETUP)
 def _set_control_task_table(cx: Context, config: Value | None = None) -> None:
-    needs_wse3(cx, "@set_control_task_table")
+    cx.unit.require("control_task_tables", "@set_control_task_table")
     given = ConfigStruct(cx, config, "the control task table", ("instructions", "stride"))
     if cx.variant.control_stride or cx.uniform(given.number("instructions", range(2, 9), 4)) not in (2, 4, 8):
         raise CompileError("the control task table is set once, with '.instructions' of 2, 4 or 8")
@@ -237,9 +242,9 @@ def _set_control_task_table(cx: Context, config: Value | None = None) -> None:
 
 @builtin("bind_rotating_tasks", where=Where.SETUP)
 def _bind_rotating_tasks(cx: Context, main: Value, other: Value, number: Value, config: Value) -> None:
-    needs_wse3(cx, "@bind_rotating_tasks")
-    if len(cx.variant.rotations) == _MOST_ROTATIONS:
-        raise CompileError(f"a PE has at most {_MOST_ROTATIONS} pairs of rotating tasks")
+    cx.unit.require("rotating_task_pairs", "@bind_rotating_tasks")
+    if len(cx.variant.rotations) == cx.unit.pe.rotating_task_pairs:
+        raise CompileError(f"a PE has at most {cx.unit.pe.rotating_task_pairs} pairs of rotating tasks")
     _bind_data_task(cx, main, number)
     given, queue = ConfigStruct(cx, config, "a rotation", ("init", "limit")), cx.uniform(number.data)
     limit = cx.uniform(bounded(cx, given["limit"], range(0xFFFF), "'.limit'"))

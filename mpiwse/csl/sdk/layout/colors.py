@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from mpiwse.csl.architecture import COLORS, Architecture
+from mpiwse.csl.architecture import COLORS
 from mpiwse.csl.sdk.layout.regions import CodeRegion, ColorUse, PortHandle
 from mpiwse.csl.sdk.messages import CallError
+from mpiwse.machine import PE
 
 
 class Nets:
@@ -37,7 +38,7 @@ class Nets:
                 self._rivals[net].add(other)
                 self._rivals[other].add(net)
 
-    def numbers(self, architecture: Architecture, switched: Collection[ColorUse]) -> dict[ColorUse, int]:
+    def numbers(self, pe: PE, switched: Collection[ColorUse]) -> dict[ColorUse, int]:
         """By colour. The lowest that is free, since a WSE-2's higher ones are the usual IDs of local tasks."""
         for region in self._regions:
             nets = [self.of(use) for use in region.colors]
@@ -46,7 +47,7 @@ class Nets:
         numbers, needs_switch = dict(self._values), set(map(self.of, switched))
         for net in sorted(self._members, key=lambda net: net not in needs_switch):
             if net not in numbers:
-                usable = architecture.switched_colors if net in needs_switch else range(COLORS)
+                usable = pe.switched_colors if net in needs_switch else range(COLORS)
                 free = set(usable) - {numbers.get(rival) for rival in self._rivals[net]}
                 if not free:
                     raise CallError(

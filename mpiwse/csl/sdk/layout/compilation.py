@@ -22,11 +22,14 @@ from mpiwse.csl.sdk.messages import CallError, unknown_name
 from mpiwse.csl.sdk.output import write_output
 from mpiwse.csl.syntax import nodes
 from mpiwse.csl.syntax.parser import parse
+from mpiwse.machine import Machine
 
 LAYOUT_FILE = "sdk_layout.csl"
 
 
-def compile_layout(regions: Sequence[CodeRegion], wiring: Wiring, options: CompileOptions, folder: Path) -> None:
+def compile_layout(
+    regions: Sequence[CodeRegion], wiring: Wiring, options: CompileOptions, machine: Machine, folder: Path
+) -> None:
     types = {source: _param_types(source) for source in dict.fromkeys(region.source for region in regions)}
     for region in regions:
         _check_params(region, types[region.source])
@@ -37,7 +40,7 @@ def compile_layout(regions: Sequence[CodeRegion], wiring: Wiring, options: Compi
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / LAYOUT_FILE).write_text(text, encoding="utf-8")
-        program = compile_program(folder / LAYOUT_FILE, replace(options, packs_halves=not is_old))
+        program = compile_program(folder / LAYOUT_FILE, replace(options, packs_halves=not is_old), machine=machine)
         for line in program.printed:
             print(line)
         for line in program.warnings:

@@ -1,7 +1,6 @@
 """`SdkLayout`: collects regions, connections and streams. Nothing is placed or numbered until `compile`."""
 
 import os
-import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -14,12 +13,15 @@ from mpiwse.csl.sdk.layout.compilation import compile_layout
 from mpiwse.csl.sdk.layout.geometry import IntVector, point_of
 from mpiwse.csl.sdk.layout.regions import CodeRegion, PortHandle
 from mpiwse.csl.sdk.layout.routes import Color
-from mpiwse.csl.sdk.layout.wiring import FABRICS, PlacedStream, PortStream, Wiring
+from mpiwse.csl.sdk.layout.wiring import PlacedStream, PortStream, Wiring
 from mpiwse.csl.sdk.messages import CallError, expect, expect_list, unknown_name
 from mpiwse.csl.sdk.output import import_paths, remove_program
 from mpiwse.csl.sdk.platforms import SdkCompileArtifacts, SdkExecutionPlatform
 from mpiwse.csl.sdk.transfers import integer
+from mpiwse.csl.target import largest_rectangle, machine_for
+from mpiwse.machine import machine_names
 from mpiwse.runtime.messages import warn
+from mpiwse.runtime.options import current_options
 
 _MESSAGE_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
 
@@ -33,7 +35,7 @@ class SdkLayout:
         path: str | PathLike[str] | None = None,
         msg_level: str = "WARNING",
     ) -> None:
-        self._arch = _architecture(platform or target or path)
+        self._machine = machine_for(_architecture(platform or target or path), current_options().machine)
         if msg_level not in _MESSAGE_LEVELS:
             raise unknown_name("msg_level", str(msg_level), _MESSAGE_LEVELS, "SdkLayout")
         self._regions: dict[str, CodeRegion] = {}
@@ -42,14 +44,16 @@ class SdkLayout:
         self._joined: set[PortHandle] = set()
 
     def create_code_region(self, source: str | PathLike[str], name: str, width: int, height: int) -> CodeRegion:
-        call, fabric = "create_code_region", FABRICS[self._arch]
+        call, fabric = "create_code_region", largest_rectangle(self._machine, has_memcpy=False)
         if not isinstance(source, str | PathLike) or not os.path.isfile(source):
             raise CallError(f"{call}: there is no file {source!r:.200}. A path counts from the working directory.")
         if expect(call, "the name", name, str) in self._regions:
             raise CallError(f"{call}: there is a region {name!r} already. Give this one another name.")
         width, height = integer(call, "the width", width, 1), integer(call, "the height", height, 1)
         if width > fabric[0] or height > fabric[1]:
-            raise CallError(f"{call}: {width}x{height} PEs do not fit the {fabric[0]}x{fabric[1]} of {self._arch}.")
+            raise CallError(
+                f"{call}: {width}x{height} PEs do not fit the {fabric[0]}x{fabric[1]} of {self._machine.name}."
+            )
         self._regions[name] = CodeRegion(Path(os.path.abspath(source)), name, width, height)
         return self._regions[name]
 
@@ -96,7 +100,7 @@ class SdkLayout:
         if not isinstance(out_prefix, str | PathLike) or not os.fspath(out_prefix):
             raise CallError(f"compile: out_prefix must be the name of a folder, not {out_prefix!r:.60}.")
         options = CompileOptions(
-            arch=self._arch,
+            arch=self._machine.architecture,
             fp16=expect("compile", "f16_type", f16_type, FP16TYPE).name.lower(),
             import_paths=import_paths(expect_list("compile", "libs", libs, str)),
         )
@@ -106,8 +110,8 @@ class SdkLayout:
         remove_program(folder)
         if not regions:
             raise CallError("compile: the layout is empty. Call create_code_region() first.")
-        wiring = Wiring(self._arch, regions, self._connections, list(self._streams.values()))
-        compile_layout(regions, wiring, options, folder)
+        wiring = Wiring(self._machine, regions, self._connections, list(self._streams.values()))
+        compile_layout(regions, wiring, options, self._machine, folder)
         return SdkCompileArtifacts(os.path.abspath(folder))
 
     def _stack(self, call: str, children: Any, origin: Any, is_horizontal: bool) -> int:
@@ -117,7 +121,7 @@ class SdkLayout:
         x, y = (regions[0].x, regions[0].y) if origin is None else point_of(call, "the origin", origin)
         length = 0
         for region in regions:
-            region.place(x + length * is_horizontal, y + length * (not is_horizontal))
+            region.place(x + (length if is_horizontal else 0), y + (0 if is_horizontal else length))
             length += region.width if is_horizontal else region.height
         return length
 
@@ -162,7 +166,10 @@ def _architecture(given: Any) -> str:
     if not isinstance(given, str | PathLike):
         raise CallError(f"SdkLayout takes a platform, an SdkTarget or a fabric file, not {given!r:.60}.")
     # The format of that file is not published, so nothing else is taken from it.
-    found = set(re.findall(r'"(wse[23])"', read_text(Path(given)).lower()))
+    text, names = read_text(Path(given)).lower(), [f'"{name}"' for name in machine_names()]
+    found = [name for name in names if name in text]
     if len(found) != 1:
-        raise CallError(f'SdkLayout: {given} does not name one of "wse2" and "wse3". Pass an SdkTarget in its place.')
-    return str(found.pop())
+        raise CallError(
+            f"SdkLayout: {given} does not name one of {' and '.join(names)}. Pass an SdkTarget in its place."
+        )
+    return found[0].strip('"')

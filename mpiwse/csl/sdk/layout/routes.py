@@ -105,7 +105,7 @@ def words_of_switch(switch: Switch) -> list[int]:
     """For `.routes`, `.pos1` and so on. A later position has only what changes, and 0 is no position."""
     words = [switch[0].rx | switch[0].tx << len(SIDES)]
     for before, now in itertools.pairwise(switch):
-        rx, tx = now.rx * (now.rx != before.rx), now.tx * (now.tx != before.tx)
+        rx, tx = now.rx if now.rx != before.rx else 0, now.tx if now.tx != before.tx else 0
         words.append(rx | tx << len(SIDES) or now.rx or now.tx << len(SIDES))
     return words + [0] * (MOST_POSITIONS - len(words))
 

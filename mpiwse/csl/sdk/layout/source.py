@@ -101,7 +101,7 @@ class _Writer:
 
         def statement(given: dict[str, str]) -> str:
             positions = ", ".join(f".{name} = {given[name]}" for name in names[1:] if given[name] != "0")
-            switches = f", .switches = .{{ {positions} }}" * bool(positions)
+            switches = f", .switches = .{{ {positions} }}" if positions else ""
             return f"@set_color_config(x, y, @get_color({color}), .{{ .routes = {given['routes']}{switches} }});"
 
         self.lines.append(f"// Colour {color}. Bits 0-4 are rx and 5-9 tx: WEST, EAST, SOUTH, NORTH, RAMP.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiwse.csl.architecture import ARCHITECTURES, SIDES
+from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.sdk.layout.colors import Nets
 from mpiwse.csl.sdk.layout.geometry import Point
 from mpiwse.csl.sdk.layout.paths import End, Hop, find_bundle
@@ -14,8 +14,9 @@ from mpiwse.csl.sdk.layout.regions import Canvas, CodeRegion, ColorUse, PortHand
 from mpiwse.csl.sdk.layout.routes import OPPOSITE, STEPS, Color, Position, Switch, changes_both_sides
 from mpiwse.csl.sdk.layout.stored import Stream
 from mpiwse.csl.sdk.messages import CallError
+from mpiwse.csl.target import largest_rectangle
+from mpiwse.machine import Machine
 
-FABRICS = {"wse2": (757, 996), "wse3": (762, 1172)}
 _NO_REGION = -1
 
 
@@ -44,12 +45,12 @@ class Wiring:
 
     def __init__(
         self,
-        arch: str,
+        machine: Machine,
         regions: Sequence[CodeRegion],
         connections: Sequence[tuple[PortHandle, PortHandle]],
         streams: Sequence[PortStream | PlacedStream],
     ) -> None:
-        self._arch, self._regions, self._fabric = arch, regions, FABRICS[arch]
+        self._machine, self._regions, self._fabric = machine, regions, largest_rectangle(machine, has_memcpy=False)
         self._owner = np.full(self._fabric[::-1], _NO_REGION, np.int32)
         for number, region in enumerate(regions):
             self._occupy(number, region)
@@ -65,7 +66,7 @@ class Wiring:
             self._lay(tx.color, self._bundle(tx.color, lanes, f"from port {tx.name!r} to port {rx.name!r}"))
         ends = [self._from_port(each) if isinstance(each, PortStream) else self._in_place(each) for each in streams]
 
-        self.numbers = self._nets.numbers(ARCHITECTURES[arch], self._switched())
+        self.numbers = self._nets.numbers(machine.pe, self._switched())
         self.streams = [self._stream(*each) for each in ends]
         pes = [hop.pe for _, hops in self._paths for hop in hops]
         self.size = max([self._reach[0], *(x + 1 for x, _ in pes)]), max([self._reach[1], *(y + 1 for _, y in pes)])
@@ -76,7 +77,7 @@ class Wiring:
         if region.x + region.width > self._fabric[0] or region.y + region.height > self._fabric[1]:
             raise CallError(
                 f"compile: region {region.name!r}, of {region.width}x{region.height} PEs at ({region.x}, {region.y}), "
-                f"reaches beyond the {self._fabric[0]}x{self._fabric[1]} PEs of {self._arch}."
+                f"reaches beyond the {self._fabric[0]}x{self._fabric[1]} PEs of {self._machine.name}."
             )
         if (other := int(self._owner[region.window].max())) != _NO_REGION:
             raise CallError(
@@ -131,7 +132,7 @@ class Wiring:
             )
             raise CallError(
                 f"compile: there is no path {what}. Leave free PEs in front of each port, also at the fabric's edge."
-                + crossing * (len(lanes) > 1)
+                + (crossing if len(lanes) > 1 else "")
             )
         return found
 
@@ -200,10 +201,10 @@ class Wiring:
         found = []
         for use, canvas in (pair for canvases in self._painted.values() for pair in canvases.items()):
             switches = canvas.values().values()
-            if self._arch == "wse2" and any(map(changes_both_sides, switches)):
+            if not self._machine.pe.switches_set_both_sides and any(map(changes_both_sides, switches)):
                 raise CallError(
-                    f"compile: a position of the colour {use} changes both input and output, which a WSE-2 cannot. "
-                    "Use two positions."
+                    f"compile: a position of the colour {use} changes both input and output, "
+                    f"which a {self._machine.pe.generation} cannot. Use two positions."
                 )
             if any(len(switch) > 1 for switch in switches):
                 found.append(use)
