@@ -74,6 +74,8 @@ def measure(order: Order, repeat: int, folder: Folder) -> dict[str, Any]:
         record = _change_of_sources(order) or (_run_program if order.folder else _run_stencil)(order, scratch)
     except OSError as error:
         record = {"error": f"{error.filename or 'the run'}: {error.strerror}."}
+    except UnicodeEncodeError as error:
+        record = {"error": f"{error.object!r} cannot be given to a program in this locale. Set LC_ALL=C.UTF-8."}
     except InputError as error:
         record = {"error": str(error)}
     finally:

@@ -42,7 +42,7 @@ def _what_is_timed(runs: Sequence[Run]) -> str:
     if kind is DEVITO:
         return f"the operator {timed}" if timed else "all time loops together"
     if kind is COMMANDS:
-        return f"the program {timed}" if timed else "all of a script's commands"
+        return f"the program {timed}" if timed else "all commands together"
     if timed:
         return f"the launches of {timed}"
     return "all launches together" if any(run.launches for run in runs) else "the whole run"

@@ -73,7 +73,11 @@ def timed_run(report: Fields, timed: str | None, ranks: int) -> Run:
         raise InputError(f"it ran on {' and '.join(machines)}. Let the study choose the machine.")
     run = _summed(runs, timed)
     notes = [f"The script also ran {title}, which are not counted." for title in others]
-    return replace(run, notes=(*run.notes, *notes, *(_fallbacks(report) if kind is DEVITO else ())))
+    if kind is DEVITO:
+        notes += _fallbacks(report)
+    if any(each.assumed_cycles for each in runs):
+        notes.append("Some of its cycles rest on assumed costs.")
+    return replace(run, notes=(*run.notes, *notes))
 
 
 def _entries(report: Fields, section: str) -> list[Fields]:

@@ -26,7 +26,7 @@ _WHAT_SECONDS_ARE = {
     CSL: "Compilation and the host script are not timed. M PE-cycles/s is millions of PEs times modelled cycles, a "
     "measured second.",
     DEVITO: "Only the steps of time loops are timed, and not compilation, set-up or the rest of the script. MPI "
-    "includes waiting for other ranks.",
+    "includes waiting for other ranks, and I/O is the data that moves between the script and the ranks.",
     COMMANDS: "Seconds are those in which the emulator worked on commands, without the host script's own.",
 }
 
