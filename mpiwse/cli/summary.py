@@ -25,7 +25,8 @@ def summarise(result: Result, output: Path | None) -> str:
     if measured and measured.steps:
         rate = f"{measured.gpts_per_s:.3g} GPts/s on this computer"
         rows.append(("measured", f"{rate} ({format_duration(measured.seconds)}, {result.engine} engine)"))
-    rows += modelled_rows(result)
+    if result.points_per_step or not result.modelled:
+        rows += modelled_rows(result)
     if counts := result.counted:
         cycles = f"{counts.cycles_per_step:,} cycles a step, {counts.queues} queues"
         rows.append(("counted", f"{_rate(counts.gpts_per_s)} GPts/s on the CSL emulator ({cycles})"))

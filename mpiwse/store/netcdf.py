@@ -13,6 +13,7 @@ from mpiwse.store.arrays import StoredField
 from mpiwse.store.listing import PACKING, Dataset, Listing
 from mpiwse.store.pieces import Slices
 
+COORDINATE = "is a coordinate variable"
 # What netcdf.h gives the cells that were never written, if a variable has no _FillValue. Bytes have none to spare.
 _DEFAULT_FILLS = {
     **dict.fromkeys(("float32", "float64"), 9.9692099683868690e36),

@@ -148,7 +148,7 @@ def _of_listing(path: Path, label: str, listing: Listing, reader: DatasetReader)
     if others and listing.group != "/":
         name, cause = others.popitem()
         raise InputError(f"{label}: {listing.group}{name} {cause}.")
-    others |= dict.fromkeys(coordinates & listing.datasets.keys(), "is a coordinate variable")
+    others |= dict.fromkeys(coordinates & listing.datasets.keys(), netcdf.COORDINATE)
     fields = {}
     for name, dataset in datasets.items():
         where = f"{label}: {listing.group}{name}"

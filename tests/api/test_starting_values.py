@@ -10,7 +10,7 @@ import mpiwse as mw
 from mpiwse.stencil.plan.reads import uses_of_starting_values
 from mpiwse.stencil.run.workloads import Problem, load_program
 from tests.commands import ROOT, assert_refused, mpiwse, run_json
-from tests.stencils import random_stencil
+from tests.stencils import leg, random_stencil
 
 U = np.arange(12.0).reshape(3, 4)
 SOURCE = """import mpiwse as mw
@@ -112,6 +112,22 @@ def test_a_copy_is_a_use_if_it_ends_up_elsewhere(folder):
         np.save("u.npy", U)
         with pytest.raises(mw.InputError, match="has no c, which f reads"):
             mw.run("f.py", input="u.npy", engine="numpy")
+
+
+def test_a_short_first_leg_needs_what_a_later_one_would_read(folder):
+    np.savez("in.npz", u=np.ones((40, 36, 32)), c=np.ones((40, 36, 32)))
+    with pytest.raises(mw.InputError, match="has no u_prev"):
+        leg(None, ROOT / "docs/examples/wave.mlir", "ck", steps=0, input=Path("in.npz"))
+
+
+def test_a_resumed_leg_does_not_speak_of_noise(run):
+    assert leg(None, "f.py", "ck", steps=1, engine="numpy").notices
+    assert not leg(None, "f.py", "ck", steps=2, engine="numpy").notices
+
+
+def test_an_array_that_cannot_be_used_is_not_passed_over_for_init(run):
+    with pytest.raises(mw.InputError, match="d is not an array of real numbers"):
+        run({"u": U, "c": U, "d": U * 1j})
 
 
 def test_a_second_buffer_is_read_at_its_boundary(folder):

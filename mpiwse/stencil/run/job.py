@@ -117,7 +117,7 @@ def prepare(problem: Problem, options: Options, ranks: int, cache_bytes: int, fi
         return prepare(problem, options, ranks, cache_bytes, file.as_field(name))
     _require_wafer(program, machine)
     tiling = _tiling(program, options, ranks, notices)
-    program, from_input, unset, remarks = settle_sources(program, file, options.fields, fill)
+    program, from_input, unset, remarks = settle_sources(program, file, options, fill)
     notices += remarks
 
     plan = lower(program)

@@ -9,9 +9,10 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpiwse.common.errors import InputError, concerning, unknown
+from mpiwse.runtime.options import Options
 from mpiwse.stencil.expr import walk
 from mpiwse.stencil.initial import shape_of
-from mpiwse.stencil.ir import LOCAL, Field, StencilProgram
+from mpiwse.stencil.ir import LOCAL, MAX_STEPS, Field, StencilProgram
 from mpiwse.stencil.plan.reads import Uses, uses_of_starting_values
 from mpiwse.store.components import array_shapes, split_name
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from mpiwse.store.inputs import Input
 
 NOISE = "noise"
+# Many turns of any rotation of up to 8 buffers.
+_LATER_STEPS = 840
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,9 @@ def only_field_for(file: Input | None, program: StencilProgram) -> str | None:
     return candidates[0] if is_unnamed and len(candidates) == 1 else None
 
 
-def settle_sources(program: StencilProgram, file: Input | None, fields: Collection[str], fill: Fill) -> Sources:
+def settle_sources(program: StencilProgram, file: Input | None, options: Options, fill: Fill) -> Sources:
     """`fields=` comes first, then `--fill`, then the file, and then the source's own values."""
-    arrays, notices = arrays_of(program), []
+    arrays, notices, fields = arrays_of(program), [], options.fields
     # A routine's own array may be filled under the name that it has in the source.
     fills = {n + LOCAL if n not in arrays and n + LOCAL in arrays else n: value for n, value in fill.values.items()}
     for option, names in (("fields", fields), ("--fill", fills)):
@@ -100,6 +103,10 @@ def settle_sources(program: StencilProgram, file: Input | None, fields: Collecti
     left_out = [each for each in program.named_fields if whole[each.name] not in given]
     bare = [each for each in left_out if each.initial is None or each.is_undefined]
     uses = uses_of_starting_values(program, whole)
+    if options.checkpoint:
+        # A later leg may take more steps, and leave the input out.
+        longer = replace(program, steps=min(program.steps + _LATER_STEPS, MAX_STEPS))
+        uses.read.update(uses_of_starting_values(longer, whole).read)
 
     def arrays_among(some: Iterable[Field], used: set[str]) -> list[str]:
         return list(dict.fromkeys(whole[each.name] for each in some if each.name in used))
@@ -121,6 +128,8 @@ def settle_sources(program: StencilProgram, file: Input | None, fields: Collecti
     notices += _check_effect(program, uses, "fields", fields, given)
     if file:
         notices += _check_effect(program, uses, "--input", [n for n in in_file if n not in fields], given, file)
+    if _is_resumed(options):
+        bare = []
     noisy = arrays_among((each for each in bare if not each.is_undefined), uses.read | uses.kept)
     # A run with no values at all is a benchmark, for which noise is what is meant.
     if noisy and (given or any(f.initial is not None and LOCAL not in f.name for f in program.named_fields)):
@@ -134,6 +143,10 @@ def settle_sources(program: StencilProgram, file: Input | None, fields: Collecti
     filled = {n: replace(program.fields[n], initial=fills[whole[n]]) for n in whole if whole[n] in fills}
     program = replace(program, fields={**program.fields, **filled}) if filled else program
     return Sources(program, [name for name in whole if whole[name] in in_file], unset, notices)
+
+
+def _is_resumed(options: Options) -> bool:
+    return bool(options.resume and options.checkpoint and any(options.checkpoint.glob("checkpoint-*")))
 
 
 def _fill_options(names: Iterable[str]) -> str:
@@ -158,9 +171,11 @@ def _check_effect(
     if not unread:
         return []
     ignored = [name for name in unread if name not in kept]
-    if option == "--fill" or len(ignored) == len(names):
+    if file and len(ignored) == len(names):
         refused = ignored
-    elif all(name in given or LOCAL in name for name, shape in arrays_of(program).items() if shape):
+    elif option != "--fill" and all(
+        name in given or LOCAL in name for name, shape in arrays_of(program).items() if shape
+    ):
         refused = []
     else:
         refused = [name for name in ignored if name in preset]
@@ -181,9 +196,11 @@ def _is_of_a_run(file: Input) -> bool:
 
 def _check_file(program: StencilProgram, file: Input, lacking: Collection[str], unset: Sequence[str]) -> list[str]:
     """`lacking` are the arrays that are read, and that no option names. Gives notices."""
+    from mpiwse.store.netcdf import COORDINATE
+
     arrays, notices = arrays_of(program), []
     for name in lacking:
-        if name in file.others and name in unset:
+        if name in file.others and (name in unset or file.others[name] != COORDINATE):
             raise InputError(f"{file.label}: {file.group}{name} {file.others[name]}, so it gives no field.")
     extra = [name for name in file.shapes if name not in arrays]
     for name in extra:
