@@ -70,5 +70,5 @@ def machine_for(arch: str, choice: str | None) -> Machine:
             f"--machine is {machine.name}{'' if is_built_in else f', a {machine.architecture}'}, but the program "
             f"is compiled with --arch={arch}. Compile it with --arch={machine.architecture}, or "
             + ("leave --machine out." if is_built_in else f'write base = "{arch}" in the machine file.')
-        )
+        ).about("--machine")
     return machine

@@ -88,23 +88,23 @@ def _launcher() -> tuple[State, str]:
 
 
 def _hdf5() -> tuple[State, str]:
-    import mpiwse
+    from mpiwse.stencil.run.api import run
     from mpiwse.store.hdf5 import library_version
 
     if current_world().size == 1:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trial.h5")
-            written = mpiwse.run("jacobian", grid=(4, 4, 4), steps=1, engine="numpy", output=path)
-            if mpiwse.run("jacobian", grid=(4, 4, 4), steps=0, engine="numpy", input=path).digest != written.digest:
+            written = run("jacobian", grid=(4, 4, 4), steps=1, engine="numpy", output=path)
+            if run("jacobian", grid=(4, 4, 4), steps=0, engine="numpy", input=path).digest != written.digest:
                 return "FAILED", "a field does not read back as it was written"
     return "ok", f"{library_version()}, h5py {version('h5py')}"
 
 
 def _kernels() -> tuple[State, str]:
-    import mpiwse
     from mpiwse.native.code_cache import cache_folder, processor
+    from mpiwse.stencil.run.api import run
 
-    mpiwse.run("jacobian", grid=(max(current_world().size, 8), 8, 8), steps=3, verify=True, gather=False)
+    run("jacobian", grid=(max(current_world().size, 8), 8, 8), steps=3, verify=True, gather=False)
     folder = cache_folder()
     cache = f"cached in {folder}"
     if not can_cache(folder):
