@@ -14,12 +14,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from mpiwse.common.box import Box, triple
-from mpiwse.stencil.operations import LIBRARY_FUNCTIONS as LIBRARY_FUNCTIONS
 from mpiwse.stencil.operations import OPERATIONS
 
 DType = np.dtype[Any]
 BOOL, INT32, INT64, FLOAT32, FLOAT64 = (np.dtype(t) for t in ("bool", "int32", "int64", "float32", "float64"))
-COMPARISONS = [name for name, operation in OPERATIONS.items() if operation.gives_mask]
 
 
 class Index(NamedTuple):

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from mpiwse.machine import Machine, rates
-from mpiwse.stencil import expr
 from mpiwse.stencil.expr import Expr
+from mpiwse.stencil.operations import OPERATIONS
 from mpiwse.stencil.plan.placement import bank_of, paired_sources
 from mpiwse.stencil.plan.plan import Plan
 from mpiwse.stencil.plan.routine import BANK_WORDS, Estimate, Formula, Instruction, Link, Vector
@@ -86,10 +86,11 @@ class Prices:
         kind, wide = node.args[0].dtype.kind if node.args else "i", _INTEGER_WORDS * cycles["integer"]
         plain = cycles["float"] if kind == "f" else wide
         comparing = cycles["float"] if kind == "f" else cycles["integer"]
-        if node.op in ("div", "sqrt", "mod", "floordiv"):
-            return 1 / rate["divide"]
-        if node.op in expr.LIBRARY_FUNCTIONS or node.op in ("floor", "ceil", "trunc", "rint"):
-            return 1 / rate["function"]
+        operation = OPERATIONS.get(node.op)
+        if operation and operation.rate:
+            return 1 / rate[operation.rate]
+        if (operation and operation.gives_mask) or node.op == "xor":
+            return comparing
         if node.op == "position":
             axis, (scale, offset) = node.detail
             is_shifted = scale != 1 or (*self._origin, bottom)[axis] + offset != 0
@@ -106,7 +107,6 @@ class Prices:
             "not": cycles["integer"],
             "mul": plain * (1 if kind == "f" else _INTEGER_WORDS),
             **dict.fromkeys(("and", "or"), 2 * cycles["integer"]),
-            **dict.fromkeys((*expr.COMPARISONS, "xor"), comparing),
             **dict.fromkeys(("min", "max"), comparing + choosing),
             "abs": plain + comparing + choosing,
         }.get(node.op, plain)

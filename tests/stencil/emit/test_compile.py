@@ -66,3 +66,14 @@ def test_the_engine_from_the_command_line(folder):
     assert f"({first['counted']['cycles_per_step']:,} cycles a step, real queues)" in done.stdout, done.stderr
     assert mw.run("acoustic", grid="9x8x12", steps=4, engine="csl").digest in done.stdout
     assert_refused(mpiwse("run", *options, "--checkpoint", "saved"), "--engine csl has no --checkpoint")
+
+
+def test_run_py_takes_a_file_with_coordinates(folder):
+    assert mpiwse("compile", "jacobian", "--grid", "4x5x6", "--steps", "1", "--out", "csl").returncode == 0
+    (name,) = mw.run("jacobian", grid=(4, 5, 6), steps=0, engine="numpy").fields
+    with h5py.File("in.nc", "w") as file:
+        file[name], file["x"] = np.full((4, 5, 6), 3.0), np.arange(4.0)
+        file["x"].make_scale("x")
+        file[name].dims[0].attach_scale(file["x"])
+    done = mpiwse("sdk", "--", "bash", "csl/commands.sh", "--input", "in.nc")
+    assert "max 3" in done.stdout, done.stderr

@@ -120,9 +120,9 @@ def test_time_levels_after_any_number_of_steps(steps):
     assert_agrees("acoustic", steps=steps, grid=(6, 6, 8))
 
 
-@pytest.mark.parametrize("name", ["wave", "split"])
-def test_mlir_whose_names_follow_their_buffers(name):
-    assert_agrees(ROOT / f"tests/stencil/mlir/samples/{name}.mlir", steps=None)
+@pytest.mark.parametrize(("name", "parameters"), [("wave", {"gain": 1, "last": 1}), ("split", {})])
+def test_mlir_whose_names_follow_their_buffers(name, parameters):
+    assert_agrees(ROOT / f"tests/stencil/mlir/samples/{name}.mlir", steps=None, parameters=parameters)
 
 
 def test_the_model_prices_the_queues_that_the_exchange_uses():
