@@ -49,7 +49,7 @@ def mpiwse(*arguments: object, cwd: Path) -> None:
 
 
 def compile_program(scratch: Path, layout: Path, width: int, height: int, z: int = 0) -> Compiled:
-    folder, params = scratch / f"{width}x{height}x{z}", f"width:{width},height:{height}" + f",z:{z}" * bool(z)
+    folder, params = scratch / f"{width}x{height}x{z}", f"width:{width},height:{height}" + (f",z:{z}" if z else "")
     fabric = f"--fabric-dims={width + 7},{height + 2}", "--fabric-offsets=4,1", "--memcpy", "--channels=1"
     started = time.perf_counter()
     mpiwse("sdk", "--", "cslc", layout.resolve(), "--arch=wse3", *fabric, "--params", params, "-o", folder, cwd=scratch)

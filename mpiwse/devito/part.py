@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mpiwse.devito.job import Job, Move, Window
 from mpiwse.fabric import host
 from mpiwse.fabric.memory import Layout, TileArray
-from mpiwse.fabric.scatter import gather, gather_columns, scatter, scatter_columns, share_bytes
+from mpiwse.fabric.scatter import gather, gather_columns, scatter, scatter_columns
 from mpiwse.fabric.tiling import Pair, Tiling
 from mpiwse.fabric.world import World
 from mpiwse.runtime.checkpoints import Saves
@@ -148,13 +148,13 @@ class OperatorPart:
 
     def _shared(self, job: Job | None) -> tuple[StencilProgram, _Moves, _Moves, frozenset[str]]:
         if job is None:
-            _, program, loads, stores, snapshots = _Unpickler(io.BytesIO(share_bytes(self._world, b""))).load()
+            _, program, loads, stores, snapshots = _Unpickler(io.BytesIO(self._world.from_first(b""))).load()
             return program, _by_step(loads), _by_step(stores), snapshots
         if self._world.size > 1:
             bare = ([(step, name, None) for step, name, _ in moves] for moves in (job.loads, job.stores))
             nodes = expr.walk(*(statement.value for statement in job.program.step))
             _Pickler(message := io.BytesIO(), job.program).dump((nodes, job.program, *bare, job.snapshots))
-            share_bytes(self._world, message.getvalue())
+            self._world.from_first(message.getvalue())
         return job.program, _by_step(job.loads), _by_step(job.stores), job.snapshots
 
     def _engine(self, plan: Plan, layouts: Mapping[str, Layout], blocking: Blocking) -> FusedEngine:

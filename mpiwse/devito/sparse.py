@@ -165,7 +165,7 @@ class SparseNest:
                 weights = np.where(self._on_host(guard), weights, 0)
             value = sympy.Mul(*term.cells, evaluate=False) if term.cells else sympy.S.One
             accesses = [a for a in accesses_in(value) if storage.is_spatial(a.function)]
-            places = {access: self._place(access) for access in [equation.lhs] * bool(target) + accesses}
+            places = {access: self._place(access) for access in ([equation.lhs, *accesses] if target else accesses)}
             if not weights.any():
                 continue
             centre = self._centre(list(places.values()))

@@ -4,7 +4,6 @@ A pool kills its workers, so each leaves its records in a folder after every cal
 """
 
 import atexit
-import fcntl
 import json
 import os
 import re
@@ -19,6 +18,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from mpiwse.common.errors import InputError
+from mpiwse.common.files import lock, write_atomically
 from mpiwse.csl.sdk.environment import is_handed_down
 from mpiwse.runtime.messages import warn
 
@@ -54,9 +55,7 @@ def _made_folder() -> Path:
 
 def publish(name: str, record: Mapping[str, Any]) -> None:
     """Replaces any earlier one of that name, whole."""
-    with tempfile.NamedTemporaryFile("w", dir=_made_folder(), delete=False) as file:
-        json.dump(record, file)
-    os.replace(file.name, _made_folder() / f"{name}.json")
+    write_atomically(_made_folder() / f"{name}.json", json.dumps(record).encode(), durable=False)
 
 
 def published() -> list[dict[str, Any]]:
@@ -69,7 +68,8 @@ def published() -> list[dict[str, Any]]:
 def emitting() -> Iterator[int]:
     """Lets one process emit at a time. Gives the number of its program, which counts if no error is raised."""
     with (_made_folder() / "emitted").open("ab", buffering=0) as tally:
-        fcntl.flock(tally, fcntl.LOCK_EX)
+        if not lock(tally):
+            raise InputError(f"{tempfile.gettempdir()} has no file locks. Set TMPDIR to a folder on a local disk.")
         yield tally.seek(0, os.SEEK_END) + 1
         tally.write(b".")
 

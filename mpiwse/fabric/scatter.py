@@ -18,10 +18,6 @@ from mpiwse.fabric.world import World
 _NO_CELLS = np.empty((0, 0, 0))
 
 
-def share_bytes(world: World, data: bytes) -> bytes:
-    return world.from_first(data)
-
-
 def scatter(world: World, array: TileArray, whole: NDArray[Any] | None) -> None:
     """Gives each tile its own cells of the user's array. Halos are left as they are."""
     layout = array.layout

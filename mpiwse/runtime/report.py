@@ -1,6 +1,5 @@
 """The file of `--report`. Under `mpiwse sdk`, each host script adds its runs to it."""
 
-import fcntl
 import json
 import os
 import re
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import is_empty_or_starts, lock
 from mpiwse.common.version import __version__
 
 _REPORT_START = re.compile(rb'\{\n  "script": ".*",\n  "status": \d+,\n  "ranks": \d+,\n  "version": ')
@@ -29,11 +29,9 @@ def check_report(path: Path) -> None:
 
 def _is_empty_or_report(path: Path) -> bool:
     try:
-        with path.open("rb") as file:
-            start = file.read(_START_BYTES)
+        return is_empty_or_starts(path, _REPORT_START, _START_BYTES)
     except OSError as error:
         raise InputError(f"--report {path}: cannot be read: {error.strerror}.") from None
-    return not start or bool(_REPORT_START.match(start))
 
 
 def write_report(path: Path, script: str, status: int, ranks: int, sections: Sections | None = None) -> None:
@@ -58,9 +56,8 @@ def add_to_report(path: Path, status: int, ranks: int, sections: Sections) -> No
     """The status is that of the first script that failed."""
     try:
         with path.open() as file:
-            # Scripts may end together. Some cluster file systems have no locks.
-            with suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_EX)
+            # Scripts may end together.
+            lock(file)
             report = json.load(file)
             report |= {name: report.get(name, []) + added for name, added in sections.items() if added}
             report |= {"status": report["status"] or status, "ranks": max(report["ranks"], ranks)}

@@ -31,7 +31,7 @@ class Script(NamedTuple):
     def words(self) -> list[str]:
         """As `python` takes it."""
         start = {"file": ["--", self.text], "-": ["-"]}.get(self.kind, [self.kind, self.text])
-        return ["-u"] * self.unbuffered + start + self.arguments
+        return (["-u"] if self.unbuffered else []) + start + self.arguments
 
     @property
     def name(self) -> str:

@@ -19,9 +19,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import sync
 from mpiwse.common.version import __version__
 from mpiwse.fabric.memory import TileArray
-from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, open_in_memory, sync
+from mpiwse.store.hdf5 import HDF5_ERRORS, newer_format, open_hdf5, open_in_memory
 from mpiwse.store.pieces import (
     Arrays,
     Damaged,

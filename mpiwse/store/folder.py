@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import sync
 from mpiwse.common.units import format_bytes
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.visibility import require_shared_folder
 from mpiwse.fabric.world import World
 from mpiwse.store.checkpoint import FORMAT, INDEX, OWN_FILE, Checkpoint, is_index, piece_name, write_index
 from mpiwse.store.claim import CLAIM, Claim
-from mpiwse.store.hdf5 import HDF5_ERRORS, reason, sync
+from mpiwse.store.hdf5 import HDF5_ERRORS, reason
 from mpiwse.store.pieces import Arrays, Damaged, Unreadable, write_piece
 
 KEPT = 2

@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mpiwse.common.files import sync as sync
-
 # h5py raises all of these for a damaged file or a failed write.
 HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
 _UNBUFFERED = "mpiwse-unbuffered"

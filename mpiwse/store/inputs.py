@@ -50,7 +50,7 @@ class Input:
         found = world.from_first(found)
         assert found
         # Each rank finds the file by its own working directory, and those that it refers to where rank 0 did.
-        require_same_files(world, [path] * (not path.is_dir()) + found.files, label)
+        require_same_files(world, found.files if path.is_dir() else [path, *found.files], label)
         return found
 
     @property

@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 
 from mpiwse.common.box import Box, triple
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import sync
 from mpiwse.fabric.memory import TileArray
-from mpiwse.store.hdf5 import open_hdf5, sync
+from mpiwse.store.hdf5 import open_hdf5
 
 _BLOCK_CELLS = 2**18
 _TABLE_BLOCK_BYTES = 2**20

@@ -170,7 +170,7 @@ def saved_loads(checkpoint: Checkpoint, given: Path) -> dict[str, SavedLoad]:
     for folder in later_scripts(given):
         scripts[f"{folder.name}/"] = open_checkpoint(folder, str(folder))
     return {
-        script + f"load-{number}/" * (len(each.result["states"]) > 1): SavedLoad(each, number)
+        script + (f"load-{number}/" if len(each.result["states"]) > 1 else ""): SavedLoad(each, number)
         for script, each in scripts.items()
         for number in each.result["states"]
     }

@@ -17,7 +17,7 @@ def _describe_call(method: str, arguments: Sequence[Any]) -> str:
         return f"{region[2]}x{region[3]} PEs from ({region[0]}, {region[1]})"
 
     if method == "launch":
-        return f"the launch of '{arguments[0]}'" + f" with the words {arguments[1]}" * bool(arguments[1])
+        return f"the launch of '{arguments[0]}'" + (f" with the words {arguments[1]}" if arguments[1] else "")
     if method == "copy":
         symbol, region, count, size, inwards = arguments
         return f"a copy of {count:,} {8 * size}-bit elements {'to' if inwards else 'from'} '{symbol}' on {on(region)}"

@@ -1,6 +1,5 @@
 """The folder of a profile. One program's files lie in it; those of several lie in 1/, 2/ and so on."""
 
-import fcntl
 import html
 import os
 import re
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mpiwse.common.errors import InputError
+from mpiwse.common.files import lock
 
 PAGE = "index.html"
 # It has a line for each program. It is written last, so a file that is newer, or in a folder without it, is not ours.
@@ -80,9 +80,7 @@ def _locked(folder: Path) -> Iterator[list[str]]:
     if not (folder / _LIST).exists():
         _refuse_any(folder, _all_files_in(folder))
     with (folder / _LIST).open("a+", encoding="utf-8", errors="replace") as file:
-        # Some cluster file systems have no locks.
-        with suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX)
+        lock(file)
         written = os.fstat(file.fileno()).st_mtime_ns
         _refuse_any(folder, [path for path in _all_files_in(folder) if path.lstat().st_mtime_ns > written])
         file.seek(0)

@@ -1,6 +1,5 @@
 """The parser's tables, which take a second to compute and so are cached."""
 
-import hashlib
 import io
 from functools import cache
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import lark
 
 from mpiwse.common.cache import cache_root, read_cached, write_cached
+from mpiwse.common.files import files_digest
 from mpiwse.csl.syntax.builder import Builder
 
 GRAMMAR = Path(__file__).with_name("csl.lark")
@@ -15,12 +15,11 @@ GRAMMAR = Path(__file__).with_name("csl.lark")
 
 @cache
 def load_parser() -> lark.Lark:
-    grammar = GRAMMAR.read_text(encoding="utf-8")
-    key = hashlib.sha256(f"{lark.__version__} {Builder.__module__} {grammar}".encode()).hexdigest()[:32]
+    key = files_digest([GRAMMAR], lark.__version__, Builder.__module__)[:32]
     path = cache_root() / "grammar" / f"{key}.tables"
     if tables := read_cached(path):
         return lark.Lark.load(io.BytesIO(tables))
-    parser = lark.Lark(grammar, parser="lalr", lexer="basic", transformer=Builder())
+    parser = lark.Lark(GRAMMAR.read_text(encoding="utf-8"), parser="lalr", lexer="basic", transformer=Builder())
     saved = io.BytesIO()
     parser.save(saved)
     write_cached(path, saved.getvalue())

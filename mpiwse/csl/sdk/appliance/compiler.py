@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shlex
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from mpiwse.common.files import files_digest
 from mpiwse.csl.sdk.appliance.artifact import pack
 from mpiwse.csl.sdk.appliance.cluster import ignore_job_keywords
 from mpiwse.csl.sdk.environment import TOOLS
@@ -63,8 +63,4 @@ def _run_cslc(words: list[str], folder: Path) -> None:
 
 
 def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        if path.is_file():
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+    return files_digest(path for path in sorted(folder.rglob("*")) if path.is_file())[:16]

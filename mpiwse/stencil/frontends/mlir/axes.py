@@ -83,7 +83,10 @@ def _links(flow: Dataflow) -> dict[Array, list[_Link]]:
 
     def link(array: Array, other: Array, origin: str, dims: tuple[int, ...] | None = None) -> None:
         links[array].append(_Link(other, dims or tuple(range(array.rank)), origin))
-        links[other] += [_Link(array, tuple(range(array.rank)), origin)] * (array.rank == other.rank)
+        # Even an empty entry marks it as alive.
+        backwards = links[other]
+        if array.rank == other.rank:
+            backwards.append(_Link(array, tuple(range(array.rank)), origin))
 
     for rotation in flow.rotations:
         for buffer in rotation[1:]:

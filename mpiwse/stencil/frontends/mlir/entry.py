@@ -78,4 +78,4 @@ def _listed(choices: list[Heading], headings: list[Heading]) -> str:
     """The values of `--entry` that select each choice."""
     counts = Counter(heading.name for heading in headings if heading.body)
     labels = [f"{each.name}:{each.line}" if counts[each.name] > 1 else each.name for each in choices]
-    return ", ".join(labels[:_MOST_LISTED]) + ", ..." * (len(labels) > _MOST_LISTED)
+    return ", ".join(labels[:_MOST_LISTED]) + (", ..." if len(labels) > _MOST_LISTED else "")
