@@ -57,12 +57,12 @@ class VectorOp(IntEnum):
 
     signature: str
     arithmetic: Arithmetic
-    rates: rates.Rates
+    rate_rows: rates.Rates
 
     def __new__(cls, number: int, *definition: object) -> Self:
         op = int.__new__(cls, number)
         op._value_ = number
-        vars(op).update(zip(("signature", "arithmetic", "rates"), definition, strict=True))
+        vars(op).update(zip(("signature", "arithmetic", "rate_rows"), definition, strict=True))
         return op
 
     MOV32 = 0, "ll", Arithmetic.MOVE, rates.MOVE

@@ -43,4 +43,5 @@ class PE:
 
     @staticmethod
     def of(table: dict[str, Any]) -> "PE":
-        return PE(**{key: tuple(value) if isinstance(value, list) else value for key, value in table.items()})
+        lists: dict[str, Any] = {key: tuple(value) for key, value in table.items() if isinstance(value, list)}
+        return PE(**table | lists)

@@ -67,7 +67,8 @@ def derived_machine(file: TomlFile) -> Machine:
 
 
 def _machine(values: dict[str, Any]) -> Machine:
-    return Machine(**values | {"pe": PE.of(values["pe"])})
+    pe = PE.of(values.pop("pe"))
+    return Machine(**values, pe=pe)
 
 
 def _built_in(name: str) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def configure(tile: Any, machine: Machine, half: Format, is_elastic: bool) -> No
     tile["wavelet_cycles"], tile["switch_cycles"] = machine.wavelet_cycles, machine.task_switch_cycles
     tile["startup_cycles"] = machine.operation_startup_cycles
     tile["forward_cycles"], tile["collective_cycles"] = machine.cycles["forward"], machine.cycles["collective"]
-    tile["element_cycles"] = [1 / machine.rates[name] for op in VectorOp for name in op.rates]
+    tile["element_cycles"] = [1 / machine.rates[name] for op in VectorOp for name in op.rate_rows]
     tile["arithmetic"] = [op.arithmetic for op in VectorOp]
     letters = [letter for op in VectorOp for letter in op.signature.ljust(3)[:3]]
     tile["element_bytes"] = [_BYTES.get(letter, 0) for letter in letters]
