@@ -81,7 +81,7 @@ def _refuse_early(script: Script, options: Options) -> None:
         # Perhaps by its workers alone.
         context().honoured.update(options.for_devices())
     if script.kind == "file" and Path(script.text) in command_programs().values():
-        from mpiwse.commands.run import Runs
+        from mpiwse.commands.kind import Runs
 
         Runs.kind.require_honoured(options.for_devices())
 

@@ -68,7 +68,7 @@ def summary(checkpoint: Checkpoint, given: Path) -> tuple[dict[str, Any], str]:
 
 
 def script_summary(checkpoint: Checkpoint, given: Path) -> tuple[dict[str, Any], str]:
-    from mpiwse.commands.run import Runs
+    from mpiwse.commands.kind import Runs
     from mpiwse.devito.records import Operators
 
     checkpoint.require_whole()

@@ -1,10 +1,10 @@
 """Addresses for tensors, and the budget of a core's L1."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from mpiwse.commands.errors import BadCall, L1BudgetError
 from mpiwse.commands.formats import Paging
-from mpiwse.commands.tensor import Tensor
 from mpiwse.machine.card import Card
 
 _L1_ALIGNMENT, _DRAM_ALIGNMENT = 16, 64
@@ -14,8 +14,24 @@ _DRAM_START = 2**21
 Rows = list[tuple[str, int]]
 
 
+class Allocation(NamedTuple):
+    """Where a tensor lies."""
+
+    name: str
+    addresses: range
+    paging: Paging
+
+    @property
+    def address(self) -> int:
+        return self.addresses.start
+
+    @property
+    def in_dram(self) -> bool:
+        return self.paging.shard_grid is None
+
+
 class Allocator:
-    def __init__(self, card: Card, tensors: Collection[Tensor]) -> None:
+    def __init__(self, card: Card, tensors: Collection[Allocation]) -> None:
         self._card = card
         self._in_dram = [tensor for tensor in tensors if tensor.in_dram]
         self._in_l1 = [tensor for tensor in tensors if not tensor.in_dram]
@@ -54,9 +70,10 @@ class Allocator:
         return self._card.reserved_bytes + sum(size for _, size in program)
 
     def _over_budget(self, rows: Rows) -> L1BudgetError:
-        held = [(f"tensor {tensor.name!r}", len(tensor._addresses)) for tensor in self._in_l1]
+        held = [(f"tensor {tensor.name!r}", len(tensor.addresses)) for tensor in self._in_l1]
         holes = self._card.memory_bytes - self._lowest - sum(size for _, size in held)
-        held += [("gaps between tensors", holes)] * bool(holes)
+        if holes:
+            held.append(("gaps between tensors", holes))
         return L1BudgetError(held + rows, self._card.memory_bytes - self._card.reserved_bytes)
 
 
@@ -64,10 +81,10 @@ def _aligned(size: int, alignment: int) -> int:
     return -(-size // alignment) * alignment
 
 
-def _gaps(tensors: list[Tensor], within: range) -> list[range]:
+def _gaps(tensors: list[Allocation], within: range) -> list[range]:
     """What they leave, from the lowest address up."""
     found, start = [], within.start
     for tensor in sorted(tensors, key=lambda tensor: tensor.address):
         found.append(range(start, tensor.address))
-        start = tensor._addresses.stop
+        start = tensor.addresses.stop
     return [*found, range(start, within.stop)]

@@ -68,7 +68,7 @@ class WaitTimeout(KomorebiError):
     """The host's wait ran out on the modelled clock. The commands in `pending` go on."""
 
     def __init__(self, pending: list[int], seconds: float) -> None:
-        listed = ", ".join(map(str, pending[:8])) + ", ..." * (len(pending) > 8)
+        listed = ", ".join(map(str, pending[:8])) + (", ..." if len(pending) > 8 else "")
         super().__init__(f"after {seconds:g} s of modelled time, these commands are still pending: {listed}.")
         self.pending = pending
 

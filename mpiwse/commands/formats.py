@@ -83,6 +83,11 @@ class Paging:
             shape = (*shape[:-2], *(-(-size // TILE) * TILE for size in (1, *shape)[-2:]))
         return Paging(shape, format_name(dtype), layout, shard_grid)
 
+    @staticmethod
+    def from_json(entry: dict[str, Any]) -> "Paging":
+        grid = entry["shard_grid"] and tuple(entry["shard_grid"])
+        return Paging(tuple(entry["shape"]), entry["dtype"], entry["layout"], grid)
+
     @cached_property
     def page_shape(self) -> tuple[int, ...]:
         if self.layout == "row":

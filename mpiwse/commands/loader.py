@@ -44,6 +44,11 @@ class Command(NamedTuple):
     # None means the run's.
     deadline_microseconds: int | None = None
 
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Command":
+        command = Command(*fields)
+        return command._replace(args=tuple(command.args), block=fields[6] and bytes.fromhex(fields[6]))
+
 
 @dataclass(frozen=True)
 class Loaded:

@@ -83,11 +83,15 @@ class CoreStates(Sequence[dict[str, Any]]):
         }
 
     def __repr__(self) -> str:
-        return repr(self[:_NAMED_CORES])[:-1] + ", ..." * (len(self) > _NAMED_CORES) + "]"
+        return repr(self[:_NAMED_CORES])[:-1] + (", ...]" if len(self) > _NAMED_CORES else "]")
 
 
 def place_code(place: str) -> int:
     return _PLACE_NAMES.index(place)
+
+
+def states_from_json(rows: list[list[int]]) -> Array:
+    return np.array([tuple(row) for row in rows], CORE_STATE)
 
 
 class Missed(NamedTuple):
@@ -101,11 +105,16 @@ class Missed(NamedTuple):
     cores: Array
     notes: list[str]
 
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Missed":
+        name, slot, sequence, group, is_dynamic, cores, notes = fields
+        return Missed(name, slot, sequence, tuple(group), is_dynamic, states_from_json(cores), notes)
+
     def error(self, handle: int | None) -> CommandTimeout:
         # Those that held the others up come first.
         only_waited = np.array([waits for _, waits in PLACES.values()])[self.cores["place"]]
         named = CoreStates(self.cores[np.argsort(only_waited, kind="stable")[:_NAMED_CORES]])
-        more = f"; and {len(self.cores) - len(named):,} more" * (len(self.cores) > len(named))
+        more = f"; and {len(self.cores) - len(named):,} more" if len(self.cores) > len(named) else ""
         text = (
             f"command {handle or repr(self.name)} timed out: slot {self.slot}, sequence {self.sequence}, group first "
             f"{self.group[0]} count {self.group[1]}; not reported: {'; '.join(map(_describe, named))}{more}. "
@@ -136,6 +145,10 @@ class Traced(NamedTuple):
     completed: float
     acknowledged: float
     timed_out: bool
+
+
+def traced_from_json(fields: list[Any]) -> Traced:
+    return Traced._make((*fields[:4], tuple(fields[4]), *fields[5:]))
 
 
 class Trace:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from mpiwse.commands.device.device import Start
+from mpiwse.commands.device.orders import Start
 from mpiwse.commands.engines.executors import Ending, Issued, Progress
+from mpiwse.commands.engines.graph import Graph
 from mpiwse.commands.engines.images import GraphImage, Image
+from mpiwse.commands.engines.stream import Stream
 from mpiwse.commands.errors import NO_NODE, BadCall, EngineError, EngineRejected, KomorebiError, Reason
+from mpiwse.commands.loader import Loaded
 from mpiwse.commands.records import Missed
 
 _MOST_KEPT = 8
@@ -21,6 +24,14 @@ class Upload:
         self._image, self.req = image, image.req
         self.kind = "graph" if isinstance(image, GraphImage) else "stream"
         self.keep = isinstance(image, GraphImage) and image.keep
+
+
+def upload_of(built: Any, loaded: Loaded) -> tuple[Upload, list[str]]:
+    """With the races on its registers."""
+    if not isinstance(built, Graph | Stream):
+        raise BadCall(f"{built!r:.60} is not a Graph or a Stream.")
+    image = built._image(loaded)
+    return Upload(image), list(image.races()) if isinstance(image, GraphImage) else []
 
 
 class EngineEvent(NamedTuple):
@@ -80,7 +91,7 @@ class Engines:
         self._started = 0
         # By number: the first failure of each, and those of which the script has been told.
         self._failures: dict[int, KomorebiError] = {}
-        self.told: set[int] = set()
+        self._told: set[int] = set()
 
     def start(
         self, upload: Any, bindings: Any, kept: bool | None, is_hostfed: bool
@@ -133,8 +144,23 @@ class Engines:
         for number, timeout in missed.items():
             self._failures.setdefault(number, timeout.error(None))
 
-    def untold_failures(self) -> list[KomorebiError]:
-        return [error for number, error in self._failures.items() if number not in self.told]
+    def number_if_running(self, handle: Any) -> int | None:
+        if not isinstance(handle, EngineHandle) or not (handle.end or handle in self.running.values()):
+            raise BadCall(f"{handle!r:.60} is not a handle that this run's start() gave.")
+        return None if handle.end else handle._number
+
+    def tell(self, handle: EngineHandle) -> EngineError | None:
+        """Its error, of which the script then counts as told."""
+        if handle._error:
+            self._told.add(handle._number)
+        return handle._error
+
+    def hostfed_result(self, handle: EngineHandle) -> HostfedResult:
+        self.tell(handle)
+        return handle._as_hostfed()
+
+    def untold_failure(self) -> KomorebiError | None:
+        return next((error for number, error in self._failures.items() if number not in self._told), None)
 
     def _note_failure(self, handle: EngineHandle) -> None:
         if handle._error and handle._error.reason != Reason.CANCELLED:

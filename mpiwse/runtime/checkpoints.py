@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from mpiwse.common import stopping
 from mpiwse.common.errors import Error, InputError
 from mpiwse.fabric.memory import TileArray
 from mpiwse.fabric.world import World
+from mpiwse.runtime.packed_journal import PackedJournal
 from mpiwse.runtime.schedule import Due, Schedule
 from mpiwse.store import journal
 from mpiwse.store.checkpoint import SCRIPT_FORMATS, Checkpoint, script_format
@@ -40,7 +42,7 @@ class Saveable(Protocol):
         """Collective. Its arrays, and the rest of its state as JSON, of which rank 0's is kept."""
 
     def restore(self, checkpoint: Checkpoint, prefix: str, state: dict[str, Any]) -> None:
-        """Sends no messages. The arrays' names begin with `prefix`."""
+        """Sends no messages once it has begun to read. The arrays' names begin with `prefix`."""
 
     def counters(self) -> dict[str, Any]:
         """Collective. Its figures, for a later leg in which it is only replayed."""
@@ -69,6 +71,17 @@ def _halting() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def keeping_journal(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Halt(
+            f"--checkpoint {folder}: the journal of the script's calls cannot be kept, and the earlier "
+            f"checkpoints stand: {reason(error)}."
+        ) from None
+
+
 class ScriptCheckpoints:
     """Its methods are collective, but for `due`. Devices are numbered from 1."""
 
@@ -82,7 +95,7 @@ class ScriptCheckpoints:
         self.pending: Checkpoint | None = None
         self.notices: list[str] = []
         # Rank 0 alone keeps these up: the script's calls, the one under way, and what each device is.
-        self.journal: journal.Journal | None = None
+        self.journal: PackedJournal | None = None
         self.call: dict[str, Any] = {}
         self.loads: dict[str, dict[str, Any]] = {}
         # By device: its counters, as of the last save or of its closing.
@@ -104,7 +117,7 @@ class ScriptCheckpoints:
         with self.world.together():
             if self.world.rank == 0:
                 try:
-                    self.journal = journal.Journal(folder, self.pending.counters["journal"] if self.pending else [])
+                    self.journal = PackedJournal(folder, self.pending.counters["journal"] if self.pending else [])
                 except OSError as error:
                     raise InputError(f"--checkpoint {folder}: cannot be read: {reason(error)}.") from None
 
@@ -145,6 +158,10 @@ class ScriptCheckpoints:
                 own, states[str(number)] = part.snapshot()
                 arrays |= {f"loads/{number}/{name}": array for name, array in own.items()}
             self.figures[str(number)] = part.counters()
+        with self.world.together():
+            if self.journal:
+                with keeping_journal(self.schedule.folder):
+                    self.journal.end_block()
         record = {
             "step": self._saves + 1,
             "problem": {"lowering": None, "loads": self.loads},
@@ -172,8 +189,8 @@ class ScriptCheckpoints:
         assert checkpoint
         states = checkpoint.result["states"]
         self.parts = {number: part for number, part in self.parts.items() if str(number) in states}
-        with _halting(), self.world.together():
-            for number, part in self.parts.items():
+        for number, part in self.parts.items():
+            with _halting(), self.world.together():
                 part.restore(checkpoint, f"loads/{number}/", states[str(number)])
         self.schedule.restart()
 

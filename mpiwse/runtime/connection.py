@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from mpiwse.common.errors import InputError
 from mpiwse.fabric.hostlink import HostLink
 from mpiwse.fabric.world import World
 from mpiwse.runtime.checkpoints import Saveable, Saves
@@ -36,18 +37,18 @@ class Connection:
         self.link, self._replayer = link, replayer
         make = partial(link.open, _make_part, factory, arguments)
         self._number, self._handle = replayer.load(kind, describe(), make) if replayer else (0, make(0))
+        # Calls a method of every part, also while the script is answered from the journal. Keywords go to rank 0 alone.
+        self.direct: Callable[..., Any] = partial(link.call, self._handle)
 
     @property
     def is_journalled(self) -> bool:
         return self._replayer is not None and self._replayer.is_open
 
-    def direct(self, method: str, *arguments: Any, **only_here: Any) -> Any:
-        """Calls every part, also while the script is answered from the journal. The keywords go to rank 0 alone."""
-        return self.link.call(self._handle, method, *arguments, **only_here)
-
     def call(self, call: Call, perform: Callable[[Log], Any], log: Log = print) -> Any:
         """`perform` does it, by way of `direct`, unless the journal has its answer."""
         if self._replayer and self._replayer.is_open:
+            if self.link.world.is_inherited:
+                raise InputError("With --checkpoint, a forked process cannot use what its parent has opened.")
             return self._replayer.call(self._number, call, perform, log)
         return perform(log)
 
@@ -56,6 +57,6 @@ class Connection:
         return self._replayer.saved_figures(self._number) if self._replayer else None
 
     def close(self) -> None:
-        if self._replayer and self._replayer.is_open:
+        if self._replayer and self._replayer.is_open and not self.link.world.is_inherited:
             self._replayer.drop(self._number)
         self.link.close(self._handle)

@@ -32,6 +32,8 @@ class Kind:
     errors: tuple[type[Error], ...] = (InputError, Error)
     # Whether it saves as it finishes. If not, there is a save when the script ends.
     saves_itself: bool = False
+    # Whether its calls may be so many and so short that the journal should compress them.
+    packs_calls: bool = False
 
     def require_honoured(self, flags: Collection[str]) -> None:
         if refused := [flag for flag in flags if flag not in self.honours]:

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from mpiwse.common.errors import Error
 from mpiwse.common.version import __version__
 from mpiwse.fabric.hostlink import HostLink
-from mpiwse.runtime.checkpoints import Halt, Saved, ScriptCheckpoints
+from mpiwse.runtime.checkpoints import Halt, Saved, ScriptCheckpoints, keeping_journal
 from mpiwse.runtime.device import Kind
 from mpiwse.runtime.schedule import Schedule, machines_differ
 from mpiwse.store.checkpoint import Checkpoint
-from mpiwse.store.hdf5 import reason
 from mpiwse.store.journal import digest_of
 
 _SAME_CALLS = "A script that is resumed must make the same calls, with the same data, as it did before"
@@ -73,7 +72,7 @@ class Replayer:
         self._checkpoints, self._journal = ScriptCheckpoints.current, ScriptCheckpoints.current.journal
         self._calls, self.legs = 0, self._checkpoints.legs
         self._kinds: dict[str, Kind] = {}
-        self._turn = threading.RLock()
+        self._turn, self._is_in_turn = threading.RLock(), False
         for text in self._checkpoints.notices:
             say(text)
 
@@ -82,22 +81,24 @@ class Replayer:
         return ScriptCheckpoints.current is self._checkpoints
 
     @contextmanager
-    def _taking_turn(self) -> Iterator[None]:
+    def taking_turn(self) -> Iterator[None]:
+        """A `Halt` ends the script only as it leaves the outermost of these, so that work within one can tidy up."""
+        is_outermost = False
         try:
             with self._turn:
-                yield
+                is_outermost, self._is_in_turn = not self._is_in_turn, True
+                try:
+                    yield
+                finally:
+                    self._is_in_turn = not is_outermost
         except Halt as halt:
+            if not is_outermost:
+                raise
             self._end(halt)
 
-    @contextmanager
-    def _using_journal(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise Halt(
-                f"--checkpoint {self._folder}: the journal of the script's calls cannot be kept, and the earlier "
-                f"checkpoints stand: {reason(error)}."
-            ) from None
+    def refuse(self, why: str) -> NoReturn:
+        """Ends a script that cannot be resumed, for a reason that its device has found."""
+        self._end(Halt(f"--resume: {why}"))
 
     def _described(self, call: Mapping[str, Any]) -> str:
         saved = self._checkpoints.pending
@@ -105,7 +106,7 @@ class Replayer:
 
     def load(self, kind: Kind, description: dict[str, Any], make: Callable[[int], int]) -> tuple[int, int]:
         """`make` takes the device's number, and gives its handle. Both are given back."""
-        with self._taking_turn():
+        with self.taking_turn():
             self._kinds[kind.name], number = kind, len(self._checkpoints.loads) + 1
             description = _plain(description | {"kind": kind.name, "version": kind.state_version})
             if saved := self._checkpoints.pending:
@@ -136,13 +137,13 @@ class Replayer:
 
     def call(self, number: int, call: Call, perform: Callable[[Log], Any], log: Log) -> Any:
         """`perform` makes the call in earnest, and gives each line that the device prints to its argument."""
-        with self._taking_turn():
+        with self.taking_turn():
             asked = self._begin(number, call)
             kind = self._kinds[self._checkpoints.loads[str(number)]["kind"]]
             if saved := self._checkpoints.pending:
                 if self._checkpoints.schedule.is_signalled(0):
                     raise Saved(f"stopped by a signal before it had come back to {saved.folder}, which stands.")
-                with self._using_journal():
+                with keeping_journal(self._folder):
                     entry = self._journal.next_entry()
                 self._require_same(entry or saved.result["call"], asked)
                 if entry:
@@ -181,7 +182,7 @@ class Replayer:
             raise kind.error_of(entry["error"])
         is_array = entry["shape"] is not None and not call.received
         arrays = [np.empty(entry["shape"], entry["dtype"])] if is_array else call.received
-        with self._using_journal():
+        with keeping_journal(self._folder):
             for array in arrays:
                 self._journal.read_into(array)
         return arrays[0] if is_array else entry["result"]
@@ -199,8 +200,8 @@ class Replayer:
         except Halt:
             raise
         except Error as error:
-            with self._using_journal():
-                self._journal.append(entry | {"error": kind.error_words(error)}, [])
+            with keeping_journal(self._folder):
+                self._journal.append(entry | {"error": kind.error_words(error)}, [], kind.packs_calls)
             raise
         except BaseException as error:
             # Such as Ctrl-C. Nobody knows how far the call got, so no later checkpoint could be resumed.
@@ -210,8 +211,8 @@ class Replayer:
         is_array = isinstance(result, np.ndarray)
         if arrays := [result] if is_array else call.received:
             entry |= {"shape": arrays[0].shape, "dtype": arrays[0].dtype.name}
-        with self._using_journal():
-            self._journal.append(entry | {"result": None if is_array else result}, arrays)
+        with keeping_journal(self._folder):
+            self._journal.append(entry | {"result": None if is_array else result}, arrays, kind.packs_calls)
         return result
 
     def saved_figures(self, number: int) -> dict[str, Any] | None:
@@ -225,7 +226,7 @@ class Replayer:
 
     def end(self) -> None:
         """When the script has ended well."""
-        with self._taking_turn():
+        with self.taking_turn():
             if saved := self._checkpoints.pending:
                 call = saved.result["call"]
                 if (call["method"], call["number"]) != (END, self._calls + 1):

@@ -230,12 +230,12 @@ def main() -> int:
         if any(options.stall_rank >= job.group[1] for job in singled_out):
             parser.error(f"--stall-rank {options.stall_rank} is outside a job's group")
         is_traced = options.trace or options.handler in ("late", "align")
-        run = session.load(program, options.depth, options.jobs * is_traced, options.deadline)
+        run = session.load(program, options.depth, options.jobs if is_traced else 0, options.deadline)
 
         began = time.perf_counter()
         handles = [run.submit(job.handler, job.group, job.args, result=job.handler == "result") for job in jobs]
+        submitting = time.perf_counter() - began
         run.drain(timeout=min(options.deadline * (options.jobs + 1), 1e6))
-        seconds = time.perf_counter() - began
         outcomes: list[km.Event | km.CommandTimeout] = []
         for handle in handles:
             try:
@@ -261,7 +261,7 @@ def main() -> int:
         **{name: figures[name] for name in ("machine", "grid", "ranks")},
         **{name: getattr(options, name) for name in ("jobs", "handler", "groups", "depth")},
         "modelled_us_per_job": round(figures["modelled"]["microseconds"] / options.jobs, 3),
-        "measured_us_per_job": round(seconds * 1e6 / options.jobs, 1),
+        "measured_us_per_job": round((submitting + figures["measured"]["seconds"]) * 1e6 / options.jobs, 1),
         "modelled_latency_us": {"mean": round(float(np.mean(latencies)), 2), "max": max(latencies)}
         if latencies
         else None,

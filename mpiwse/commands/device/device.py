@@ -2,81 +2,69 @@
 
 import pickle
 import sys
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from mpiwse.commands.costs import Costs
-from mpiwse.commands.device.dispatcher import Dispatcher, News
+from mpiwse.commands.device import snapshot
+from mpiwse.commands.device.dispatcher import Dispatcher
 from mpiwse.commands.device.grid import STATE_TABLE, Crash, Grid
 from mpiwse.commands.device.memory import Memory
+from mpiwse.commands.device.orders import Orders, Reply, Summary, Trap
 from mpiwse.commands.engines.executors import executor_for
-from mpiwse.commands.engines.images import Image
 from mpiwse.commands.errors import ProgramError
+from mpiwse.commands.fingerprint import fingerprint
 from mpiwse.commands.formats import Array, Paging
-from mpiwse.commands.loader import Command, Loaded
-from mpiwse.commands.records import Hazard, Missed, Traced
+from mpiwse.commands.loader import Loaded
 from mpiwse.fabric.host import Demand, require_memory
-from mpiwse.fabric.scatter import share_bytes
 from mpiwse.fabric.world import World
 from mpiwse.machine.card import Card
+from mpiwse.runtime.checkpoints import Halt, Saves
+from mpiwse.store.checkpoint import Checkpoint
+from mpiwse.store.pieces import Arrays
 
 _SMALL_BYTES = 2**26
-
-
-class Start(NamedTuple):
-    engine: int
-    image: Image
-    registers: list[int]
-    is_hostfed: bool
-
-
-class Orders(NamedTuple):
-    """What the host sends, and then what it waits for, for at most `seconds`."""
-
-    first_handle: int
-    commands: list[Command]
-    seconds: float
-    start: Start | None = None
-    cancel: tuple[int, ...] = ()
-    # Until `needed` of these commands have their events, or (unless patient) one of them has failed.
-    handles: frozenset[int] = frozenset()
-    needed: int = 0
-    is_patient: bool = False
-    engine: int | None = None
-    until_idle: bool = False
-
-
-class Reply(NamedTuple):
-    news: News
-    # With a key that is the same for hazards that are alike.
-    hazards: list[tuple[tuple[str, ...], Hazard]]
-    is_in_time: bool
-    is_idle: bool
-    now: int
-    sequence: int
-    failure: Crash | tuple[int | None, Missed] | None
-
-
-class Summary(NamedTuple):
-    first_issued: int | None
-    last_acknowledged: int
-    timeouts: int
-    trace: list[Traced]
+# The ranks ask each other whether to save after each kernel, and otherwise after so many of the dispatcher's passes.
+_QUIET_PASSES = 256
 
 
 class Device:
-    def __init__(self, world: World, card: Card) -> None:
-        self._world, self._costs, self._memory = world, Costs(card), Memory(world, card)
+    """With checkpoints, it saves as a call begins, or between two of the dispatcher's passes."""
+
+    def __init__(self, world: World, saves: Saves, card: Card) -> None:
+        self._world, self._saves, self._costs, self._memory = world, saves, Costs(card), Memory(world, card)
+        self._program: Loaded
         self._grid: Grid
         self._dispatcher: Dispatcher
+        self._is_loaded = False
+        # In a wait: the cycle at which its stage ends, and whether that is the second, the round trip to the host.
+        self._stage: tuple[int, bool] | None = None
+        # The run's measured seconds up to `_since`, which only rank 0 knows.
+        self._seconds = self._since = 0.0
+        # With checkpoints: the program's digest, and the sequence numbers at the load and at which to check it next.
+        self._digest: str | None = None
+        self._first_sequence = self._next_check = 0
+        self._asked_sequence = self._quiet_passes = 0
+
+    def obey(self, method: str, *arguments: Any, **only_here: Any) -> Any:
+        """A call that is journalled."""
+        if self._saves.saved_state is None:
+            self._save_if_due()
+        else:
+            self._saves.restore()
+            self._since = time.perf_counter()
+        return getattr(self, method)(*arguments, **only_here)
 
     def make(self, address: int, name: str, paging: Paging) -> None:
-        shares = self._memory.shares(paging)
-        if paging.pages * paging.page_bytes > _SMALL_BYTES:
-            demands = self._world.gather_all(Demand.here(len(shares[self._world.rank]) * paging.page_bytes))
-            with self._world.together():
-                require_memory(demands, f"tensor {name!r}")
+        self._require_memory([paging], f"tensor {name!r}")
+        if self._saves.are_kept:
+            pagings = [paging, *(tensor.paging for tensor in self._memory.tensors.values())]
+            if (size := sum(each.pages * each.page_bytes for each in pagings)) > _SMALL_BYTES:
+                self._saves.require_room(size)
         self._memory.add(address, f"tensor {name!r}", paging)
 
     def free(self, address: int) -> None:
@@ -90,46 +78,50 @@ class Device:
             self._grid.timeline.settle()
         self._memory.table(key).gather(first, count, pages)
 
-    def load(
-        self, path: list[str], now: int, sequence: int, shapes: dict[str, tuple[int, int]], packed: bytes = b""
-    ) -> None:
-        """`path` is the script's, from which a kernel's helpers may have to be imported."""
-        packed = share_bytes(self._world, packed)
+    def take_program(self, path: list[str], packed: bytes = b"") -> str | None:
+        """With checkpoints, gives its digest. `path` is the script's, where a kernel's helpers may lie."""
+        packed = self._world.from_first(packed)
         sys.path += [folder for folder in path if folder not in sys.path]
         with self._world.together():
             try:
-                loaded: Loaded = pickle.loads(packed)
+                self._program = pickle.loads(packed)
             except Exception as error:
                 raise ProgramError(f"rank {self._world.rank} cannot load the kernels: {error!r}.") from None
+        self._digest = fingerprint(self._program) if self._saves.are_kept else None
+        return self._digest
+
+    def start(self, now: int, sequence: int, shapes: dict[str, tuple[int, int]]) -> None:
+        """A run of the program that it was last given."""
         self._memory.of_run, self._memory.run_shapes = {}, dict(shapes)
-        self._grid = Grid(self._memory, self._costs, loaded)
-        self._dispatcher = Dispatcher(self._grid, self._costs, loaded, now, sequence)
+        self._grid = Grid(self._memory, self._costs, self._program)
+        self._dispatcher = Dispatcher(self._grid, self._costs, self._program, now, sequence)
+        self._is_loaded, self._seconds = True, 0.0
+        self._first_sequence, self._next_check = sequence, sequence + 1
 
     def run_tables(self) -> dict[str, tuple[int, int]]:
-        """Those that any rank has used."""
-        names = {name for names in self._world.gather_all(list(self._memory.of_run)) for name in names}
-        return {name: self._memory.run_shapes[name] for name in sorted(names)}
+        return self._memory.used_tables()
 
-    def advance(self, orders: Orders) -> Reply:
-        dispatcher, failure = self._dispatcher, None
-        for handle, command in enumerate(orders.commands, orders.first_handle):
-            dispatcher.submit(handle, command)
-        if orders.start:
-            dispatcher.engines[orders.start.engine] = executor_for(*orders.start, dispatcher)
-        for engine in orders.cancel:
-            dispatcher.engines[engine].cancel()
-        is_in_time = False
+    def advance(self, orders: Orders, began: float = 0.0) -> Reply:
+        """`began` is when the host made the call."""
+        dispatcher, trap = self._dispatcher, None
+        self._since = max(self._since, began)
+        if not self._stage:
+            self._take(orders)
+            self._stage = dispatcher.now + self._costs.of_seconds(orders.seconds), False
         try:
-            is_in_time = dispatcher.run(
-                dispatcher.now + self._costs.of_seconds(orders.seconds), _Goal(orders, dispatcher)
-            )
-            # The machine goes on while the news travels to the host, and its next orders travel back.
-            dispatcher.run(dispatcher.now + self._costs.host, lambda: False)
+            if not self._stage[1]:
+                self._run(self._stage[0], _Goal(orders, dispatcher))
+                # The machine goes on while the news travels to the host, and its next orders travel back.
+                self._stage = dispatcher.now + self._costs.host, True
+            self._run(self._stage[0], _never)
         except Crash as crash:
-            failure = crash.with_traceback(None)
-        news, dispatcher.news = dispatcher.news, News()
-        times = dispatcher.now, dispatcher.sequence
-        return Reply(news, self._hazards(), is_in_time, dispatcher.is_idle(), *times, failure or dispatcher.fatal)
+            rank = crash.ranks[0] if self._world.size > 1 else None
+            trap = Trap(crash.label, crash.cores[0], crash.cores[-1], rank, crash.trace)
+        finally:
+            self._stage = None
+        news, hazards = dispatcher.take_news(), self._grid.watch.take_found(self._world)
+        self._seconds += time.perf_counter() - self._since
+        return Reply(news, hazards, dispatcher.is_idle(), dispatcher.now, dispatcher.sequence, trap, dispatcher.fatal)
 
     def busy(self, first: int, count: int) -> Array:
         """For each of these cores, whether it has a command to finish."""
@@ -140,19 +132,85 @@ class Device:
 
     def summary(self) -> Summary:
         dispatcher = self._dispatcher
-        return Summary(
-            dispatcher.first_issued, dispatcher.last_acknowledged, dispatcher.timeouts, list(dispatcher.trace)
-        )
+        times = dispatcher.first_issued, dispatcher.last_acknowledged
+        return Summary(*times, dispatcher.timeouts, self._seconds, list(dispatcher.trace))
 
     def unload(self) -> None:
+        if self._saves.are_kept:
+            self._require_unchanged_kernels()
         self._memory.of_run, self._memory.run_shapes = {}, {}
-        del self._grid, self._dispatcher
+        self._is_loaded = False
+        del self._program, self._grid, self._dispatcher
 
-    def _hazards(self) -> list[tuple[tuple[str, ...], Hazard]]:
-        found: list[Any] = [
-            item for part in self._world.gather_first(self._grid.watch.take_found()) for item in part.items()
-        ]
-        return [(key, hazard) for key, (_, hazard) in sorted(found, key=lambda item: item[1])]
+    def snapshot(self) -> tuple[Arrays, dict[str, Any]]:
+        arrays, tensors = snapshot.save_tensors(self._memory)
+        if not self._is_loaded:
+            return arrays, {"tensors": tensors, "run": None}
+        self._require_unchanged_kernels()
+        more, run = snapshot.save_run(self._memory, self._grid, self._dispatcher)
+        return arrays | more, {"tensors": tensors, "run": run | {"wait": self._stage, "seconds": self._seconds}}
+
+    def restore(self, checkpoint: Checkpoint, prefix: str, state: dict[str, Any]) -> None:
+        self._require_memory([Paging.from_json(entry) for entry in state["tensors"]], "The saved session")
+        snapshot.restore_tensors(self._memory, checkpoint, prefix, state["tensors"])
+        if run := state["run"]:
+            self.start(0, 0, {name: tuple(shape) for name, shape in run["shapes"].items()})
+            snapshot.restore_run(self._memory, self._grid, self._dispatcher, checkpoint, prefix, run)
+            self._stage, self._seconds = run["wait"] and tuple(run["wait"]), run["seconds"]
+
+    def counters(self) -> dict[str, Any]:
+        """The journal has each run's."""
+        return {}
+
+    def _require_memory(self, pagings: list[Paging], what: str) -> None:
+        if sum(paging.pages * paging.page_bytes for paging in pagings) > _SMALL_BYTES:
+            own = sum(len(self._memory.shares(paging)[self._world.rank]) * paging.page_bytes for paging in pagings)
+            demands = self._world.gather_all(Demand.here(own))
+            with self._world.together():
+                require_memory(demands, what)
+
+    def _take(self, orders: Orders) -> None:
+        dispatcher = self._dispatcher
+        for handle, command in enumerate(orders.commands, orders.first_handle):
+            dispatcher.submit(handle, command)
+        if orders.start:
+            dispatcher.engines[orders.start.engine] = executor_for(*orders.start, dispatcher)
+        for engine in orders.cancel:
+            dispatcher.engines[engine].cancel()
+
+    def _run(self, limit: int, is_done: Callable[[], bool]) -> None:
+        self._dispatcher.run(limit, partial(self._between_passes, is_done) if self._digest else is_done)
+
+    def _between_passes(self, is_done: Callable[[], bool]) -> bool:
+        sequence = self._dispatcher.sequence
+        self._quiet_passes += 1
+        if sequence != self._asked_sequence or self._quiet_passes >= _QUIET_PASSES:
+            self._asked_sequence, self._quiet_passes = sequence, 0
+            # Ever less often, so that the user hears of it long before the first save, and at little cost.
+            if sequence >= self._next_check and self._saves.are_kept:
+                self._next_check = sequence + 7 * (sequence - self._first_sequence)
+                self._require_unchanged_kernels()
+            self._save_if_due()
+        return is_done()
+
+    def _save_if_due(self) -> None:
+        if due := self._saves.due():
+            if self._stage:
+                self._seconds += time.perf_counter() - self._since
+            self._saves.save(due)
+            self._since = time.perf_counter()
+
+    def _require_unchanged_kernels(self) -> None:
+        if self._world.any(fingerprint(self._program) != self._digest):
+            raise Halt(
+                f"--checkpoint cannot save program {self._program.name!r}: a value that its kernels use from outside "
+                "has changed since the load, as a list, a counter or a random generator would. A checkpoint holds "
+                "only the machine. Keep such a value in a tensor, or make it inside the kernel."
+            )
+
+
+def _never() -> bool:
+    return False
 
 
 class _Goal:

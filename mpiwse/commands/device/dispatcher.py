@@ -6,19 +6,21 @@ each graph and stream a turn, and lets the job queue issue.
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.device.grid import Grid, Outcome
-from mpiwse.commands.engines.executors import Ending, Executor, Progress
+from mpiwse.commands.device.watch import Span
+from mpiwse.commands.engines.executors import Ending, Executor, Progress, restored_executor
 from mpiwse.commands.loader import Command, Loaded
-from mpiwse.commands.records import Event, Missed, Traced
+from mpiwse.commands.records import Event, Missed, Traced, traced_from_json
 
 QUEUE_JOBS = 64
 QUEUE_FULL = 9
 _JOBS_A_PASS = 16
 _MOST_OVERTAKES = 1024
+_SAVED_NUMBERS = ("now", "sequence", "first_issued", "last_acknowledged", "timeouts")
 
 
 @dataclass(eq=False)
@@ -28,6 +30,9 @@ class _Job:
     tag: int
     engine: Executor | None = None
     overtaken: int = 0
+
+    def snapshot(self) -> tuple[Any, ...]:
+        return self.command, self.tag, self.engine.number if self.engine else None, self.overtaken
 
 
 class _Flight(NamedTuple):
@@ -39,16 +44,37 @@ class _Flight(NamedTuple):
     outcome: Outcome
 
 
-@dataclass
-class News:
+class News(NamedTuple):
     """What has happened since the host last asked."""
 
-    events: list[Event] = field(default_factory=list)
-    missed: dict[int, Missed] = field(default_factory=dict)
+    events: list[Event]
+    missed: dict[int, Missed]
     # The first timeout of each graph or stream, which may have ended without hearing of it.
-    missed_by_engine: dict[int, Missed] = field(default_factory=dict)
-    progress: list[Progress] = field(default_factory=list)
-    endings: dict[int, Ending] = field(default_factory=dict)
+    missed_by_engine: dict[int, Missed]
+    progress: list[Progress]
+    endings: dict[int, Ending]
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "News":
+        events, missed, missed_by_engine, progress, endings = fields
+        return News(
+            [Event(*event) for event in events],
+            {int(handle): Missed.from_json(each) for handle, each in missed.items()},
+            {int(number): Missed.from_json(each) for number, each in missed_by_engine.items()},
+            [Progress.from_json(each) for each in progress],
+            {int(number): Ending.from_json(each) for number, each in endings.items()},
+        )
+
+
+class Fatal(NamedTuple):
+    """The timeout of a dynamic handler, after which nothing goes on."""
+
+    handle: int | None
+    missed: Missed
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Fatal":
+        return Fatal(fields[0], Missed.from_json(fields[1]))
 
 
 class Dispatcher:
@@ -60,13 +86,12 @@ class Dispatcher:
         self._from_host: deque[_Job] = deque()
         self._queue: list[_Job] = []
         self.engines: dict[int, Executor] = {}
-        self.news = News()
+        self.news = News([], {}, {}, [], {})
         self.trace: deque[Traced] = deque(maxlen=loaded.trace)
         self.first_issued: int | None = None
         self.last_acknowledged = now
         self.timeouts = 0
-        # The timeout of a dynamic handler, with its handle, after which nothing goes on.
-        self.fatal: tuple[int | None, Missed] | None = None
+        self.fatal: Fatal | None = None
 
     def submit(self, handle: int, command: Command) -> None:
         self._from_host.append(_Job(command, handle))
@@ -74,19 +99,56 @@ class Dispatcher:
     def is_idle(self) -> bool:
         return not (self._from_host or self._queue or self.engines or any(self._slots))
 
-    def run(self, limit: int, is_done: Callable[[], bool]) -> bool:
+    def run(self, limit: int, is_done: Callable[[], bool]) -> None:
         """Until `is_done`, or else until the clock reaches `limit`."""
         while not (is_done() or self.fatal):
             if self.now > limit:
-                return False
+                return
             if not self._pass():
                 times = [flight.outcome.completed for flight in self._slots if flight]
                 times += [time for engine in self.engines.values() if (time := engine.next_time()) is not None]
                 if (soonest := min(times, default=limit + 1)) > limit:
                     self.now = limit
-                    return False
+                    return
                 self.now = max(soonest, self.now)
-        return True
+
+    def take_news(self) -> News:
+        news, self.news = self.news, News([], {}, {}, [], {})
+        return news
+
+    def spans(self) -> list[Span]:
+        """Of the kernels in flight."""
+        return [flight.outcome.span for flight in self._slots if flight and flight.outcome.span]
+
+    def snapshot(self) -> dict[str, Any]:
+        """Between two passes."""
+        # One that has ended may still have commands in flight.
+        issuers = {each.job.engine.number: each.job.engine for each in self._slots if each and each.job.engine}
+        return {name: getattr(self, name) for name in _SAVED_NUMBERS} | {
+            "engines": [engine.snapshot() for engine in (self.engines | issuers).values()],
+            "slots": [flight and (flight.job.snapshot(), *flight[1:]) for flight in self._slots],
+            "from_host": [job.snapshot() for job in self._from_host],
+            "queue": [job.snapshot() for job in self._queue],
+            "news": self.news,
+            "trace": list(self.trace),
+            "fatal": self.fatal,
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        def job(fields: list[Any]) -> _Job:
+            command, tag, engine, overtaken = fields
+            return _Job(Command.from_json(command), tag, engine and engines[engine], overtaken)
+
+        for name in _SAVED_NUMBERS:
+            setattr(self, name, saved[name])
+        engines = {each["number"]: restored_executor(each, self) for each in saved["engines"]}
+        self.engines = {number: engine for number, engine in engines.items() if not engine.has_ended}
+        self._slots = [
+            each and _Flight._make((job(each[0]), *each[1:-1], Outcome.from_json(each[-1]))) for each in saved["slots"]
+        ]
+        self._from_host, self._queue = deque(map(job, saved["from_host"])), list(map(job, saved["queue"]))
+        self.news, self.fatal = News.from_json(saved["news"]), saved["fatal"] and Fatal.from_json(saved["fatal"])
+        self.trace.extend(map(traced_from_json, saved["trace"]))
 
     def offer(self, command: Command, engine: Executor, place: int) -> bool:
         return self._take(_Job(command, place, engine))
@@ -175,8 +237,7 @@ class Dispatcher:
         if self.first_issued is None:
             self.first_issued = issued
         deadline = issued + (self.costs.of_microseconds(own) if own else self._deadline)
-        flying = [flight.outcome.span for flight in self._slots if flight and flight.outcome.span]
-        outcome = self._grid.execute(command, self._label(job), self.now, deadline, flying)
+        outcome = self._grid.execute(command, self._label(job), self.now, deadline, self.spans())
         flight = _Flight(job, command.first, command.first + command.cores, self.sequence, issued, outcome)
         self._slots[self._slots.index(None)] = flight
 
@@ -197,7 +258,7 @@ class Dispatcher:
             )
             self.timeouts += 1
             if missed.is_dynamic:
-                self.fatal = handle, missed
+                self.fatal = Fatal(handle, missed)
         if self.loaded.trace:
             times = map(costs.microseconds, (flight.issued, *outcome[:4], self.now))
             self.trace.append(Traced._make((flight.sequence, handle, name, slot, group, *times, bool(missed))))

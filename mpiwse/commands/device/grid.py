@@ -23,7 +23,7 @@ from mpiwse.commands.device.watch import Span, Watch
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.formats import Array
 from mpiwse.commands.loader import Command, Loaded
-from mpiwse.commands.records import CORE_STATE
+from mpiwse.commands.records import CORE_STATE, states_from_json
 from mpiwse.commands.words import MASK
 
 STATE_TABLE = "cores"
@@ -41,6 +41,11 @@ class Outcome(NamedTuple):
     span: Span | None
     # If it misses its deadline: the cores that do not report, and what more is known. Only rank 0 has them all.
     silent: tuple[Array, list[str]] | None
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Outcome":
+        *numbers, span, silent = fields
+        return Outcome._make((*numbers, span and Span(*span), silent and (states_from_json(silent[0]), silent[1])))
 
 
 class Crash(Exception):
@@ -63,7 +68,7 @@ class Grid:
         self.state["core"] = cores = np.arange(self._tile.room.start, self._tile.room.stop)
         # The dispatcher is taken to be beside core 0.
         self.timeline = Timeline(costs.between(0, cores), self.state["commands"])
-        self._dram_free = 0
+        self.dram_free = 0
 
     def execute(self, command: Command, label: str, issued: int, deadline: int, flying: list[Span]) -> Outcome:
         """Collective. `flying` has the other commands in flight."""
@@ -123,7 +128,7 @@ class Grid:
 
     def _report(self, lanes: Lanes, start: Even | Array) -> tuple[int, int]:
         """When the last of these cores finishes, and when the dispatcher could know that."""
-        reporting = self._costs.report * (lanes.command.cores > 1)
+        reporting = self._costs.report if lanes.command.cores > 1 else 0
         if isinstance(start, Even) and not lanes.has_used_clock:
             finished = start.time + start.farthest + self._costs.command
             if (completed := finished + reporting + start.farthest) <= lanes.deadline:
@@ -141,8 +146,8 @@ class Grid:
     def _share_dram(self, issued: int, taken: int, deadline: int, read: int, written: int) -> int:
         """When DRAM, which serves the commands in the order of their issue, is done with this one."""
         busy = self._costs.of_all_dram(read, written)
-        done = max(self._dram_free, issued) + busy
-        self._dram_free = min(done, deadline)
+        done = max(self.dram_free, issued) + busy
+        self.dram_free = min(done, deadline)
         return max(done, taken + busy)
 
     def _silent(self, lanes: Lanes | None, is_dram_late: bool) -> tuple[Array, list[str]]:

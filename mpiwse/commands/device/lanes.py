@@ -95,7 +95,7 @@ class Lanes:
     def integers(self, values: Any, what: str, most_axes: int = 1) -> Array:
         array = self.each(values, what)
         if (array.dtype.kind not in "biu" and array.size) or array.ndim > most_axes:
-            shapes = "[lanes]" + " or [lanes, n]" * (most_axes > 1)
+            shapes = "[lanes] or [lanes, n]" if most_axes > 1 else "[lanes]"
             raise BadCall(f"{what} must be whole numbers of shape {shapes}, not {array.dtype} {lane_shape(array)}.")
         return array.astype(np.int64, copy=False)
 
@@ -151,7 +151,8 @@ class Lanes:
             records["core"], records["port"] = lanes + self.held.start, port
             records["cause"], records["place"] = CAUSES.index(cause), place_code(place)
             self.given_up.append(records)
-            self.notes += [note] * bool(note)
+            if note:
+                self.notes.append(note)
             self._gone[lanes], self.clock[lanes] = True, NEVER
             for view, kept in self._views.values():
                 kept.append((lanes, view[lanes]))

@@ -152,6 +152,11 @@ class Memory:
             self.of_run[key] = PageTable(self.world, key, self.run_shapes[key][1], self._shares_in_l1(key), room)
         return self.of_run[key]
 
+    def used_tables(self) -> dict[str, tuple[int, int]]:
+        """Collective. The shapes of those of the run's tables that any rank has used."""
+        names = {name for names in self.world.gather_all(list(self.of_run)) for name in names}
+        return {name: self.run_shapes[name] for name in sorted(names)}
+
     def follow_edges(self) -> None:
         for key in self.keys_in_l1():
             self.table(key).shares = self._shares_in_l1(key)
@@ -211,7 +216,7 @@ class Memory:
 
     def _rows_before(self, core: int, shard_grid: tuple[int, int]) -> int:
         y, x = divmod(core, self.card.width)
-        return min(y, shard_grid[1]) * shard_grid[0] + min(x, shard_grid[0]) * (y < shard_grid[1])
+        return min(y, shard_grid[1]) * shard_grid[0] + (min(x, shard_grid[0]) if y < shard_grid[1] else 0)
 
     def _no_tensor(self, address: int, wanted: str) -> BadCall:
         if address not in self.tensors:

@@ -177,7 +177,7 @@ class Messages:
         each = (
             costs.message
             + costs.moving(self._dynamic.body_bytes, "core_read")
-            + costs.dram * bool(self._dynamic.body_bytes)
+            + (costs.dram if self._dynamic.body_bytes else 0)
         )
         np.add.at(lanes.clock, lane, each)
         np.maximum.at(lanes.clock, lane, letters.arrival + (_places(lane[::-1])[::-1] + 1) * each)

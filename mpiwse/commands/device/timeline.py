@@ -59,6 +59,14 @@ class Timeline:
         self.settle()
         self._free[core], self._latest = free_at, max(self._latest, free_at)
 
+    def free_times(self) -> Array:
+        self.settle()
+        return self._free
+
+    def set_free_times(self, times: Array) -> None:
+        self.settle()
+        self._free[:], self._latest = times, int(times.max())
+
     def settle(self) -> None:
         """Brings the arrays up to date."""
         if even := self._even:

@@ -4,7 +4,7 @@ An *epoch* is a stretch of one command between two calls at which its cores wait
 if they are in one epoch, or in two commands that are in flight together.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from mpiwse.commands.device.memory import PageTable
 from mpiwse.commands.formats import Array
 from mpiwse.commands.records import Hazard
+from mpiwse.fabric.world import World
 
 # For each page: the latest write, the latest read, and the latest read by a core other than that one.
 _USES = np.dtype([("epoch", np.int64), ("core", np.int64)])
@@ -49,9 +50,23 @@ class Watch:
         found = (self.epoch, *order), Hazard(kind, f"{self._current.label} {text}")
         self._found[key] = min(found, self._found.get(key, found))
 
-    def take_found(self) -> dict[tuple[str, ...], tuple[tuple[int, ...], Hazard]]:
-        found, self._found = self._found, {}
-        return found
+    def gathered(self, world: World) -> list[tuple[tuple[str, ...], tuple[tuple[int, ...], Hazard]]]:
+        """Collective. On rank 0, what all ranks have found, in the order of the run."""
+        parts = world.gather_first(self._found)
+        first: dict[tuple[str, ...], tuple[tuple[int, ...], Hazard]] = {}
+        for key, found in sorted((item for part in parts for item in part.items()), key=lambda item: item[1]):
+            first.setdefault(key, found)
+        return list(first.items())
+
+    def take_found(self, world: World) -> list[tuple[tuple[str, ...], Hazard]]:
+        if world.size == 1 and not self._found:
+            return []
+        found, self._found = self.gathered(world), {}
+        return [(key, hazard) for key, (_, hazard) in found]
+
+    def restore(self, epoch: int, gathered: list[Any]) -> None:
+        self.epoch = epoch
+        self._found = {tuple(key): (tuple(order), Hazard(*hazard)) for key, (order, hazard) in gathered}
 
     def reading(self, table: PageTable, local: Array, cores: Array) -> None:
         uses = self.uses_of(table)
@@ -78,6 +93,18 @@ class Watch:
             self._uses[table] = np.zeros((3, len(table.room)), _USES)
         return self._uses[table]
 
+    def is_used_since(self, table: PageTable, epoch: int) -> bool:
+        return self.has_seen(table) and bool((self._uses[table]["epoch"] >= epoch).any())
+
+    def uses_since(self, table: PageTable, epoch: int) -> Array:
+        """A row of six numbers for each page. Earlier uses are zeros."""
+        uses = self.uses_of(table).T.copy()
+        uses[uses["epoch"] < epoch] = 0
+        return uses.view(np.int64)
+
+    def set_uses(self, table: PageTable, rows: Array) -> None:
+        self.uses_of(table)[...] = rows.view(_USES).T
+
     def _check(self, table: PageTable, local: Array, cores: Array, earlier: Array, verb: str, other_verb: str) -> None:
         epochs = earlier["epoch"]
         latest = epochs.max()
@@ -93,8 +120,7 @@ class Watch:
                     "pages",
                     f"{verb} page {page} of {table.name} on core {cores[at]}, and {other} {other_verb} it on core "
                     f"{earlier['core'][at]}. On the card, nothing orders the two."
-                    + " Wait for the first, or make the second exclusive."
-                    * (not is_same),
+                    + ("" if is_same else " Wait for the first, or make the second exclusive."),
                     (table.name, "" if is_same else span.handler, verb, other_verb),
                     (page,),
                 )

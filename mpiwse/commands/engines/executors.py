@@ -1,7 +1,7 @@
 """Runs graphs and streams. Whether the host or the dispatcher does so changes only how late a completion is heard."""
 
 from collections import deque
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.engines.images import GraphImage, Image, StreamImage
@@ -26,6 +26,14 @@ class Issued(NamedTuple):
     exclusive: bool
 
 
+def _issued_from_json(commands: list[list[Any]]) -> list[Issued]:
+    return [Issued._make((*fields, tuple(args), exclusive)) for *fields, args, exclusive in commands]
+
+
+def _missed_if_any(value: Any) -> Any:
+    return Missed.from_json(value) if isinstance(value, list) else value
+
+
 class Progress(NamedTuple):
     """Of kind "event", "round", "end" or "error"."""
 
@@ -36,11 +44,21 @@ class Progress(NamedTuple):
     place: int | None = None
     why: str | Missed = ""
 
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Progress":
+        engine, kind, value, reason, place, why = fields
+        return Progress(engine, kind, value, reason and Reason(reason), place, _missed_if_any(why))
+
 
 class Ending(NamedTuple):
     registers: list[int]
     runs: int
     commands: list[Issued]
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Ending":
+        registers, runs, commands = fields
+        return Ending(registers, runs, _issued_from_json(commands))
 
 
 class Outlet(Protocol):
@@ -111,6 +129,24 @@ class Executor:
     def ending(self) -> Ending:
         return Ending(self.registers, self.runs, self._commands)
 
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "number": self.number,
+            "is_hostfed": self.is_hostfed,
+            "has_ended": self.has_ended,
+            "registers": self.registers,
+            "clock": self.clock,
+            "runs": self.runs,
+            "place": self.place,
+            "commands": self._commands,
+            "inbox": list(self._inbox),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.has_ended, self.clock, self.runs, self.place = (saved[k] for k in ("has_ended", "clock", "runs", "place"))
+        self._commands = _issued_from_json(saved["commands"])
+        self._inbox = deque((time, place, _missed_if_any(outcome)) for time, place, outcome in saved["inbox"])
+
     def _end(self, value: int | None) -> bool:
         self.has_ended = True
         self._outlet.post(Progress(self.number, "end", value))
@@ -142,6 +178,14 @@ class _Graphing(Executor):
             for earlier in node.after:
                 self._successors[earlier].append(index)
         self._begin_round()
+
+    def snapshot(self) -> dict[str, Any]:
+        own = {"graph": self._image, "awaited": self._awaited, "ready": list(self._ready), "left": self._left}
+        return super().snapshot() | own
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._awaited, self._ready, self._left = saved["awaited"], deque(saved["ready"]), saved["left"]
 
     def _begin_round(self) -> None:
         self._awaited = [len(node.after) for node in self._image.nodes]
@@ -203,6 +247,14 @@ class _Streaming(Executor):
         self._image = image
         self.place = self._steps = self._pending = self._result = 0
 
+    def snapshot(self) -> dict[str, Any]:
+        own = {"stream": self._image, "steps": self._steps, "pending": self._pending, "result": self._result}
+        return super().snapshot() | own
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._steps, self._pending, self._result = saved["steps"], saved["pending"], saved["result"]
+
     def _complete(self, place: int, result: int | None) -> None:
         self._pending -= 1
         if result is not None:
@@ -245,6 +297,13 @@ class _Streaming(Executor):
                     return False
                 self._pending += 1
         return True
+
+
+def restored_executor(saved: dict[str, Any], outlet: Outlet) -> Executor:
+    image = GraphImage.from_json(saved["graph"]) if "graph" in saved else StreamImage.from_json(saved["stream"])
+    executor = executor_for(saved["number"], image, saved["registers"], saved["is_hostfed"], outlet)
+    executor.restore(saved)
+    return executor
 
 
 def executor_for(number: int, image: Image, registers: list[int], is_hostfed: bool, outlet: Outlet) -> Executor:

@@ -19,6 +19,12 @@ class NodeImage(NamedTuple):
     result: int | None = None
     ops: tuple[Op, ...] = ()
 
+    @staticmethod
+    def from_json(fields: list[Any]) -> "NodeImage":
+        after, skip_if_zero, template, result, ops = fields
+        template = template and Template.from_json(template)
+        return NodeImage(tuple(after), skip_if_zero, template, result, tuple(map(Op.from_json, ops)))
+
     def registers(self) -> tuple[set[int], set[int]]:
         """Those that it may read, and those that it may write."""
         reads = self.template.registers() if self.template else set()
@@ -39,6 +45,12 @@ class GraphImage(NamedTuple):
     # Register: value, and name: register.
     constants: dict[int, int]
     bindings: dict[str, int]
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "GraphImage":
+        nodes, *header, constants, bindings = fields
+        constants = {int(register): value for register, value in constants.items()}
+        return GraphImage._make((tuple(map(NodeImage.from_json, nodes)), *header, constants, bindings))
 
     def first_registers(self, bindings: Any) -> list[int]:
         """From values by name, or from a list that gives the registers from 0 on, constants too."""
@@ -84,6 +96,12 @@ class StreamImage(NamedTuple):
     deadline_microseconds: int
     req: int
     registers: tuple[int, ...]
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "StreamImage":
+        ops, templates, *header, registers = fields
+        ops, templates = tuple(map(Op.from_json, ops)), tuple(map(Template.from_json, templates))
+        return StreamImage._make((ops, templates, *header, tuple(registers)))
 
     def first_registers(self, bindings: Any) -> list[int]:
         if bindings is not None and several(bindings, "a stream takes no bindings"):

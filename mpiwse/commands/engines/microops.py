@@ -57,6 +57,10 @@ class Op(NamedTuple):
     # A number, the target of a jump, or the index of a template.
     immediate: int = 0
 
+    @staticmethod
+    def from_json(fields: list[int]) -> "Op":
+        return Op(Code(fields[0]), *fields[1:])
+
     def registers(self) -> tuple[set[int], set[int]]:
         """Those that it reads, and those that it writes, in a CPU node."""
         if self.code >= Code.JMP:
@@ -79,6 +83,14 @@ class Template(NamedTuple):
     args: tuple[Operand, ...]
     exclusive: bool
     result: bool
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Template":
+        def operand(value: Any) -> Any:
+            return Register(value["register"], 0) if isinstance(value, dict) else value
+
+        handler, first, cores, args, exclusive, result = fields
+        return Template(handler, operand(first), operand(cores), tuple(map(operand, args)), exclusive, result)
 
     def registers(self) -> set[int]:
         return {each.number for each in (self.first, self.cores, *self.args) if isinstance(each, Register)}
