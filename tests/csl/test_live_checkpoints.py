@@ -89,7 +89,8 @@ def contents(folder):
 
 def test_every_field_of_the_state_is_saved_or_known_to_be_derived():
     from_program = """cores core_count threads routes extras setups output_room_at x y width height whole_width
-        whole_height is_wse3 half_format slots slot_count"""
+        whole_height data_tasks_by_queue queues_own_colors packed_switch_registers arithmetic
+        element_formats slots slot_count"""
     from_settings = """input_room output_room router_room hop_cycles ramp_cycles wavelet_cycles startup_cycles
         switch_cycles forward_cycles collective_cycles element_cycles element_bytes seed"""
     from_tables = "heap heap_blocks heap_top free agendas live wake_at mail printed watch"

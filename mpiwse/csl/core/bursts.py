@@ -23,8 +23,8 @@ def _allocate(tile: Tile, size_class: int) -> int:
         return handle
     handle = tile.heap_top
     tile.heap_top += 1 << size_class
-    if not has_room(tile, 0) and not tile.first_fault.trouble:
-        tile.first_fault.trouble = FaultKind.HEAP_FULL
+    if not has_room(tile, 0) and not tile.first_fault.kind:
+        tile.first_fault.kind = FaultKind.HEAP_FULL
     return handle
 
 

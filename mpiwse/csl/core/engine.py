@@ -8,7 +8,7 @@ from mpiwse.csl.core import host, links, rounds, snapshots
 from mpiwse.native.loader import compile_functions
 
 _ENTRY_POINTS = (
-    *(host.boot, host.rouse, host.launch, host.review_timestamps),
+    *(host.boot, host.wake_cores, host.launch, host.review_timestamps),
     *(host.copy_in, host.copy_out, host.feed, host.drain, host.take_printed),
     *(links.pack, links.unpack, rounds.run_round, rounds.run_alone),
     *(

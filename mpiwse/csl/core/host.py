@@ -35,7 +35,7 @@ def boot(tile: Tile) -> None:
     tile.horizon, tile.latest = 0.0, 0.0
 
 
-def rouse(tile: Tile, lanes: Array[int], count: int, time: float) -> None:
+def wake_cores(tile: Tile, lanes: Array[int], count: int, time: float) -> None:
     """Has these cores look again at what they wait for."""
     for i in range(count):
         core = tile.cores[lanes[i]]
@@ -98,7 +98,7 @@ def feed(
     """Queues `n` wavelets at a side of each core's router."""
     for i in range(count):
         if not has_room(tile, 4 * n):
-            tile.first_fault.trouble = FaultKind.HEAP_FULL
+            tile.first_fault.kind = FaultKind.HEAP_FULL
             return
         core, handle = tile.cores[lanes[i]], new_block(tile)
         burst = burst_of(tile, handle)

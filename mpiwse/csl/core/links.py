@@ -73,7 +73,7 @@ def unpack(tile: Tile, address: int, size: int) -> None:
     while address < end:
         size = _packed_bytes(bursts_at(address)[0])
         if not has_room(tile, size):
-            tile.first_fault.trouble = FaultKind.HEAP_FULL
+            tile.first_fault.kind = FaultKind.HEAP_FULL
             return
         handle = new_block(tile)
         burst = burst_of(tile, handle)

@@ -90,5 +90,5 @@ def run_round(tile: Tile, horizon: float) -> None:
 def run_alone(tile: Tile, window: float, deadline: float, work: int) -> None:
     """Rounds for a tile with no neighbours, until nothing is due by the deadline, or this much more work is done."""
     work += tile.work
-    while tile.earliest <= deadline and tile.work < work and not tile.first_fault.trouble:
+    while tile.earliest <= deadline and tile.work < work and not tile.first_fault.kind:
         run_round(tile, min(tile.earliest + window, deadline))

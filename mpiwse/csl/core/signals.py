@@ -21,8 +21,8 @@ def draw(tile: Tile, core: Core, count: int) -> int:
 def stop(tile: Tile, core: Core, kind: int, site: int, first: int, second: int) -> None:
     """Of the PEs that fail in one round, the lowest is reported, so that the tiling does not show."""
     first_fault, pe = tile.first_fault, number_of(tile, core)
-    if not core.dead and (not first_fault.trouble or pe < first_fault.pe):
-        first_fault.trouble, first_fault.pe, first_fault.site = kind, pe, site
+    if not core.dead and (not first_fault.kind or pe < first_fault.pe):
+        first_fault.kind, first_fault.pe, first_fault.site = kind, pe, site
         first_fault.first, first_fault.second = first, second
     core.dead = 1
 

@@ -59,7 +59,7 @@ def make_payloads(tile: Tile, addresses: Array[int], sizes: Array[int], count: i
     maker = burst_of(tile, new_block(tile))
     for i in range(count):
         if not has_room(tile, 4 * sizes[i]):
-            tile.first_fault.trouble = FaultKind.HEAP_FULL
+            tile.first_fault.kind = FaultKind.HEAP_FULL
             return
         maker.count = sizes[i]
         make_room(tile, maker)
@@ -69,7 +69,7 @@ def make_payloads(tile: Tile, addresses: Array[int], sizes: Array[int], count: i
 
 def put_bursts(tile: Tile, bursts: Array[Burst], spots: Array[Spot], count: int) -> None:
     for i in range(count):
-        if tile.first_fault.trouble:
+        if tile.first_fault.kind:
             return
         spot, handle = spots[i], new_block(tile)
         copy_bytes(address_of(burst_of(tile, handle)), address_of(bursts[i]), BLOCK_BYTES)

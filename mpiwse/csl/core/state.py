@@ -318,7 +318,7 @@ class FaultKind(IntEnum):
 
 
 class FirstFault(Record):
-    trouble: int
+    kind: int
     pe: int
     site: int
     first: int

@@ -64,9 +64,9 @@ class Driver:
         self.ledger.warnings[text] = None
 
     def check_faults(self) -> None:
-        trouble, pe, site, *_ = first_fault = self.tile.state["first_fault"].tolist()
-        caller = stalls.caller_of(self.tile, pe, site) if trouble and self.tile.holds(pe) else ""
-        fault = (pe, describe_fault(self.program, first_fault, caller)) if trouble else None
+        kind, pe, site, *_ = first_fault = self.tile.state["first_fault"].tolist()
+        caller = stalls.caller_of(self.tile, pe, site) if kind and self.tile.holds(pe) else ""
+        fault = (pe, describe_fault(self.program, first_fault, caller)) if kind else None
         news = self.world.gather_all((fault, float(self.tile.state["latest"])))
         self.ledger.now = max(self.ledger.now, *(latest for _, latest in news))
         if faults := [fault for fault, _ in news if fault]:
@@ -151,15 +151,15 @@ class Driver:
             state["holding"] = 1
             self.run()
             state["holding"] = 0
-            self.rouse(self.everyone)
+            self.wake_cores(self.everyone)
             if not self._anywhere(cores["pc"][lanes].any()):
                 return
         if between_tasks and self._anywhere(cores["pc"][lanes].any()):
             cycle = int(self.ledger.now)
             self._stall(f"the program has stalled at cycle {cycle:,} inside a task, while the host waits {purpose}:")
 
-    def rouse(self, lanes: Lanes) -> None:
-        engine().rouse(self.tile.address, lanes.ctypes.data, len(lanes), self.ledger.now)
+    def wake_cores(self, lanes: Lanes) -> None:
+        engine().wake_cores(self.tile.address, lanes.ctypes.data, len(lanes), self.ledger.now)
 
     def spend(self, wavelets: int) -> None:
         """A command crosses the rectangle, and its data comes through the channels."""

@@ -26,7 +26,7 @@ class HostCommands:
         self._driver, self._world, self._tile, self._program = driver, driver.world, driver.tile, driver.program
 
     def start(self) -> None:
-        self._driver.rouse(self._driver.everyone)
+        self._driver.wake_cores(self._driver.everyone)
         self._driver.run()
 
     def launch(self, function: str, words: Sequence[int]) -> None:
@@ -73,7 +73,7 @@ class HostCommands:
         )
         self._driver.spend(region.width * region.height * count)
         if inwards:
-            self._driver.rouse(lanes[tile.cores["spinning"][lanes] > 0])
+            self._driver.wake_cores(lanes[tile.cores["spinning"][lanes] > 0])
 
     def advance(self) -> bool:
         return self._driver.run()

@@ -48,14 +48,14 @@ class HostStreams:
             )
 
         self._driver.transfer.scatter(region, data, count, np.uint32, feed)
-        self._driver.rouse(region.lanes(self._tile.bounds))
+        self._driver.wake_cores(region.lanes(self._tile.bounds))
 
     def _drain(self, color: int, region: Region, side: int, count: int, data: Any) -> None:
         lanes, waiting = (
             region.lanes(self._tile.bounds),
             self._tile.routes[:, self._program.colors.index(color)]["waiting"],
         )
-        self._driver.rouse(lanes)
+        self._driver.wake_cores(lanes)
         self._driver.wait(
             lambda: (waiting["count"][lanes, side] >= count).all(),
             f"for {count:,} wavelets from each PE on colour {color}",

@@ -43,7 +43,7 @@ class Stepper:
 
     def _run_alone(self, deadline: float, saves: Saves, save: Callable[[int], None]) -> float:
         state = self._tile.state
-        while not state["first_fault"]["trouble"]:
+        while not state["first_fault"]["kind"]:
             if due := saves.due_here():
                 save(due)
             if state["earliest"] > deadline:
@@ -57,10 +57,10 @@ class Stepper:
     def _run_together(self, deadline: float, saves: Saves, save: Callable[[int], None]) -> float:
         core, world, address, state = engine(), self._world, self._tile.address, self._tile.state
         first_fault, printed, outgoing = state["first_fault"], state["printed"], state["outgoing_bytes"]
-        # The bytes for each side, the earliest event, any trouble, the figures for `progress`, and what is due.
+        # The bytes for each side, the earliest event, any fault, the figures for `progress`, and what is due.
         row, rows = np.zeros(9), np.zeros((world.size, 9))
         while True:
-            row[:4], row[4], row[5] = outgoing, state["earliest"], first_fault["trouble"]
+            row[:4], row[4], row[5] = outgoing, state["earliest"], first_fault["kind"]
             row[6], row[7], row[8] = state["visits"], state["wavelets"], saves.due_here()
             world.gather_rows(row, rows)
             table = rows.tolist()
@@ -79,7 +79,7 @@ class Stepper:
             if any(each[5] for each in table):
                 return earliest
             # Unpacking may have filled a heap.
-            if (due := max(each[8] for each in table)) and not world.any(bool(first_fault["trouble"])):
+            if (due := max(each[8] for each in table)) and not world.any(bool(first_fault["kind"])):
                 save(int(due))
             if earliest > deadline:
                 return earliest
