@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs mpiwse and runs its tests. Arguments go to pytest.
+# Installs mpiwse and runs the quick set of its tests, or with --all every one. Arguments go to pytest.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 install_project test

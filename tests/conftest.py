@@ -4,8 +4,22 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+from tests.csl.sdk.sample import FLAGS, PROGRAM
+from tests.slurm import slurm_cluster  # noqa: F401
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked long, or that need Slurm")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        long = {item for item in items if item.get_closest_marker("long") or "slurm_cluster" in item.fixturenames}
+        config.hook.pytest_deselected(items=list(long))
+        items[:] = [item for item in items if item not in long]
 
 
 def pytest_configure(config):
@@ -29,3 +43,13 @@ def folder(tmp_path, monkeypatch):
     path.mkdir()
     monkeypatch.chdir(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    """The output folder of the sample CSL program, for WSE-3."""
+    from mpiwse.cli.cslc import cslc
+
+    out = tmp_path_factory.mktemp("sample") / "out"
+    cslc([str(PROGRAM / "layout.csl"), "--arch=wse3", *FLAGS, "-o", str(out)])
+    return out

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import h5py
 
-from tests.commands import assert_refused, mpiwse
+from tests.processes import assert_refused, mpiwse
 
 RUN = "run acoustic --grid 6x6x6 --steps 1 --engine numpy"
 COMMANDS = [

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import mpiwse as mw
 from mpiwse.store.folder import checkpoints_in
-from tests.commands import MPIWSE, finish, ranks_of, run_json, start, wait_until
+from tests.processes import MPIWSE, finish, ranks_of, run_json, start, wait_until
 
 GRID = "60x50x200"
 

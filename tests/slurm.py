@@ -2,8 +2,7 @@
 
     export SLURM_CONF=/run/mpiwse-slurm/slurm.conf
 
-A test marked `@needs_slurm` reaches that cluster and no other, and so does every process that it starts. Its module
-must also import the fixture behind the mark: `from tests.slurm import needs_slurm, slurm_cluster  # noqa: F401`.
+A test marked `@needs_slurm` reaches that cluster and no other, and so does every process that it starts.
 """
 
 import os

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.commands import ROOT, assert_refused, mpiwse, mpiwse_json, run_json
+from tests.processes import ROOT, assert_refused, mpiwse, mpiwse_json, run_json
 
 
 def succeed(*arguments, **options):

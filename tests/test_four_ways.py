@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.commands import MPIWSE, ROOT, finish, start
+from tests.processes import MPIWSE, ROOT, finish, start
 
 
 def test_four_sources_and_the_emitted_csl_give_the_field_that_numpy_does(folder):

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.commands import ROOT, finish, start
+from tests.processes import ROOT, finish, start
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4, 6, 7])

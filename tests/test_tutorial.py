@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from tests.commands import MPIWSE, ROOT, finish, start
+from tests.processes import MPIWSE, ROOT, finish, start
 
 
 def test_every_step_works_as_it_is_written(folder):

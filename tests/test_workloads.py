@@ -8,7 +8,7 @@ import mpiwse as mw
 from mpiwse.common.resources import shipped
 from mpiwse.stencil.frontends.python.loader import load_python
 from mpiwse.stencil.run.workloads import Problem, built_ins, load_program
-from tests.stencils import BUILT_INS, assert_agrees_with_numpy
+from tests.stencil.oracle import BUILT_INS, assert_agrees_with_numpy
 
 with (shipped("data") / "paper_benchmarks.csv").open() as file:
     PAPER = list(csv.DictReader(file))

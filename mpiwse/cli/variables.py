@@ -1,5 +1,6 @@
 """`mpiwse inspect`, of the checkpoint of a host script, and of a CSL program's variables in it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,10 @@ def script_summary(checkpoint: Checkpoint, given: Path) -> tuple[dict[str, Any],
     kinds = {kind.name: kind for kind in (CSL, Operators.kind, Runs.kind)}
     call, loads = checkpoint.result["call"], checkpoint.problem["loads"]
     place, devices = describe_call(call, loads, kinds), [(load["kind"], load["machine"]) for load in loads.values()]
-    rows = [("device", f"{kind} on {machine}") for kind, machine in devices]
+    rows = [
+        ("device", f"{kind} on {machine}" + (f", opened {times:,} times" if times > 1 else ""))
+        for (kind, machine), times in Counter(devices).items()
+    ]
     rows.append(("saved in", f"call {call['number']:,}, {place}"))
     common, more_rows = _of_any_script(checkpoint, given)
     data = {"path": str(checkpoint.folder), "kind": "script-checkpoint", "call": place}

@@ -4,8 +4,8 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -45,25 +45,25 @@ class HostLink:
 
     def open(self, factory: Callable[..., Any], *arguments: Any) -> int:
         """Runs `factory(world, *arguments)` on every rank, and gives a handle for what it made."""
-        with self._taking_turn():
+        with self._own_turn():
             self._opened += 1
             self._order(self._opened, factory, arguments, {})
             return self._opened
 
     def call(self, handle: int, method: str, *arguments: Any, **only_here: Any) -> Any:
         """Runs a method on every rank, and gives rank 0's result. The keywords go to rank 0 alone."""
-        with self._taking_turn():
+        with self._own_turn():
             return self._order(handle, method, arguments, only_here)
 
     def close(self, handle: int) -> None:
         """In a forked child, the part is left to the parent."""
         if not self._released and not self.world.is_inherited:
-            with self._taking_turn():
+            with self._own_turn():
                 self._order(handle, None, (), {})
 
     def release(self) -> None:
         """Lets `serve` return."""
-        with self._taking_turn():
+        with self._own_turn():
             if not self._released:
                 self._released, self.world.others_are_serving = True, False
                 self._announce(None)
@@ -88,16 +88,14 @@ class HostLink:
         """In the child. A thread that was in a call is gone, and has left the parts half changed."""
         self._is_torn = not self.is_idle()
 
-    @contextmanager
-    def _taking_turn(self) -> Iterator[None]:
+    def _own_turn(self) -> AbstractContextManager[object]:
         self.world.require_reachable()
         if self._is_torn:
             raise InputError(
                 "Another thread was calling the emulator when this process was forked, so what the parent opened "
                 "cannot be used here. Open it in the worker."
             )
-        with self._turn:
-            yield
+        return self._turn
 
     def _order(self, handle: int, action: Any, arguments: tuple[Any, ...], only_here: dict[str, Any]) -> Any:
         if self._released:

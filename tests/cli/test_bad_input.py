@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from tests.commands import MPIWSE, assert_refused, finish, mpiwse, start
+from tests.processes import MPIWSE, assert_refused, finish, mpiwse, start
 
 HEAT = "import mpiwse as mw\n\n@mw.stencil(grid=(12, 10))\ndef heat(u):\n    u.next[1:-1] = (u[2:] + u[:-2]) / 2\n"
 FILES = {

@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from tests.commands import MPIWSE, assert_refused, finish, mpiwse, ranks_of, run_json, start
+from tests.processes import MPIWSE, assert_refused, finish, mpiwse, ranks_of, run_json, start
 
 SMALL = ("acoustic", "--grid", "20x16x12", "--steps", "5")
 SOURCE = """import mpiwse as mw

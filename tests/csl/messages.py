@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.csl.machine.bench import build, local_tasks
+from tests.csl.core.bench import build, local_tasks
 
 MESSAGES = 'const mp = @import_module("<message_passing>", .{ .input_queue_id = 6, .output_queue_id = 7 });\n'
 

@@ -11,8 +11,8 @@ from mpiwse.runtime.replay import Replayer
 from mpiwse.runtime.schedule import Due, Schedule
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.folder import checkpoints_in
-from tests.csl.machine.bench import build, counting, eastward, main, route
-from tests.csl.machine.traffic import RESULTS, Traffic
+from tests.csl.core.bench import build, counting, eastward, main, route
+from tests.csl.core.traffic import RESULTS, Traffic
 from tests.csl.programs import ARCHITECTURES, Run
 
 

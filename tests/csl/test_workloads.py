@@ -10,8 +10,8 @@ import pytest
 
 from mpiwse.cli.cslc import cslc
 from mpiwse.csl.sdk.aliases import make_module
-from tests.commands import MPIWSE, ROOT, assert_refused, finish, mpiwse, start
 from tests.csl.programs import ARCHITECTURES
+from tests.processes import MPIWSE, ROOT, assert_refused, finish, mpiwse, start
 
 PROGRAMS = ROOT / "workloads/csl"
 RUNTIME = "cerebras.sdk.runtime.sdkruntimepybind"

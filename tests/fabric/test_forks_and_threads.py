@@ -8,7 +8,7 @@ import pytest
 
 from mpiwse import InputError
 from mpiwse.fabric.hostlink import current_link
-from tests.commands import finish, mpiwse, start
+from tests.processes import finish, mpiwse, start
 
 FORKING = """
 import os, sys

@@ -7,8 +7,8 @@ import pytest
 from mpiwse.cli.app import report_once
 from mpiwse.common.errors import InputError
 from mpiwse.fabric.launcher import current_launcher, launch_command, mpi_library
-from tests.commands import MPIWSE, finish, start
-from tests.slurm import needs_slurm, slurm_cluster  # noqa: F401
+from tests.processes import MPIWSE, finish, start
+from tests.slurm import needs_slurm
 
 RUN = [MPIWSE, "run", "jacobian", "--grid=8x8x8", "--steps=1", "--engine=numpy", "--json"]
 ONE_TASK = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1"

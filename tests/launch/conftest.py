@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from mpiwse.cli.cslc import cslc
-from tests.commands import ROOT
-from tests.slurm import slurm_cluster  # noqa: F401
+from tests.processes import ROOT
 
 HERE = Path(__file__).parent
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.commands import ROOT, finish, run_json, start
+from tests.processes import ROOT, finish, run_json, start
 
 
 class Queue:

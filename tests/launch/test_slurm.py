@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import MPIWSE, ROOT, assert_refused, finish, run_json, start
+from tests.processes import MPIWSE, ROOT, assert_refused, finish, run_json, start
 from tests.slurm import cancel, describe, needs_slurm, slurm, submit, wait_for, wait_until
 
 SCRIPT = ROOT / "launch/slurm.sh"

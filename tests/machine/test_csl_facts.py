@@ -17,9 +17,9 @@ from mpiwse.csl.folder import load_program, program_for, save_program
 from mpiwse.csl.program import CompileOptions
 from mpiwse.csl.target import machine_for
 from mpiwse.machine import load_machine, machine_file, machine_names, profile
-from tests.commands import assert_refused, mpiwse
-from tests.csl.machine.bench import build, eastward, main
+from tests.csl.core.bench import build, eastward, main
 from tests.csl.programs import MEMCPY, Run, compile_files
+from tests.processes import assert_refused, mpiwse
 
 CONFIG = 'const config = @import_module("<tile_config>");'
 

@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.stencils import leg, random_stencil, run_on
+from tests.stencil.oracle import leg, random_stencil, run_on
 
 pytestmark = pytest.mark.mpi(min_size=2)
 

@@ -7,8 +7,8 @@ from mpiwse.csl.device import device
 from mpiwse.csl.errors import Fault, Stall
 from mpiwse.fabric.hostlink import HostLink
 from mpiwse.fabric.world import World
-from tests.csl.machine.bench import build, eastward, main, route
-from tests.csl.machine.traffic import RESULTS, Traffic
+from tests.csl.core.bench import build, eastward, main, route
+from tests.csl.core.traffic import RESULTS, Traffic
 from tests.csl.messages import everyone_to_everyone, expected_inboxes, inboxes
 from tests.csl.programs import ARCHITECTURES, Run
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.stencils import computed_once, random_stencil, run_on
+from tests.stencil.oracle import computed_once, random_stencil, run_on
 
 pytestmark = pytest.mark.mpi(min_size=2)
 

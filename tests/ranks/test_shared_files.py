@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from tests.stencils import leg
+from tests.stencil.oracle import leg
 
 pytestmark = pytest.mark.mpi(min_size=2)
 

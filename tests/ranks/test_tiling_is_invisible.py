@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import mpiwse as mw
-from tests.stencils import BUILT_INS, computed_once, random_stencil, run_on, with_numpy
+from tests.stencil.oracle import BUILT_INS, computed_once, random_stencil, run_on, with_numpy
 
 pytestmark = pytest.mark.mpi(min_size=2)
 

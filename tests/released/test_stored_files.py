@@ -9,8 +9,8 @@ import pytest
 
 import mpiwse as mw
 from mpiwse.store.stored import open_stored
-from tests.commands import mpiwse, mpiwse_json
-from tests.stencils import leg
+from tests.processes import mpiwse, mpiwse_json
+from tests.stencil.oracle import leg
 
 HERE = Path(__file__).parent
 GRID = (5, 6, 7)

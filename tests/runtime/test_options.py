@@ -8,11 +8,8 @@ import pytest
 
 from mpiwse.cli.host import EXEC
 from mpiwse.runtime.options import DEVICE_OPTIONS
-from tests.commands import assert_refused, mpiwse
-from tests.csl.sdk.conftest import compiled
 from tests.csl.sdk.sample import PROGRAM
-
-__all__ = ["compiled"]
+from tests.processes import assert_refused, mpiwse
 
 SCRIPTS = {
     "csl": f"import runpy; runpy.run_path({str(PROGRAM / 'run.py')!r})",

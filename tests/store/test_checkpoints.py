@@ -1,4 +1,4 @@
-"""Checkpoints and their faults, on one rank. tests/cli/test_resume.py has those that need processes."""
+"""Checkpoints and their faults, on one rank. tests/stencil/run/test_resume.py has those that need processes."""
 
 import errno
 import fcntl
@@ -19,8 +19,8 @@ from mpiwse.store import claim, pieces
 from mpiwse.store.checkpoint import Checkpoint
 from mpiwse.store.folder import CheckpointFolder
 from mpiwse.store.stored import open_stored
-from tests.commands import ROOT
-from tests.stencils import leg, random_stencil
+from tests.processes import ROOT
+from tests.stencil.oracle import leg, random_stencil
 
 GRID = (9, 8, 40)
 

@@ -4,14 +4,14 @@ import sys
 
 import pytest
 
-from tests.commands import ROOT, finish, start
+from tests.processes import ROOT, finish, start
 
 # The limit is for a whole process, and HDF5 crashes only as that ends.
 SWEEP = """
 import itertools, resource, sys
 from pathlib import Path
 import mpiwse as mw
-from tests.stencils import leg
+from tests.stencil.oracle import leg
 
 def run(steps):
     if sys.argv[1] == "checkpoint":

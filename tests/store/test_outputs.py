@@ -16,8 +16,8 @@ import mpiwse as mw
 import mpiwse.commands as km
 from mpiwse.store import fields, isolation
 from mpiwse.store.stored import open_stored, read_result
-from tests.commands import ROOT, assert_refused, finish, mpiwse, start
 from tests.damage_outputs import sweep
+from tests.processes import ROOT, assert_refused, finish, mpiwse, start
 
 GRID = (5, 6, 7)
 

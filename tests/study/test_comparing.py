@@ -23,7 +23,7 @@ from mpiwse.study.scaling import series_of
 from mpiwse.study.spreadsheet import results_csv
 from mpiwse.study.tables import figure
 from mpiwse.study.wafer import claims, estimates_of
-from tests.commands import ROOT, assert_refused, mpiwse
+from tests.processes import ROOT, assert_refused, mpiwse
 
 
 @cache

@@ -20,8 +20,8 @@ from mpiwse.study.runner import conduct
 from mpiwse.study.scaling import series_of
 from mpiwse.study.studyfile import read_study
 from mpiwse.study.sweep import points_of
-from tests.commands import MPIWSE, ROOT, mpiwse, start
-from tests.slurm import needs_slurm, slurm_cluster, wait_until  # noqa: F401
+from tests.processes import MPIWSE, ROOT, mpiwse, start
+from tests.slurm import needs_slurm, wait_until
 from tests.study.test_running_studies import jobs_in, rows_in
 
 AWKWARD = """=1 <script> "it's" $(touch ran) {N} $N"""

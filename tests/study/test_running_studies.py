@@ -18,8 +18,8 @@ from mpiwse.study.measurement import Order, measure, stamp_of
 from mpiwse.study.page import render_page
 from mpiwse.study.runner import conduct
 from mpiwse.study.spreadsheet import results_csv
-from tests.commands import MPIWSE, assert_refused, finish, mpiwse, start
-from tests.slurm import cancel, needs_slurm, slurm, slurm_cluster, wait_until  # noqa: F401
+from tests.processes import MPIWSE, assert_refused, finish, mpiwse, start
+from tests.slurm import cancel, needs_slurm, slurm, wait_until
 
 AWKWARD = """=1+1 <script>alert("it's $x_$ 100%j") $(touch ran).py"""
 # Only in a run, and not when the study checks it, this fails or waits if a file beside it says so.

@@ -12,8 +12,8 @@ from mpiwse.study.page import render_page
 from mpiwse.study.scaling import series_of
 from mpiwse.study.studyfile import read_study
 from mpiwse.study.sweep import points_of
-from tests.commands import ROOT, mpiwse, mpiwse_json
-from tests.slurm import needs_slurm, slurm_cluster, wait_until  # noqa: F401
+from tests.processes import ROOT, mpiwse, mpiwse_json
+from tests.slurm import needs_slurm, wait_until
 from tests.study.test_comparing import dry_run
 from tests.study.test_csl_studies import load, report, write_study
 from tests.study.test_running_studies import jobs_in, rows_in

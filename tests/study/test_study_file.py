@@ -8,7 +8,7 @@ from mpiwse.common.errors import InputError
 from mpiwse.study.runner import conduct
 from mpiwse.study.studyfile import read_study
 from mpiwse.study.sweep import points_of
-from tests.commands import ROOT
+from tests.processes import ROOT
 
 HEAT = """
 import mpiwse as mw

@@ -1,3 +1,3 @@
-from tests.csl.machine.conftest import own_link
+from tests.csl.core.conftest import own_link
 
 __all__ = ["own_link"]

@@ -4,8 +4,8 @@ import json
 import sys
 
 from mpiwse.common.resources import shipped
-from tests.commands import assert_refused, mpiwse
 from tests.csl.profile.reading import read_trace
+from tests.processes import assert_refused, mpiwse
 
 STENCIL = shipped("workloads") / "csl/stencil"
 STALL = """

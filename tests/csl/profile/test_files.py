@@ -18,7 +18,7 @@ from mpiwse.csl.profile.page import write_profile
 from mpiwse.csl.profile.routes import Routes, describe_route, routes_of
 from mpiwse.csl.profile.scope import Scope
 from mpiwse.csl.profile.trace import write_trace
-from tests.csl.machine.bench import ADVANCE, build, commands, eastward, listening, main, route
+from tests.csl.core.bench import ADVANCE, build, commands, eastward, listening, main, route
 from tests.csl.profile.reading import read_trace
 
 REPORT = {"script": None, "program": "<out>", "pes": [2, 1], "machine": "wse3", "queues": "real", "seed": None}

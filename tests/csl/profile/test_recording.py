@@ -10,8 +10,8 @@ from mpiwse.csl.core.profile_events import Span, Use
 from mpiwse.csl.device.recorder import Interest
 from mpiwse.csl.device.tile import Bounds
 from mpiwse.csl.profile.lines import by_line
-from tests.csl.machine.bench import build, eastward, listening, main, notes, on_both_machines, with_both_queues
-from tests.csl.machine.traffic import Traffic
+from tests.csl.core.bench import build, eastward, listening, main, notes, on_both_machines, with_both_queues
+from tests.csl.core.traffic import Traffic
 from tests.csl.programs import Run
 
 EVERYTHING = Interest(spans_per_pe=10_000)

@@ -14,9 +14,9 @@ from mpiwse.cli.cslc import cslc
 from mpiwse.common.errors import InputError
 from mpiwse.store.stored import open_stored
 from mpiwse.tools.csl_variables import SavedLoad
-from tests.commands import MPIWSE, ROOT, assert_refused, finish, mpiwse, ranks_of, start, wait_until
 from tests.csl.pausing import final_state
 from tests.csl.sdk.sample import PRINTED, PROGRAM
+from tests.processes import MPIWSE, ROOT, assert_refused, finish, mpiwse, ranks_of, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("folder")
 

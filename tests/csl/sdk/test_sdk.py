@@ -9,8 +9,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.commands import ROOT, assert_refused, mpiwse
 from tests.csl.sdk.sample import FLAGS, PRINTED, PROGRAM
+from tests.processes import ROOT, assert_refused, mpiwse
 
 OPTIONS = " ".join(FLAGS)
 COMPILE = f"cslc layout.csl {OPTIONS}"

@@ -15,9 +15,9 @@ from mpiwse.csl.sdk.layout.layout import SdkLayout
 from mpiwse.csl.sdk.layout.routes import Color
 from mpiwse.csl.sdk.platforms import SdkCompileArtifacts
 from mpiwse.csl.sdk.runtime import SdkRuntime
-from tests.commands import mpiwse
 from tests.csl.sdk.layouts import STAGE, floats, position, stage, started
 from tests.csl.sdk.sample import FLAGS, PROGRAM
+from tests.processes import mpiwse
 
 pytestmark = pytest.mark.usefixtures("folder")
 IN, OUT = "adder_rx", "adder_tx"

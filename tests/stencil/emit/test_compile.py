@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 
 import mpiwse as mw
-from tests.commands import assert_refused, mpiwse, run_json
+from tests.processes import assert_refused, mpiwse, run_json
 
 SOURCE = """
 import numpy as np

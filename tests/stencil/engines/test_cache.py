@@ -1,4 +1,4 @@
-from tests.commands import MPIWSE, finish, run_json, start
+from tests.processes import MPIWSE, finish, run_json, start
 
 SMALL = ("acoustic", "--grid", "12x12x12", "--steps", "2")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.stencils import assert_agrees_with_numpy, random_stencil, run_on
+from tests.stencil.oracle import assert_agrees_with_numpy, random_stencil, run_on
 
 
 @pytest.mark.parametrize("seed", range(60))

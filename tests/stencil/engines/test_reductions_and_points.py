@@ -1,7 +1,7 @@
 import pytest
 
 from mpiwse.fabric.world import World
-from tests.beyond_stencils import assert_close, assert_same_bits, run_program, with_a_reduction, with_points
+from tests.stencil.beyond_stencils import assert_close, assert_same_bits, run_program, with_a_reduction, with_points
 
 
 @pytest.mark.parametrize("make", [with_a_reduction, with_points])

@@ -12,8 +12,8 @@ from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.model import model
 from mpiwse.study import published
 from mpiwse.study.emitted import wave
-from tests.beyond_stencils import with_a_reduction, with_points
-from tests.stencils import BUILT_INS
+from tests.stencil.beyond_stencils import with_a_reduction, with_points
+from tests.stencil.oracle import BUILT_INS
 
 
 def modelled(workload, **options):

@@ -1,0 +1,129 @@
+import json
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from tests.processes import assert_refused, finish, mpiwse, mpiwse_json, start
+
+
+@cache
+def examples(ranks):
+    return mpiwse_json("exec", "--ranks", ranks, Path(__file__).with_name("examples.py"))
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 5])
+def test_the_worked_examples_give_their_values_and_the_same_times(ranks):
+    found = examples(ranks)
+    assert found["why_cores_talk"]["column"] == [0, 1, 4, 9, 16, 25] + [0] * 114
+    loop, collected = found["streams_and_graphs"], found["map_collect"]
+    assert (loop["values"], loop["runs"], loop["end"]) == ([1, 8, 22, 50], 4, [106] * 3)
+    assert (collected["is_exact"], collected["result"]) == (True, 500)
+    assert collected["silent"] == [[[6, "deadline"]], [[83, "bad_item"]]]
+    assert found["routed_message"]["columns"] == [[[2, 4, 0, 2, 4, 0], [6, 24, 0, 12, 24, 0]]] * 4
+    assert found["forward_and_consume"]["columns"] == [[[4, 5, 6, 5, 4, 6], [1, 2, 2, 0, 0, 1]]] * 4
+    assert found["full_buffers"]["columns"] == [[[20, 0, 0, 0, 0, 0], [4, 24, 23, 23, 23, 23]]] * 4
+    assert [name for name, example in found.items() if example["hazards"]] == ["faults"]
+    for name, example in found.items():
+        assert example["cycles"] > 0
+        assert example == examples(1)[name], name
+
+
+def test_shapes_mean_the_same_wherever_a_group_lies_among_the_ranks():
+    script = Path(__file__).with_name("placements.py")
+    alone = mpiwse_json("exec", script)
+    for name, outcomes in alone["constants"].items():
+        assert len(set(outcomes)) == 1, name
+        assert "ValueError: " in outcomes[0], name
+    assert alone["wrong"] == []
+    assert alone["hazards"] == ["pages"]
+    for ranks in (2, 3):
+        assert mpiwse_json("exec", "--ranks", ranks, script) == alone
+
+
+FAILING = """
+import mpiwse.commands as km
+
+def combine(a, b):
+    raise OSError("cannot combine")
+
+def divide(cores):
+    cores.all_reduce(1)
+    if 100 in cores.core:
+        1 / 0
+    cores.all_reduce(1)
+
+def lonely(cores):
+    if cores.leader.any():
+        cores.reduce(1)
+
+kernels = {"divide": divide, "lonely": lonely, "combine": lambda cores: cores.all_reduce(1, combine)}
+with km.Session() as session:
+    for name in kernels:
+        run = session.load(km.Program("failing", kernels))
+        try:
+            run.wait(run.submit(name, exclusive=True))
+        except km.KernelFailed as failure:
+            print(failure.cores, failure.traceback.splitlines()[-1])
+    run = session.load(km.Program("failing", kernels))
+    run.wait(run.submit("divide", exclusive=True))
+"""
+
+
+def test_a_failure_on_any_rank_reaches_the_script(folder):
+    (folder / "failing.py").write_text(FAILING)
+    done = mpiwse("exec", "--report", "report.json", "failing.py", ranks=3)
+    divide, lonely, combine = done.stdout.splitlines()
+    assert divide == "range(80, 120) ZeroDivisionError: division by zero"
+    assert lonely.startswith("range(0, 41) ValueError: reduce was not called alike on every rank")
+    assert combine == "range(0, 41) OSError: cannot combine"
+    assert done.returncode == 1
+    assert "kernel 'divide' (command 1) failed on cores 80 to 119 (MPI rank 2)" in done.stderr
+    assert 'failing.py", line 10, in divide\n    1 / 0' in done.stderr
+    runs = json.loads((folder / "report.json").read_text())["command_runs"]
+    assert [(run["error_name"], run["ranks"]) for run in runs] == [("trap", 3)] * 4
+
+
+LEGS = """
+import sys
+import numpy as np
+import mpiwse.commands as km
+
+def step(cores, rows, tiles):
+    mine = cores.l1(rows)
+    waiting = cores.arrive(0, count=(mine[:, 1] > 0) * 1)[:, 0, 0]
+    mine[:, 0] += waiting + cores.all_reduce(mine[:, 0]) / 100 + cores.read(tiles, cores.rank % 6)[:, 1, 17]
+    mine[:, 1] += 1
+    cores.emit(mine[:, 0], (cores.core + 9) % cores.size, 0)
+
+source, target, steps = sys.argv[1:]
+program = km.Program("legs", {"step": step}, [km.Buffer(0, "float32", 4, 1)])
+with km.Session(machine="wse2", grid=(7, 5)) if source == "new" else km.Session.restore(source) as session:
+    if source == "new":
+        session.tensor(np.arange(70).reshape(35, 2) * [1, 0], "float32", shard_grid=(7, 5), name="rows")
+        session.tensor(np.random.default_rng(0).random((40, 70)), "bfloat16", "tile", name="tiles")
+    run = session.load(program)
+    for _ in range(int(steps)):
+        handle = run.submit("step", args=[tensor.address for tensor in session.tensors.values()], exclusive=True)
+        run.wait(handle)
+    session.save(target)
+    run.stop()
+    print(handle, session.microseconds, session.machine, run.state()[3], session.tensors["rows"].read().tolist())
+"""
+
+
+def test_a_session_goes_on_from_its_file_on_another_number_of_ranks(folder):
+    (folder / "legs.py").write_text(LEGS)
+    unbroken = mpiwse("exec", "legs.py", "new", "whole.h5", 6)
+    assert unbroken.stdout.startswith("6 "), unbroken.stderr
+    for ranks, source in ((3, "new"), (1, "leg.h5"), (2, "leg.h5")):
+        leg = mpiwse("exec", "--ranks", ranks, "legs.py", source, "leg.h5", 2)
+    assert leg.stdout == unbroken.stdout
+    assert_refused(mpiwse("inspect", "leg.h5"), "km.Session.restore")
+
+
+def test_a_script_on_every_rank_is_told_to_use_exec():
+    done = finish(start([sys.executable, "-c", "import mpiwse.commands as km; km.Session()"], 2))
+    assert done.returncode != 0
+    assert done.stderr.count("mpirun -n 2 mpiwse exec SCRIPT") == 1
