@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Sequence
 
 from mpiwse.cli.flags import Command, Flag
-from mpiwse.cli.options import PROBLEM, options_of, path_of
+from mpiwse.cli.options import PROBLEM, options_of
 from mpiwse.cli.run import RUN, problem_of
+from mpiwse.common.values import path_of
 from mpiwse.fabric.world import current_world
+from mpiwse.machine import machine_names
 from mpiwse.runtime.options import Options
 from mpiwse.runtime.progress import Progress
 
@@ -31,6 +33,8 @@ def compile_stencil(words: Sequence[str]) -> int:
 
     with Progress(silent=world.rank > 0) as progress:
         result = compile_to(problem, options, folder, progress)
-    command = f"mpiwse sdk -- bash {shlex.quote(str(folder / 'commands.sh'))}"
+    # The folder names only the architecture.
+    machine = [] if options.machine in (None, *machine_names()) else ["--machine", str(options.machine)]
+    command = shlex.join(["mpiwse", "sdk", *machine, "--", "bash", str(folder / "commands.sh")])
     print(f"{title(result)}\n{table([*modelled_rows(result), ('written', str(folder)), ('to run it', command)])}")
     return 0

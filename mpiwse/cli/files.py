@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.cli.flags import Command, Flag, Given
-from mpiwse.cli.options import JSON, path_of
+from mpiwse.cli.options import JSON
 from mpiwse.common.errors import InputError
 from mpiwse.common.units import counted, format_duration, format_shape
-from mpiwse.common.values import parse_scalar
+from mpiwse.common.values import parse_scalar, path_of
 from mpiwse.fabric.world import current_world
 
 _FILE_HELP = "An --output or --input file, a checkpoint, or a --checkpoint folder for its newest."
@@ -201,7 +201,9 @@ def _differences(one: Any, other: Any, given: list[Path], name: str | None) -> d
 
     for each in (one, other):
         if each.is_of_script:
-            raise InputError(f"{each.path} holds a script in mid-run. Compare the files that the script writes.")
+            raise InputError(
+                f"{each.path} holds the devices of a script, and no named fields. Compare the files that the script writes."
+            )
     if one.is_of_program != other.is_of_program:
         program, fields = (one, other) if one.is_of_program else (other, one)
         raise InputError(f"{program.path} holds a CSL program, and {fields.path} holds fields. Give two of one kind.")

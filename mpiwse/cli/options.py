@@ -10,7 +10,7 @@ from typing import Any
 from mpiwse.cli.flags import Flag, Given
 from mpiwse.common import stopping
 from mpiwse.common.errors import InputError, unknown
-from mpiwse.common.values import parse_duration, whole_number
+from mpiwse.common.values import parse_duration, path_of, whole_number
 from mpiwse.csl.profile.filters import parse_colors, parse_cycles, parse_pes
 from mpiwse.runtime.options import Options
 from mpiwse.stencil.engines import ENGINES
@@ -60,13 +60,6 @@ SCRIPTS = [
     Flag("--profile-cycles", "A:B", "Profile only from cycle A up to cycle B."),
     *CHECKPOINTS,
 ]
-
-
-def path_of(text: str, label: str) -> Path:
-    if not text:
-        raise InputError(f"{label} needs a name, and this one is empty.")
-    # A shell leaves the tilde of --output=~/out.h5 alone.
-    return Path(os.path.expanduser(text))
 
 
 def _positive(text: str, flag: str) -> int:

@@ -5,6 +5,7 @@ numbers. Installed libraries count by name only.
 """
 
 import dis
+import os
 import sys
 import sysconfig
 from collections import defaultdict
@@ -24,6 +25,10 @@ from mpiwse.commands.loader import Loaded
 
 _ATOMS = (type(None), type(...), type(NotImplemented), bool, float, complex, str, range)
 _CODE = ("code", "consts", "names", "argcount", "posonlyargcount", "kwonlyargcount", "varnames", "exceptiontable")
+# The members of libraries through which a kernel gets the user's input.
+_INPUTS = {"sys": {"argv"}, "os": {"environ", "getenv"}}
+# With these, any member of a module may be read.
+_REFLECTION = {"getattr", "vars", "__dict__"}
 # What says of a value that it is this, and the values that it holds.
 _Parts = tuple[str, Sequence[Any]]
 
@@ -80,6 +85,8 @@ class _Walk:
         # Each is held, so that no other gets its id.
         self._seen: dict[tuple[int, int], tuple[int, Any]] = {}
         self._names: set[str] = set()
+        # What counts only by the names in use, each with how many of those were known when it was last looked at.
+        self._by_name: dict[int, tuple[Any, int]] = {}
 
     def digest(self, root: Any) -> str:
         total, stack = xxhash.xxh3_64(), [root]
@@ -87,6 +94,9 @@ class _Walk:
             label, parts = self._parts(stack.pop())
             total.update(f"{len(label)} {label} {len(parts)} ".encode(errors="backslashreplace"))
             stack += reversed(parts)
+            if not stack:
+                # A module may have been passed to a function that was found after it.
+                stack = [value for value, known in self._by_name.values() if known < len(self._names)]
         return total.hexdigest()
 
     def _is_library(self, module: Any) -> bool:
@@ -116,8 +126,10 @@ class _Walk:
             return f"set of {len(value)}", ()
         if kind is frozenset:
             return "frozenset", self._sorted(value)
-        # A module is looked at again when more of its names may be in use.
-        key = id(value), len(self._names) if isinstance(value, ModuleType) else 0
+        key = id(value), 0
+        if isinstance(value, ModuleType) or value is os.environ:
+            key = id(value), len(self._names)
+            self._by_name[id(value)] = value, len(self._names)
         if key in self._seen:
             return f"again {self._seen[key][0]}", ()
         self._seen[key] = len(self._seen), value
@@ -138,15 +150,24 @@ class _Walk:
                 return "cell", [value.cell_contents]
             return "cell", ()
         if isinstance(value, ModuleType):
-            names = () if self._is_library(value.__name__) else self._names
-            return f"module {value.__name__}", [_among(vars(value), (name for name in names if name[:2] != "__"))]
+            return f"module {value.__name__}", [_among(vars(value), self._members_used(value))]
+        if value is os.environ:
+            return "environment", [_among(os.environ, filter(str.isidentifier, self._names))]
         if isinstance(value, type):
             return self._of_class(value)
         return self._of_object(value)
 
+    def _members_used(self, module: ModuleType) -> Iterable[str]:
+        if self._is_library(module.__name__):
+            return self._names & _INPUTS.get(module.__name__, set())
+        names = self._names if self._names.isdisjoint(_REFLECTION) else vars(module)
+        return [name for name in names if name[:2] != "__"]
+
     def _of_function(self, function: FunctionType) -> _Parts:
         module = function.__globals__.get("__name__")
         is_imported = function.__globals__ is getattr(sys.modules.get(str(module)), "__dict__", None)
+        if function is os.getenv:
+            return "getenv", [os.environ]
         if is_imported and self._is_library(module):
             # A library may have made it around a function or values of the user's.
             closure = function.__closure__ if "<locals>" in function.__qualname__ else None

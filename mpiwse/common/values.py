@@ -1,9 +1,11 @@
 """Reads the values of options, as people type them or pass them from Python."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from mpiwse.common.errors import InputError
@@ -52,6 +54,15 @@ def whole_number(value: Any, option: str) -> int:
             *option.split(maxsplit=1)
         )
     return int(float(number))
+
+
+def path_of(name: object, label: str) -> Path:
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"{label} must be a path, not {name!r:.60}.")
+    if not os.fspath(name):
+        raise InputError(f"{label} needs a name, and this one is empty.")
+    # A shell leaves the tilde of --output=~/out.h5 alone.
+    return Path(os.path.expanduser(name))
 
 
 def parse_duration(text: str, option: str) -> float:

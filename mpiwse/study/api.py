@@ -9,6 +9,7 @@ from typing import Any
 
 from mpiwse.common.errors import InputError, RunError
 from mpiwse.common.units import counted, format_shape
+from mpiwse.common.values import path_of
 from mpiwse.fabric.world import current_world
 from mpiwse.stencil.run.result import Result
 from mpiwse.study.comparison import comparison_text
@@ -58,8 +59,8 @@ def study(file: File, out: File) -> StudyResult:
     """
     from mpiwse.study.runner import conduct
 
-    folder = _path("--out", out)
-    outcome = conduct(_path("the study file", file), folder, lambda line: print(printable(line), file=sys.stderr))
+    folder = path_of(out, "--out")
+    outcome = conduct(path_of(file, "the study file"), folder, lambda line: print(printable(line), file=sys.stderr))
     counts = {"failed": len(outcome.failed), "queued or running": len(outcome.waiting)}
     counts["with more ranks than cores"] = sum(run.oversubscribed for run in outcome.finished)
     rest = "".join(f", {count:,} {state}" for state, count in counts.items() if count)
@@ -97,7 +98,7 @@ def compare(*results: File | Result | dict[str, Any], html: File | None = None) 
                 runs[id(result)] = runs_of(
                     result.as_dict() if isinstance(result, Result) else result, f"result {number}"
                 )
-            elif (name := os.path.realpath(path := _path("a result", result))) not in runs:
+            elif (name := os.path.realpath(path := path_of(result, "a result"))) not in runs:
                 runs[name] = read_runs(path)
         every = [run for some in runs.values() for run in some]
         if page and world.rank == 0:
@@ -119,17 +120,9 @@ def _table_of(runs: Sequence[Run]) -> Table:
     return Table(columns, rows).without_empty_columns()
 
 
-def _path(what: str, name: object) -> Path:
-    if not isinstance(name, str | os.PathLike):
-        raise InputError(f"{what} must be a path, not {name!r:.60}.")
-    if not os.fspath(name):
-        raise InputError(f"{what} is empty.")
-    return Path(os.path.expanduser(name))
-
-
 def _page_path(name: File) -> Path:
     """`compare --html *.json` would take the first result for the page, so only a page of ours is ever replaced."""
-    path = Path(os.path.realpath(_path("--html", name)))
+    path = Path(os.path.realpath(path_of(name, "--html")))
     if os.fspath(name).endswith("/") or not is_replaceable(path, REPORT):
         raise InputError(f"--html {name} would replace something that is not a page of mpiwse's. Choose another name.")
     return path

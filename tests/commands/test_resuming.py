@@ -3,12 +3,13 @@
 import hashlib
 import importlib
 import json
+import os
 import random
 import sys
 from collections import Counter
 from itertools import count
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import h5py
 import numpy as np
@@ -248,6 +249,31 @@ def test_a_changed_script_is_refused_and_a_comment_is_not(small):
     with pytest.raises(Saved):
         leg(small("UNUSED = 8", "UNUSED = 9"), 1)
     assert leg(small("\nclass Scale:", "\n# A comment.\n\nclass Scale:")) == expected
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "take(config)",
+        "getattr(config, 'GA' + chr(73) + 'N')",
+        "sys.argv[-1]",
+        "os.environ['GAIN']",
+        "os.getenv('GAIN')",
+    ],
+)
+def test_the_digest_has_what_a_kernel_reaches_indirectly(monkeypatch, value):
+    def digest(gain, unused):
+        config = ModuleType("config")
+        config.GAIN = gain
+        monkeypatch.setattr(sys, "argv", ["script.py", gain])
+        monkeypatch.setenv("GAIN", gain)
+        monkeypatch.setenv("UNUSED", unused)
+        space = {"config": config, "os": os, "sys": sys}
+        exec(f"def take(module): return module.GAIN\ndef kernel(cores): return {value}", space)
+        program = km.Program("p", {"k": space["kernel"]})
+        return fingerprint(loader.load(program, load_card("blackhole"), 4, 0, 1.0, 2.0))
+
+    assert digest("1", "a") == digest("1", "b") != digest("2", "a")
 
 
 def test_every_leg_gets_somewhere(small):

@@ -73,7 +73,8 @@ def _refuse_obstacles(plan: Plan, machine: Machine, footprint: Footprint) -> Non
     if program.steps + SPARE_STEPS > LARGEST_INTEGER:
         raise _refusal(program.name, f"more than {LARGEST_INTEGER - SPARE_STEPS:,} steps")
     if footprint.total > _ADDRESSABLE_BYTES:
-        raise _refusal(program.name, f"{footprint.total:,} bytes a PE, since its 16-bit pointers reach only 64 KiB")
+        reach = "its 16-bit pointers reach only 64 KiB (with that memory_bytes, the column is worked in more chunks)"
+        raise _refusal(program.name, f"{footprint.total:,} bytes a PE, since {reach}")
     if CODE not in footprint.parts:
         room = f"{machine.memory_bytes / 1024:g} KiB"
         raise _refusal(program.name, f"a PE whose data fits in its {room}, but not together with its code")

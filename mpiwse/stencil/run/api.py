@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiwse.common.errors import InputError
-from mpiwse.common.values import Scalar
+from mpiwse.common.values import Scalar, path_of
 from mpiwse.fabric.world import current_world
 from mpiwse.runtime.context import context
 from mpiwse.runtime.device import Device, Kind
@@ -70,7 +70,13 @@ def run(
     world = current_world()
     problem = _problem(workload, size, grid, steps, parameters, entry, axes, macros)
     options = _options(machine, fields, fill, input)._replace(
-        engine=engine, tiles=tiles, output=_path(output), verify=verify, gather=gather, dry_run=dry_run, ranks=ranks
+        engine=engine,
+        tiles=tiles,
+        output=_path(output, "output"),
+        verify=verify,
+        gather=gather,
+        dry_run=dry_run,
+        ranks=ranks,
     )
     with world.ending_all_on_failure():
         with world.together():
@@ -108,7 +114,7 @@ def compile(
     from mpiwse.stencil.run.compilation import compile_to
 
     problem = _problem(workload, size, grid, steps, parameters, entry, axes, macros)
-    result = compile_to(problem, _options(machine, fields, fill, input), Path(out).expanduser(), Watcher())
+    result = compile_to(problem, _options(machine, fields, fill, input), path_of(out, "out"), Watcher())
     _warn_of(() if current_world().rank else result.notices)
     return result
 
@@ -131,11 +137,11 @@ def _options(
     machine: str | PathLike[str], fields: Mapping[str, Any] | None, fill: Fills, input: str | PathLike[str] | None
 ) -> Options:
     name = fspath(machine) if isinstance(machine, PathLike) else machine
-    return Options(machine=name, fields=dict(fields or {}), fill=fill, input=_path(input))
+    return Options(machine=name, fields=dict(fields or {}), fill=fill, input=_path(input, "input"))
 
 
-def _path(path: str | PathLike[str] | None) -> Path | None:
-    return None if path is None else Path(path)
+def _path(path: str | PathLike[str] | None, label: str) -> Path | None:
+    return None if path is None else path_of(path, label)
 
 
 def _warn_of(notices: Iterable[str]) -> None:

@@ -25,7 +25,7 @@ from mpiwse.stencil.plan.lowering import lower
 from mpiwse.stencil.plan.model import model
 from mpiwse.stencil.plan.plan import Plan
 from mpiwse.stencil.run.result import Result
-from mpiwse.stencil.run.sources import Fill, given_shapes, only_field_for, settle_sources
+from mpiwse.stencil.run.sources import Fill, arrays_of, given_shapes, only_field_for, settle_sources
 from mpiwse.stencil.run.workloads import Problem, file_of, is_built_in, load_program
 
 if TYPE_CHECKING:
@@ -158,6 +158,9 @@ def prepare_together(problem: Problem, options: Options, world: World, ranks: in
     with world.together():
         job = prepare(problem, options, ranks, cache_bytes, file)
         sources = {field.name: field.initial for field in job.program.named_fields} | dict(options.fields)
+        for name, shape in arrays_of(job.program).items() if options.dry_run else ():
+            if name in options.fields and not callable(options.fields[name]):
+                initial.require_shape(options.fields[name], name, shape)
         given = [initial.fingerprint(source, name) for name, source in sources.items() if world.size > 1]
     seen = world.gather_all(
         (given, job.program.fingerprint, job.program.steps, job.tiling, job.blocking, job.from_input, job.machine)

@@ -77,3 +77,12 @@ def test_run_py_takes_a_file_with_coordinates(folder):
         file[name].dims[0].attach_scale(file["x"])
     done = mpiwse("sdk", "--", "bash", "csl/commands.sh", "--input", "in.nc")
     assert "max 3" in done.stdout, done.stderr
+
+
+def test_the_printed_command_runs_on_the_machine_that_it_was_written_for(folder):
+    (folder / "slow.toml").write_text('base = "wse3"\noperation_startup_cycles = 90')
+    problem = ["jacobian", "--grid", "4x4x16", "--steps", "2", "--machine", "slow.toml"]
+    command = mpiwse("compile", *problem, "--out", "csl").stdout.partition("to run it")[2].split()
+    done = mpiwse(*command[1:])
+    assert "4x4 PEs of slow" in done.stderr
+    assert "2 steps took" in done.stdout

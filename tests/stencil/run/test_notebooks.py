@@ -38,3 +38,14 @@ def test_a_refusal_says_which_option_it_is_about():
         with pytest.raises(mw.InputError) as refusal:
             mw.run("acoustic", **options)
         assert (refusal.value.option, refusal.value.key) == about
+
+
+def test_a_dry_run_refuses_an_array_of_another_shape():
+    with pytest.raises(mw.InputError, match="has shape 5x4x16, but the stencil's is 8x8x8"):
+        mw.run("jacobian", grid=(8, 8, 8), dry_run=True, fields={"u": np.ones((5, 4, 16))})
+
+
+@pytest.mark.parametrize("out", [None, ""])
+def test_compile_needs_a_folder(folder, out):
+    with pytest.raises(mw.InputError, match=r"^out (must be a path|needs a name)"):
+        mw.compile("jacobian", out)
