@@ -1,5 +1,6 @@
 import os
 import tempfile
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -17,9 +18,14 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        long = {item for item in items if item.get_closest_marker("long") or "slurm_cluster" in item.fixturenames}
-        config.hook.pytest_deselected(items=list(long))
-        items[:] = [item for item in items if item not in long]
+        cases, quick, long = Counter(), [], []
+        for item in items:
+            mark, test = item.get_closest_marker("long"), item.nodeid.partition("[")[0]
+            cases[test] += 1
+            is_long = "slurm_cluster" in item.fixturenames or (mark and cases[test] > mark.kwargs.get("quick", 0))
+            (long if is_long else quick).append(item)
+        config.hook.pytest_deselected(items=long)
+        items[:] = quick
 
 
 def pytest_configure(config):

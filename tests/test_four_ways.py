@@ -12,6 +12,7 @@ import pytest
 from tests.processes import MPIWSE, ROOT, finish, start
 
 
+@pytest.mark.long
 def test_four_sources_and_the_emitted_csl_give_the_field_that_numpy_does(folder):
     pytest.importorskip("devito")
     pytest.importorskip("psyclone")

@@ -5,6 +5,7 @@ import pytest
 from tests.processes import ROOT, finish, start
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ranks", [2, 3, 4, 6, 7])
 def test_the_multi_rank_tests_pass(ranks):
     command = [sys.executable, "-m", "pytest", "--only-mpi", "-xq", "-p", "no:cacheprovider", "tests/ranks"]

@@ -44,6 +44,7 @@ def test_a_local_array_of_the_source_is_no_time_level_that_was_given():
     assert not mw.run(ROOT / "docs/examples/wave.f90", grid=(6, 6, 6), steps=1, engine="numpy").notices
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_examples_in_the_manual_run(page, folder):
     examples = re.findall(r"```python\n(import .*?)```", (ROOT / page).read_text(), re.DOTALL)

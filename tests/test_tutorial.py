@@ -7,10 +7,12 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 
 from tests.processes import MPIWSE, ROOT, finish, start
 
 
+@pytest.mark.long
 def test_every_step_works_as_it_is_written(folder):
     page, printed = (ROOT / "docs/tutorial.md").read_text(), []
     for name, text in re.findall(r"as `([\w.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL):

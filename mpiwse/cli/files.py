@@ -201,9 +201,7 @@ def _differences(one: Any, other: Any, given: list[Path], name: str | None) -> d
 
     for each in (one, other):
         if each.is_of_script:
-            raise InputError(
-                f"{each.path} holds the devices of a script, and no named fields. Compare the files that the script writes."
-            )
+            raise InputError(f"{each.path} holds a script's devices. Compare the files that the script writes.")
     if one.is_of_program != other.is_of_program:
         program, fields = (one, other) if one.is_of_program else (other, one)
         raise InputError(f"{program.path} holds a CSL program, and {fields.path} holds fields. Give two of one kind.")

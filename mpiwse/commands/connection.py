@@ -12,7 +12,7 @@ import numpy as np
 from mpiwse.commands.device.device import Device
 from mpiwse.commands.device.orders import Orders, Reply, Summary
 from mpiwse.commands.encoding import as_json, as_text
-from mpiwse.commands.errors import KomorebiError
+from mpiwse.commands.errors import KomorebiError, ProgramError
 from mpiwse.commands.formats import Array, Paging
 from mpiwse.commands.kind import Runs
 from mpiwse.commands.loader import Loaded
@@ -68,7 +68,15 @@ class SessionConnection:
 
     def load(self, loaded: Loaded, now: int, sequence: int, shapes: dict[str, tuple[int, int]]) -> None:
         # No checkpoint holds kernels, so the ranks get them from the script in every leg.
-        digest = self._open.direct("take_program", sys.path, packed=pack(loaded))
+        for with_helpers in (False, True):
+            digest, is_alike = self._open.direct("take_program", sys.path, sys.argv, packed=pack(loaded, with_helpers))
+            if is_alike:
+                break
+        else:
+            raise ProgramError(
+                f"the kernels of {loaded.name!r} would see other values on other ranks: an environment variable, or a "
+                "module that they import themselves, differs there. Read the value in the script, and use that."
+            )
         self._call(Call("start", (loaded.name, digest, now, sequence, shapes)), now, sequence, shapes)
 
     def advance(self, orders: Orders) -> Reply:

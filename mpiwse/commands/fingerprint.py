@@ -41,7 +41,7 @@ def fingerprint(loaded: Loaded) -> str:
 
 
 @cache
-def _is_installed(package: str) -> bool:
+def is_installed(package: str) -> bool:
     if package == "mpiwse" or package in sys.builtin_module_names:
         return True
     try:
@@ -101,7 +101,7 @@ class _Walk:
 
     def _is_library(self, module: Any) -> bool:
         package = str(module).partition(".")[0]
-        return package not in self._own and _is_installed(package)
+        return package not in self._own and is_installed(package)
 
     def _sorted(self, values: Iterable[Any]) -> list[Any]:
         return sorted(values, key=lambda v: repr(v) if type(v) in (int, str) else _Walk(self._own, True).digest(v))

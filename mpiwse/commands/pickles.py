@@ -9,6 +9,7 @@ from typing import Any
 import cloudpickle
 
 from mpiwse.commands.errors import ProgramError
+from mpiwse.commands.fingerprint import is_installed
 from mpiwse.commands.loader import Loaded
 
 
@@ -18,10 +19,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return (marshal.loads, (marshal.dumps(obj),)) if isinstance(obj, CodeType) else super().reducer_override(obj)
 
 
-def pack(loaded: Loaded) -> bytes:
-    """By value, with the globals that the kernels use: a rank that imported their module would see its first ones."""
+def pack(loaded: Loaded, with_helpers: bool = False) -> bytes:
+    """By value, with the globals that the kernels use: a rank that imported their module would see its first ones.
+
+    The user's other modules are imported by each rank, unless it is `with_helpers`.
+    """
     functions = [getattr(kernel.function, "func", kernel.function) for kernel in loaded.kernels.values()]
     names = {getattr(function, "__module__", None) for function in functions}
+    if with_helpers:
+        sources = [
+            name for name, module in list(sys.modules.items()) if str(getattr(module, "__file__", "")).endswith(".py")
+        ]
+        names.update(name for name in sources if name != "__main__" and not is_installed(name.partition(".")[0]))
     names -= cloudpickle.list_registry_pickle_by_value()
     modules = [sys.modules[name] for name in names if name in sys.modules]
     for module in modules:

@@ -29,6 +29,7 @@ def assert_agrees(workload, machine="wse3", steps=3, against="numpy", **options)
     return ours
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize(
     ("name", "z"), [("jacobian", 900), ("diffusion", 704), ("acoustic", 604), ("seismic", 450), ("uvkbe", 600)]
@@ -38,6 +39,7 @@ def test_the_built_ins_at_the_papers_z(name, z, machine):
     assert assert_agrees(name, machine, against="fused", grid=(width, width + 1, z)).modelled.chunks == 1
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize("seed", [seed for seed in range(1, 33) if seed % 11])
 def test_random_stencils(seed):
     assert_agrees(random_stencil(seed), MACHINES[seed % 2])

@@ -102,6 +102,7 @@ def files(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize(("arguments", "message"), (ON_ANY_RANKS | ON_ONE_RANK).items())
 def test_on_one_rank(files, arguments, message):
     done = mpiwse("run", *arguments.split(), "--json", cwd=files)
@@ -115,6 +116,7 @@ UNDER_A_LAUNCHER = {
 }
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize(("arguments", "message"), (ON_ANY_RANKS | UNDER_A_LAUNCHER).items())
 def test_on_two_ranks(files, arguments, message):
     assert_refused(mpiwse("run", *arguments.split(), ranks=2, cwd=files), message)
@@ -136,6 +138,7 @@ def test_a_crash_on_one_rank_in_mid_run_ends_them_all(folder):
     assert done.stderr.count("rank 1 failed") == done.stderr.count("ZeroDivisionError") == 1
 
 
+@pytest.mark.long
 def test_ranks_that_cannot_see_each_other():
     """What `srun --mpi=none` does: it numbers the processes, but gives MPI no way to join them."""
     variables = [{"SLURM_PROCID": rank, "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_ID": "0"} for rank in "01"]
@@ -144,6 +147,7 @@ def test_ranks_that_cannot_see_each_other():
     assert (second.returncode, second.stdout, second.stderr) == (2, "", "")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_a_non_finite_result_is_reported_and_leaves_the_old_output(folder, ranks):
     mw.run("jacobian", grid=(4, 4, 4), steps=1, engine="numpy", output="out.h5")

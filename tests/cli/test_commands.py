@@ -21,6 +21,7 @@ def heat(u, k=0.1):
 NO_MPI = {"MPI4PY_LIBMPI": "libnothing.so"}
 
 
+@pytest.mark.long
 def test_json_has_the_promised_keys_however_the_ranks_are_started():
     alone = run_json(*SMALL, "--verify")
     assert (alone["workload"], alone["machine"], alone["engine"]) == ("acoustic", "wse3", "fused")
@@ -46,12 +47,14 @@ def test_a_dry_run_of_a_full_wafer_on_many_ranks_needs_no_mpi():
     assert 1 < plan["bytes_per_rank"] / (6 * 4 * 750 * 994 * 600 / 1024) < 1.5
 
 
+@pytest.mark.long
 def test_one_rank_needs_no_mpi_and_two_say_how_to_get_it():
     assert run_json(*SMALL, "--verify", env=NO_MPI)["verification"]["passed"]
     assert_refused(mpiwse("run", *SMALL, "--ranks", "2", env=NO_MPI), "pip install mpich")
     assert "absent  MPI" in mpiwse("doctor", env=NO_MPI).stdout
 
 
+@pytest.mark.long
 def test_files_as_people_save_them(folder):
     saved = {
         "plain.py": SOURCE.encode(),
@@ -71,6 +74,7 @@ def test_files_as_people_save_them(folder):
     assert (folder / "o ut.h5").is_file()
 
 
+@pytest.mark.long
 def test_list_and_doctor():
     listed = json.loads(mpiwse("list", "--json").stdout)
     assert {w["name"]: w["grid"][2] for w in listed["workloads"]}["seismic"] == 450
@@ -84,6 +88,7 @@ def test_list_and_doctor():
 ENDLESS = [MPIWSE, "run", "jacobian", "--grid", "40x40x40", "--steps", "1e9", "--ranks", "2"]
 
 
+@pytest.mark.long
 def test_a_batch_log_gets_plain_lines_from_ranks_of_one_thread_that_end_on_interrupt():
     process = start(ENDLESS)
     try:
@@ -102,6 +107,7 @@ def test_a_batch_log_gets_plain_lines_from_ranks_of_one_thread_that_end_on_inter
     assert not psutil.wait_procs(ranks, timeout=20)[1]
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_bar_even_through_mpiexec():
     ours, theirs = pty.openpty()
     process = start(ENDLESS, stderr=theirs, env={"TERM": "xterm", "PYTHONIOENCODING": "utf-8"})

@@ -13,6 +13,7 @@ def examples(ranks):
     return mpiwse_json("exec", "--ranks", ranks, Path(__file__).with_name("examples.py"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ranks", [1, 2, 3, 5])
 def test_the_worked_examples_give_their_values_and_the_same_times(ranks):
     found = examples(ranks)
@@ -30,6 +31,7 @@ def test_the_worked_examples_give_their_values_and_the_same_times(ranks):
         assert example == examples(1)[name], name
 
 
+@pytest.mark.long
 def test_shapes_mean_the_same_wherever_a_group_lies_among_the_ranks():
     script = Path(__file__).with_name("placements.py")
     alone = mpiwse_json("exec", script)
@@ -71,6 +73,7 @@ with km.Session() as session:
 """
 
 
+@pytest.mark.long
 def test_a_failure_on_any_rank_reaches_the_script(folder):
     (folder / "failing.py").write_text(FAILING)
     done = mpiwse("exec", "--report", "report.json", "failing.py", ranks=3)
@@ -113,6 +116,7 @@ with km.Session(machine="wse2", grid=(7, 5)) if source == "new" else km.Session.
 """
 
 
+@pytest.mark.long
 def test_a_session_goes_on_from_its_file_on_another_number_of_ranks(folder):
     (folder / "legs.py").write_text(LEGS)
     unbroken = mpiwse("exec", "legs.py", "new", "whole.h5", 6)
@@ -123,7 +127,36 @@ def test_a_session_goes_on_from_its_file_on_another_number_of_ranks(folder):
     assert_refused(mpiwse("inspect", "leg.h5"), "km.Session.restore")
 
 
+@pytest.mark.long
 def test_a_script_on_every_rank_is_told_to_use_exec():
     done = finish(start([sys.executable, "-c", "import mpiwse.commands as km; km.Session()"], 2))
     assert done.returncode != 0
     assert done.stderr.count("mpirun -n 2 mpiwse exec SCRIPT") == 1
+
+
+CONFIGURED = """
+import os, sys, numpy as np, mpiwse.commands as km, config
+from config import scaled
+config.GAIN = 5
+os.environ["GAIN"] = "7"
+
+def fill(cores, address):
+    cores.l1(address)[:, 0] = {value}
+
+with km.Session(grid=(3, 2)) as session:
+    rows = session.tensor(np.zeros((6, 1)), "int32", shard_grid=session.grid)
+    run = session.load(km.Program("p", dict(fill=fill)))
+    run.wait(run.submit("fill", args=[rows.address]))
+    run.stop()
+    print(rows.read().ravel().tolist())
+"""
+
+
+def test_every_rank_sees_the_scripts_arguments_and_what_it_set_in_a_module(folder):
+    (folder / "config.py").write_text("GAIN = 1\ndef scaled(value):\n    return GAIN * value\n")
+    (folder / "a.py").write_text(CONFIGURED.format(value="config.GAIN + scaled(10) + 100 * len(sys.argv)"))
+    assert mpiwse_json("exec", "--ranks", 2, "a.py", "x") == [255] * 6
+    (folder / "b.py").write_text(CONFIGURED.format(value="int(os.environ.get('GAIN', 1))"))
+    done = mpiwse("exec", "--ranks", 2, "b.py")
+    assert done.returncode
+    assert "would see other values on other ranks" in done.stderr

@@ -21,6 +21,7 @@ def line_of(module, arguments, monkeypatch, capsys):
     return line
 
 
+@pytest.mark.long
 def test_the_lessons_and_the_list():
     assert mpiwse("exec", "talk").stdout.startswith("what cores 0 to 7 hold in their L1: [0, 1, 4, 9, 16, 25, 0, 0]\n")
     assert mpiwse("exec", "--machine", "wse2", "rounds").stdout.startswith(
@@ -32,6 +33,7 @@ def test_the_lessons_and_the_list():
     assert_refused(mpiwse("run", "bfs"), "mpiwse exec bfs")
 
 
+@pytest.mark.long
 def test_map_collect_checks_a_thousand_jobs():
     line = mpiwse_json("exec", "mapcollect", "--jobs", 1000, "--groups", "random", "--out-tensors", 32)
     assert (line["checked"], line["bit_exact"], line["wrong"], line["end_states"]) == (
@@ -77,6 +79,7 @@ def test_map_collect_is_not_ok_when_it_should_not_be(monkeypatch, capsys):
     assert line_of(mapcollect, "", monkeypatch, capsys)["wrong"] == 20
 
 
+@pytest.mark.long
 def test_the_search_agrees_with_scipy(folder, monkeypatch, capsys):
     scarce = line_of(bfs, "--vertices 3000 --degree 2 --max-live 256 --source 5", monkeypatch, capsys)
     assert scarce["ok"]
@@ -92,6 +95,7 @@ def test_the_search_agrees_with_scipy(folder, monkeypatch, capsys):
 FURTHER_OFF = ("latency", "100 messages", "1,000 messages")
 
 
+@pytest.mark.long(quick=8)
 @pytest.mark.parametrize("name", calibration.EXPERIMENTS)
 def test_modelled_times_are_near_the_cards_and_are_those_in_the_manual(name):
     error, row = calibration.row_of(name)
@@ -99,6 +103,7 @@ def test_modelled_times_are_near_the_cards_and_are_those_in_the_manual(name):
     assert row in (ROOT / "docs/command-timing.md").read_text()
 
 
+@pytest.mark.long
 def test_the_manuals_programs_run(folder):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/commands.md").read_text(), re.DOTALL)
     (folder / "manual.py").write_text("\n".join(blocks))

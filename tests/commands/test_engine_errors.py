@@ -58,6 +58,7 @@ LIMITS = {
 }
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize("name", LIMITS)
 def test_a_limit_can_be_reached_but_not_passed(run, name):
     reason, most, make = LIMITS[name]

@@ -132,6 +132,7 @@ def build_graph(nodes, rounds):
     return graph
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("error")
 def test_random_graphs(run):
     outcomes = Counter()
@@ -162,6 +163,7 @@ def test_random_graphs(run):
     assert outcomes["error"]
 
 
+@pytest.mark.long
 def test_random_streams(run):
     names = [
         name for name in (*ARITHMETIC, *WITH_NUMBER, "set", "mov", "rand", "rand") if name not in ("lt", "ge", "mod")

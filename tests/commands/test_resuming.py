@@ -109,6 +109,7 @@ def under_way(checkpoint):
     return found | ({"round trip" if run["wait"][1] else "wait"} if run["wait"] else set())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_a_random_script_prints_the_same_wherever_it_is_stopped(seed):
     pick, caught = random.Random(seed), Counter()
@@ -141,6 +142,7 @@ def _journal(checkpoint):
     journal.close()
 
 
+@pytest.mark.long
 def test_the_version_of_the_state_rises_when_its_meaning_changes():
     """If this fails, raise STATE_VERSION and add a line here. Change an old line only if its script has changed."""
     digests = {1: "d5536aff5764ff5f"}
@@ -276,6 +278,7 @@ def test_the_digest_has_what_a_kernel_reaches_indirectly(monkeypatch, value):
     assert digest("1", "a") == digest("1", "b") != digest("2", "a")
 
 
+@pytest.mark.long
 def test_every_leg_gets_somewhere(small):
     expected = small()()
     stops = iter([0] * 60)
@@ -301,6 +304,7 @@ def test_a_kernel_that_failed_fails_again_from_the_journal():
     assert in_legs(script, (0 for _ in count())) == script()
 
 
+@pytest.mark.long
 def test_a_script_may_save_over_the_file_that_it_restored():
     def begin(value):
         with km.Session(grid=(2, 2)) as session:
@@ -326,6 +330,7 @@ def test_a_script_may_save_over_the_file_that_it_restored():
     assert in_legs(script, (0 for _ in count())) == [[12]] * 4
 
 
+@pytest.mark.long
 def test_a_short_wait_takes_a_few_bytes_of_the_journal():
     def script():
         with km.Session() as session:
@@ -339,6 +344,7 @@ def test_a_short_wait_takes_a_few_bytes_of_the_journal():
     assert sum(path.stat().st_size for path in Path("ck").glob("journal-*")) < 40 * 1500
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shard_grid", [None, (5, 7)])
 def test_a_table_that_any_number_of_ranks_saved_is_read_by_any_other(monkeypatch, shard_grid):
     monkeypatch.setattr(sessions, "_CHUNK_BYTES", 8)
@@ -370,6 +376,7 @@ def test_a_table_that_any_number_of_ranks_saved_is_read_by_any_other(monkeypatch
                 assert np.array_equal(table.rows[table.local(own)], pages[own]), (before, after, rank)
 
 
+@pytest.mark.long
 def test_real_processes_stop_and_resume_on_other_rank_counts():
     command = ["--checkpoint", "ck", "--resume", "--report", "report.json", resumable.__file__, 7]
     legs = [(3, [], "1", "a signal"), (2, ["--max-time", "0.001s"], "", "--max-time"), (1, [], "2", "a signal")]

@@ -83,6 +83,7 @@ unclosed.write("kept")
 """
 
 
+@pytest.mark.long
 def test_a_script_that_leaves_its_run_behind_fails_with_it(folder):
     assert_refused(mpiwse("exec", "--report", "r.json", "-c", LEFT, ranks=2), "timed out", status=1)
     report = json.loads((folder / "r.json").read_text())

@@ -49,12 +49,14 @@ def test_a_program_passes_its_own_check(folder, monkeypatch, capsys, name, arch)
         assert "warning" not in printed.err
 
 
+@pytest.mark.long
 def test_the_command_scripts_take_their_sizes_from_the_environment(folder):
     scripts = [commands(name) for name in ("gemv", "pipeline", "reduction")]
     printed = shell("export ARCH=wse2 WIDTH=2 HEIGHT=7 WORKERS=3", *scripts)
     assert re.findall(r"2x7 PEs|3 workers", printed) == ["2x7 PEs", "3 workers", "2x7 PEs"]
 
 
+@pytest.mark.long
 def test_the_stencil_on_several_ranks_agrees_with_the_built_in_jacobian(folder):
     grid, sizes = ["--grid", "7x5x40"], "WIDTH=7 HEIGHT=5 Z=40 STEPS=6"
     assert mpiwse("run", "jacobian", *grid, "--steps", "1", "--output", "in.h5").returncode == 0
@@ -74,6 +76,7 @@ def test_list_says_where_the_programs_are():
     assert {program["name"]: Path(program["folder"]) for program in listed} == {n: PROGRAMS / n for n in SIZES}
 
 
+@pytest.mark.long
 def test_the_manuals_first_program_prints_and_stalls_as_it_says(folder):
     files = dict(re.findall(r"^`([\w.]+)`:\n\n```\w+\n(.*?)```", MANUAL, re.MULTILINE | re.DOTALL))
     script = re.search(r"```sh\n(.*?)```", MANUAL, re.DOTALL)[1]

@@ -10,6 +10,7 @@ from mpiwse.devito import Operator  # noqa: E402
 from tests.devito.problems import PROBLEMS, at_random, field, levels, points, run_both, unit_grid, worst_gap  # noqa: E402
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_it_agrees_with_devitos_own_kernel(name, capsys):
     start, ours, theirs = run_both(PROBLEMS[name], opt="noop")
@@ -18,6 +19,7 @@ def test_it_agrees_with_devitos_own_kernel(name, capsys):
     assert worst_gap(ours, theirs) < (1e-13 if "float64" in name else 1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seeds", [range(6), range(6, 12)])
 def test_random_equations_agree_or_are_refused(seeds):
     gaps = []

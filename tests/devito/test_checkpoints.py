@@ -67,6 +67,7 @@ def script_of(name):
     return script
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     [
@@ -92,6 +93,7 @@ def test_a_stop_after_any_step_changes_nothing(leg, name):
     np.testing.assert_equal(found, expected)
 
 
+@pytest.mark.long
 def test_other_data_is_refused_and_the_saved_state_has_its_version(leg, folder):
     script = script_of("waves_in_three_dimensions")
     with pytest.raises(Saved):
@@ -111,6 +113,7 @@ def unbroken():
     return done.stdout
 
 
+@pytest.mark.long
 def test_a_shot_is_stopped_by_the_clock_and_by_a_signal_and_resumed_on_other_ranks(folder, unbroken):
     def run(ranks, *options):
         return mpiwse("exec", "--devito", "--ranks", ranks, "--checkpoint=ck", "--resume", *options, SHOT, "signal")

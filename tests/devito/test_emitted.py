@@ -33,6 +33,7 @@ def problem(backward):
     return (u, v, w), [dv.Eq(new_u, u + grid.time_dim), dv.Eq(new_v, v + 0.5 * old_v + u), dv.Eq(new_w, w + v)]
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("emitting")
 @pytest.mark.parametrize(("backward", "steps"), [(False, 5), (True, 7)])
 def test_buffers_are_named_as_devito_indexes_them(folder, backward, steps):

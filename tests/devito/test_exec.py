@@ -48,6 +48,7 @@ np.save("end.npy", u.data[0])
 """
 
 
+@pytest.mark.long
 def test_the_ranks_do_not_show(folder):
     names = ["waves_backward_with_sinc_points", "snapshots_in_time_and_space", "reductions_and_temporaries"]
     names += ["a_history_read_backward", "subdomains_faces_and_the_halo"]
@@ -66,6 +67,7 @@ def test_the_ranks_do_not_show(folder):
         np.testing.assert_array_equal(one[name], three[name], name)
 
 
+@pytest.mark.long
 def test_what_cannot_be_mapped_runs_in_devito_and_is_reported(folder):
     (folder / "mixed.py").write_text(MIXED)
     done = mpiwse("exec", "--devito", "--report", "report.json", "mixed.py", ranks=2, env=QUIET | {"DEVITO_MPI": "1"})
@@ -82,6 +84,7 @@ def test_what_cannot_be_mapped_runs_in_devito_and_is_reported(folder):
     assert "grow" in compared.stdout
 
 
+@pytest.mark.long
 def test_the_emitted_program_computes_what_the_operator_does(folder):
     (folder / "diffusion.py").write_text(DIFFUSION)
     done = mpiwse("exec", "--devito", "--emit", "out", "--machine", "wse2", "diffusion.py", env=QUIET)
@@ -91,6 +94,7 @@ def test_the_emitted_program_computes_what_the_operator_does(folder):
     np.testing.assert_allclose(np.load("result.npz")["u_t0"], np.load("end.npy"), atol=1e-6)
 
 
+@pytest.mark.long
 def test_an_explicit_operator_refuses_an_option_that_it_cannot_honour(folder):
     (folder / "diffusion.py").write_text(DIFFUSION)
     assert_refused(mpiwse("exec", "--seed", 1, "diffusion.py", env=QUIET), "A Devito script cannot honour --seed")
@@ -101,6 +105,7 @@ def test_emit_fails_if_it_writes_nothing(folder):
     assert_refused(mpiwse("exec", "--emit", "out", "idle.py"), "--emit wrote nothing", "add --devito")
 
 
+@pytest.mark.long
 def test_a_script_on_every_rank_is_told_to_use_exec(folder):
     (folder / "diffusion.py").write_text(DIFFUSION)
     done = finish(start([sys.executable, "diffusion.py"], 2, QUIET))

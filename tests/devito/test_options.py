@@ -37,6 +37,7 @@ def outcome(make, backward, growth, call):
     return None, [each.data.copy() for each in (u, count, last, heard)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("backward", "growth", "call", "raises"),
     [
@@ -57,6 +58,7 @@ def test_errctl_stops_where_devito_does(backward, growth, call, raises):
         np.testing.assert_allclose(a, b, rtol=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "opt", [("blocking", "cse", "deriv-collect"), ("advanced-fsg", {"expand": False, "linearize": True}), CHECKED]
 )
@@ -73,6 +75,7 @@ def doubling(make, **keywords):
     return u, make(dv.Eq(u.forward, 2 * u, subdomain=grid.interior), name="doubling", **keywords)
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize(
     ("settings", "keywords", "call", "reason"),
     [
@@ -95,6 +98,7 @@ def test_what_is_not_honoured_is_refused(settings, keywords, call, reason):
     np.testing.assert_array_equal(u.data, before)
 
 
+@pytest.mark.long
 def test_what_is_not_known_is_refused(monkeypatch):
     def assert_unknown(what, **keywords):
         with pytest.raises(mw.InputError, match=what):

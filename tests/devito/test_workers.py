@@ -45,6 +45,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.long
 def test_workers_run_on_the_emulator_and_are_reported(folder):
     (folder / "shots.py").write_text(SHOTS)
     options = ["--devito", "--ranks", 2, "--report", "report.json", "--emit", "csl"]

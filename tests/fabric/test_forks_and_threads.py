@@ -108,6 +108,7 @@ run()
 """
 
 
+@pytest.mark.long
 def test_a_child_of_a_host_script_has_its_own_rank_and_not_its_parents_devices(folder):
     for name, text in (("host.py", HOSTED), ("layout.csl", LAYOUT), ("pe.csl", PE)):
         (folder / name).write_text(text)
@@ -119,6 +120,7 @@ def test_a_child_of_a_host_script_has_its_own_rank_and_not_its_parents_devices(f
         assert line.startswith(beginning), done.stdout
 
 
+@pytest.mark.long
 def test_children_of_ranks_run_alone_before_and_after_mpi_has_started():
     script = f"{FORKING}\nsay(in_child(run)); run(); say(in_child(run), in_child(lambda: 1 / 0)); run()"
     done = finish(start([sys.executable, "-c", script], 2))

@@ -50,6 +50,7 @@ def statuses(jobs):
     return [job.returncode for job in jobs]
 
 
+@pytest.mark.long
 def test_a_chain_of_jobs_ends_with_the_digest_of_an_unbroken_run(queue):
     problem = ["acoustic", "--grid", "24x24x32", "--steps", "3"]
     assert queue.submit("-l", "walltime=01:00:00", "--", *problem, "--max-time", "0.001s", "--json").returncode == 0
@@ -63,6 +64,7 @@ def test_a_chain_of_jobs_ends_with_the_digest_of_an_unbroken_run(queue):
     assert result["digest"] == run_json(*problem)["digest"]
 
 
+@pytest.mark.long
 def test_a_chain_of_jobs_ends_a_host_script(queue, script_that_is_warned_once):
     assert queue.submit("-l", "walltime=01:00:00", "--", "exec", script_that_is_warned_once).returncode == 0
     first, second = queue.drain()
@@ -83,6 +85,7 @@ def test_every_job_gets_the_same_words_and_folder(queue, mock_mpiwse, awkward_wo
     assert not (folder / "ran").exists()
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize(
     ("first", "later"),
     [
@@ -114,6 +117,7 @@ def test_a_short_job_keeps_most_of_its_time(queue, mock_mpiwse):
     assert mock_mpiwse()[0][-3:-1] == ["--max-time", "90s"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("plan", "expected", "phrase"),
     [("save,fail", [75, 1], "failed"), ("stall", [1], "no progress"), ("save,stall", [75, 1], "no progress")],
@@ -126,6 +130,7 @@ def test_a_leg_that_fails_or_stalls_ends_the_chain(queue, mock_mpiwse, plan, exp
     assert "--checkpoint mpiwse-1" in jobs[-1].stderr
 
 
+@pytest.mark.long
 def test_a_run_that_turns_non_finite_after_a_save_ends_the_chain(queue, folder):
     (folder / "grow.py").write_text(
         "import mpiwse as mw\n@mw.stencil(grid=(8, 8, 8), steps=40)\n"

@@ -146,6 +146,7 @@ def test_a_machine_of_another_architecture_is_refused(folder):
         machine_for("wse2", str(folder / "mine.toml"))
 
 
+@pytest.mark.long
 def test_a_stencil_of_64000_bytes_runs_as_csl(folder):
     (folder / "large.toml").write_text('base = "wse3"\nmemory_bytes = 65536')
     options = {"grid": (4, 3, 7300), "steps": 2, "machine": "large.toml"}
@@ -171,6 +172,7 @@ def test_a_stencil_of_64000_bytes_runs_as_csl(folder):
     assert_refused(mpiwse("exec", "csl/run.py", "--name", "out"), "cannot run on wse3", "a PE has 49,152")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["wse2", "wse3"])
 def test_a_new_wafer_is_one_file(folder, monkeypatch, model):
     """Under another name, with more memory, it counts the cycles of the wafer that it was copied from."""

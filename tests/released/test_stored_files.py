@@ -22,6 +22,7 @@ def release(request, folder):
     shutil.copytree(HERE / request.param, folder, dirs_exist_ok=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("path", ["fields.h5", "checkpoints"])
 def test_fields_are_those_of_a_run_today(release, path):
     expected = mw.run("acoustic", grid=GRID, steps=3)
@@ -30,6 +31,7 @@ def test_fields_are_those_of_a_run_today(release, path):
     assert (summary["result"]["ranks"], summary["result"]["completed_steps"]) == (2, 3)
 
 
+@pytest.mark.long
 def test_an_output_is_checked_and_may_be_replaced(release):
     damaged = bytearray(Path("fields.h5").read_bytes())
     damaged[damaged.index(mw.run("acoustic", grid=GRID, steps=3).fields["u"].tobytes()) + 100] ^= 1
@@ -39,6 +41,7 @@ def test_an_output_is_checked_and_may_be_replaced(release):
     assert mw.run("acoustic", grid=GRID, steps=1, output="fields.h5").digest
 
 
+@pytest.mark.long
 def test_fields_with_components(release):
     expected = mw.run(HERE / "components.f90", steps=2, engine="numpy").fields
     with open_stored(Path("components.h5")) as stored:
@@ -51,18 +54,21 @@ def test_a_checkpoint_resumes(release):
     assert (result.resumed_from, result.digest) == (3, mw.run("acoustic", grid=GRID, steps=5).digest)
 
 
+@pytest.mark.long
 def test_a_compiled_csl_program_runs(release):
     Path("csl-program").rename("out")
     done = mpiwse("exec", HERE / "tally/run.py")
     assert json.loads(done.stdout) == [1 + 3 * ONE_LAUNCH, 2 + 3 * ONE_LAUNCH], done.stderr
 
 
+@pytest.mark.long
 def test_a_csl_checkpoint_shows_its_variables(release):
     assert "whole" in mpiwse("inspect", "csl-checkpoints").stdout
     done = mpiwse("inspect", "csl-checkpoints", "--pe", "1,0", "--field", "total")
     assert str(2 + ONE_LAUNCH) in done.stdout, done.stderr
 
 
+@pytest.mark.long
 def test_a_csl_checkpoint_resumes(release):
     Path("csl-program").rename("out")
     done = mpiwse("exec", "--checkpoint", "csl-checkpoints", "--resume", HERE / "tally/run.py")
@@ -70,6 +76,7 @@ def test_a_csl_checkpoint_resumes(release):
     assert json.loads(done.stdout) == [1 + 3 * ONE_LAUNCH, 2 + 3 * ONE_LAUNCH], done.stderr
 
 
+@pytest.mark.long
 def test_a_session_goes_on(release):
     done = mpiwse("exec", HERE / "counting.py", "session.h5", "session.h5", 1)
     assert done.stdout == f"3 {[[2 * core + 3 * (core + 1), 2 * core + 1] for core in range(6)]}\n", done.stderr

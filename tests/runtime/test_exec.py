@@ -33,6 +33,7 @@ def run(folder, code, *options, **keywords):
     return mpiwse("exec", *options, "run.py", **keywords)
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -54,6 +55,7 @@ def test_a_script_sees_what_python_would_show_it(folder, options, words):
     assert (done.returncode, done.stdout, done.stderr) == (0, expected.stdout, "")
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize(
     ("ending", "status", "said"),
     [
@@ -125,6 +127,7 @@ def test_under_srun_the_script_runs_once_and_no_rank_outlives_it(folder, ending,
     assert done.returncode == status if status else "rank 0, which ran the script, was killed" in done.stderr
 
 
+@pytest.mark.long(quick=3)
 @pytest.mark.parametrize(
     ("words", "phrase"),
     [

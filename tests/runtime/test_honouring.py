@@ -25,6 +25,7 @@ print("went on")
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("words", "phrase"),
     [
@@ -57,6 +58,7 @@ def test_the_report_of_sdk_has_the_runs_of_command_programs(folder):
     assert [run["program"] for run in json.loads((folder / "r.json").read_text())["command_runs"]] == ["talk"]
 
 
+@pytest.mark.long
 def test_a_signal_ends_what_has_nothing_to_save(folder):
     waits = "import os, sys; open(sys.argv[1], 'w').close(); os.read(os.pipe()[0], 1)"
     commands = {
@@ -77,6 +79,7 @@ def test_a_report_that_fills_the_disk_fails_the_script(ranks, code):
     assert_refused(mpiwse("exec", "--report=/dev/full", "-c", code, ranks=ranks), "No space left")
 
 
+@pytest.mark.long
 def test_a_profile_that_cannot_be_written_fails_sdk_even_if_its_shell_goes_on(folder, compiled):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
     (folder / "run.py").write_text(f"{(PROGRAM / 'run.py').read_text()}\n{limit}")

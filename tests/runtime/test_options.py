@@ -74,6 +74,7 @@ def test_no_flag_is_left_out():
     assert set(WORDS) == set(DEVICE_OPTIONS)
 
 
+@pytest.mark.long
 def test_those_that_a_device_honours_have_their_effect(execute, kind):
     ranks = 1 if kind == "stencil" else 2
     words = [f"--ranks={ranks}", "--appliance", "-u", *(word for flag in HONOURED[kind] for word in WORDS[flag])]
@@ -92,6 +93,7 @@ def test_those_that_a_device_honours_have_their_effect(execute, kind):
         assert_refused(execute("--max-cycles=1"), "--max-cycles", status=1)
 
 
+@pytest.mark.long(quick=1)
 def test_the_others_are_refused(execute, kind):
     refused = [flag for flag in DEVICE_OPTIONS if flag not in HONOURED[kind]]
     done = execute(*(word for flag in refused for word in WORDS[flag]))

@@ -3,6 +3,8 @@
 import compileall
 import json
 
+import pytest
+
 from tests.processes import mpiwse, mpiwse_json
 
 JOINED = 1 + 2 * 2**16 + 3 * 2**32
@@ -85,6 +87,7 @@ def test_the_users_modules_join_as_the_script_does_whatever_is_cached(folder):
     assert mpiwse_json("exec", "-m", "main") == [JOINED] * 7 + [1]
 
 
+@pytest.mark.long
 def test_a_kernel_with_a_shift_runs_on_every_rank():
     code = """
 import mpiwse.commands as km

@@ -63,6 +63,7 @@ def test_a_finished_run_can_be_resumed_again_and_changes_nothing(saved):
     assert contents("ck") == before
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize("seed", range(12))
 def test_random_stencils_resume_at_any_step(folder, monkeypatch, seed):
     monkeypatch.setattr(pieces, "_BLOCK_CELLS", 50)
@@ -143,6 +144,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize("file", ["piece-00000.h5", "index.h5"])
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_damage_is_named_and_the_checkpoint_before_is_used(saved, file, damage):
@@ -240,6 +242,7 @@ def test_an_edited_stencil_is_refused_but_not_a_reformatted_one(folder):
         leg(None, "f.py", "ck", steps=3)
 
 
+@pytest.mark.long
 def test_the_input_must_be_the_same_or_left_out(folder):
     for steps in (1, 2):
         mw.run("acoustic", grid=GRID, steps=steps, output=f"{steps}.h5")

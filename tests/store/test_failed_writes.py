@@ -36,6 +36,7 @@ for limit in itertools.count(500, 500):
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("what", ["checkpoint", "output"])
 def test_at_every_size_of_file(folder, what):
     done = finish(start([sys.executable, "-c", SWEEP, what], env={"PYTHONPATH": str(ROOT)}))

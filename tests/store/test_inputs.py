@@ -229,6 +229,7 @@ BAD = {
 }
 
 
+@pytest.mark.long(quick=5)
 @pytest.mark.parametrize("message", BAD)
 def test_bad_inputs(folder, message):
     with pytest.raises(mw.InputError, match=re.escape(message)):

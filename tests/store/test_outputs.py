@@ -37,11 +37,13 @@ def test_an_output_carries_its_format_and_figures_and_may_replace_its_input(fold
         np.testing.assert_array_equal(file["fields/u_prev"], result.fields["u_prev"])
 
 
+@pytest.mark.long
 def test_damage_gives_the_right_answer_or_a_message(folder):
     tally = sweep(folder, 15)
     assert all(tally[kind, "refused"] for kind in ("headers", "heap", "data", "cut"))
 
 
+@pytest.mark.long
 def test_a_heap_on_which_hdf5_would_loop_is_refused(folder):
     run(output="out.h5")
     data = bytearray(Path("out.h5").read_bytes())
@@ -75,6 +77,7 @@ EDITS = {
 }
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
 def test_the_record_is_checked_even_if_no_cell_is_read(folder, edit):
     run(output="out.h5")
@@ -121,6 +124,7 @@ def saved_session(path):
         session.save(path)
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize(
     ("write", "message"),
     [

@@ -194,6 +194,7 @@ def test_what_is_no_result_is_refused(folder, change, phrase):
         read_runs(folder / "a.json")
 
 
+@pytest.mark.long
 def test_compare_takes_outputs_checkpoints_and_json(folder):
     result = mw.run("jacobian", grid="8x8x8", steps=2, engine="numpy", output="out.h5")
     saved = mpiwse("run", "diffusion", "--grid=9x9x9", "--steps=2", "--engine=numpy", "--checkpoint=saved", "--every=1")

@@ -66,6 +66,7 @@ def study(folder, monkeypatch):
     return lambda text: conduct(write_study(folder, text), folder / "out", print)
 
 
+@pytest.mark.long
 def test_a_weak_scaling_study_of_our_stencil(folder):
     shutil.copytree(ROOT / "workloads/csl/stencil", folder / "mine")
     before = sorted((folder / "mine").rglob("*"))

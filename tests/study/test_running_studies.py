@@ -69,6 +69,7 @@ def study(folder, monkeypatch):
     return lambda: conduct(folder / "study.toml", folder / "out", print)
 
 
+@pytest.mark.long
 def test_a_weak_scaling_study_on_one_core(folder):
     write_study(folder, "workloads = [AWKWARD]", 'scaling = "weak"', "ranks = [1, 2]", "output = true")
     out = folder / "out"
@@ -94,6 +95,7 @@ def test_a_weak_scaling_study_on_one_core(folder):
     assert (out / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.long
 def test_only_what_failed_or_is_new_runs_again(folder, study):
     write_study(folder, "workloads = [AWKWARD, 'jacobian']", 'grid = "10x8x6"', "steps = 2")
     (folder / "fail").touch()
@@ -149,6 +151,7 @@ def test_a_host_that_cannot_see_the_folder_is_named(folder, monkeypatch):
         assert f"rank 1 on {os.uname().nodename} cannot see" in measure(order, 1, store)["error"]
 
 
+@pytest.mark.long
 def test_a_signal_ends_the_run_and_keeps_what_had_finished(folder, study):
     write_study(folder, "workloads = ['jacobian', AWKWARD]", 'grid = "10x8x6"', "steps = 2")
     (folder / "wait").touch()

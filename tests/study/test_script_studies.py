@@ -81,6 +81,7 @@ def commands(ranks=1, seconds=2.0, **changes):
     } | changes
 
 
+@pytest.mark.long
 def test_a_study_of_mapcollect_from_python(folder):
     text = "ranks = [1, 2]\n[program]\ncommand = 'mapcollect --jobs {JOBS}'\nsweep.JOBS = 3"
     # As in a server, where no signal handler can be set.
@@ -101,6 +102,7 @@ def test_a_study_of_mapcollect_from_python(folder):
     assert "A100" not in page
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not find_spec("devito"), reason="Devito is not installed.")
 def test_a_weak_scaling_study_of_a_devito_script(folder):
     (folder / "shot.py").write_text(SHOT)

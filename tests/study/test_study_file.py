@@ -88,6 +88,7 @@ def test_weak_scaling_of_a_plane_from_its_own_grid(folder, grid):
     assert [point.planned.grid for point in found] == [(8, 6, 1), (16, 12, 1)]
 
 
+@pytest.mark.long
 def test_a_key_follows_all_that_defines_a_run_and_nothing_else(folder):
     def key(extra=""):
         return points(folder, f'workloads = ["heat.py"]\nmachines = ["mine.toml"]\ninput = "in.h5"\n{extra}')[0].key

@@ -58,6 +58,7 @@ def saved(tmp_path_factory):
     return lambda *words: mpiwse(*words, cwd=folder)
 
 
+@pytest.mark.long
 def test_the_ranks_make_no_difference(saved):
     done = saved("diff", "one", "spread")
     assert done.returncode == 0
@@ -88,6 +89,7 @@ def test_each_variable_is_compared_by_its_type(saved):
     assert "only in other" in found["extra"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "tolerance", "status"), [("close", 1e-3, 0), ("close", 1e-4, 1), ("pair", 0.5, 1), ("pointer", 9, 1)]
 )
@@ -95,6 +97,7 @@ def test_a_tolerance_covers_numbers_and_not_bytes(saved, name, tolerance, status
     assert saved("diff", "one", "other", "--field", name, "--tolerance", tolerance).returncode == status
 
 
+@pytest.mark.long
 def test_what_cannot_be_compared_is_named(saved):
     done = saved("diff", "one", "narrow")
     assert (done.returncode, done.stdout.split()) == (1, ["PEs", "DIFFERS", "are", "4x2", "and", "3x2"])
@@ -103,6 +106,7 @@ def test_what_cannot_be_compared_is_named(saved):
     assert_refused(saved("diff", "fields.h5", "one"), "holds a CSL program, and fields.h5 holds fields")
 
 
+@pytest.mark.long
 def test_every_script_and_load_of_a_command_counts(folder):
     (folder / "layout.csl").write_text(LAYOUT)
     (folder / "pe.csl").write_text(PE)

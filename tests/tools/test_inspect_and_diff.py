@@ -33,6 +33,7 @@ def u(folder):
     return mw.run("acoustic", grid=GRID, steps=3, axes="zxy", output="out.h5").fields["u"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("file", ["out.h5", "ck"])
 def test_summary_statistics_and_a_pes_column(u, file):
     summary = answer("inspect", file)
@@ -55,6 +56,7 @@ def test_a_slice_is_drawn_with_x_across_and_y_up(folder):
     assert np.median(columns) > picture.shape[1] / 2
 
 
+@pytest.mark.long
 def test_diff_finds_the_largest_difference_and_its_place(u):
     assert answer("diff", "out.h5", "ck/checkpoint-0000000000003/index.h5")["agree"]
     changed = u.astype(">f8")
@@ -97,6 +99,7 @@ def test_both_stream_and_give_what_numpy_gives(folder, monkeypatch):
     assert (found.non_finite, gap.largest, gap.at, gap.cells_differing) == (1, 1, (60, 0, 0), 10_000)
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -78,17 +78,22 @@ class Device:
             self._grid.timeline.settle()
         self._memory.table(key).gather(first, count, pages)
 
-    def take_program(self, path: list[str], packed: bytes = b"") -> str | None:
-        """With checkpoints, gives its digest. `path` is the script's, where a kernel's helpers may lie."""
+    def take_program(self, path: list[str], argv: list[str], packed: bytes = b"") -> tuple[str | None, bool]:
+        """Gives its digest if there are checkpoints, and whether all ranks have the same.
+
+        `path` and `argv` are the script's. A kernel's helpers may lie on the one, and read the other.
+        """
         packed = self._world.from_first(packed)
         sys.path += [folder for folder in path if folder not in sys.path]
+        sys.argv[:] = argv
         with self._world.together():
             try:
                 self._program = pickle.loads(packed)
             except Exception as error:
                 raise ProgramError(f"rank {self._world.rank} cannot load the kernels: {error!r}.") from None
-        self._digest = fingerprint(self._program) if self._saves.are_kept else None
-        return self._digest
+            digest = fingerprint(self._program) if self._saves.are_kept or self._world.size > 1 else None
+        self._digest = digest if self._saves.are_kept else None
+        return self._digest, len(set(self._world.gather_all(digest))) == 1
 
     def start(self, now: int, sequence: int, shapes: dict[str, tuple[int, int]]) -> None:
         """A run of the program that it was last given."""

@@ -161,6 +161,7 @@ def test_pes_share_a_variant_unless_they_differ_in_more_than_numbers(name):
     assert len(program.images) == variants
 
 
+@pytest.mark.long
 def test_a_whole_wafer_takes_a_few_steps():
     routes = ".{ .routes = .{ .rx = .{ WEST }, .tx = .{ if (x % 2 == 0) RAMP else EAST } } }"
     layout = for_each(PLACE.format("x + y") + f"@set_color_config(x, y, @get_color(1), {routes});")

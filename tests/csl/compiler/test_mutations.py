@@ -109,6 +109,7 @@ def outcome(files, params, arch):
     return "ran"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("damage", [damaged_workload, damaged_feature, damaged_library, damaged_builtin])
 def test_damaged_source_gives_a_result_or_an_error_of_ours(damage, monkeypatch):
     monkeypatch.setattr(unit, "MOST_STEPS", 5000)
@@ -121,6 +122,7 @@ def test_damaged_source_gives_a_result_or_an_error_of_ours(damage, monkeypatch):
     assert outcomes["ran"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("damage", [damaged_workload, damaged_library])
 def test_the_sources_run_when_they_are_left_whole(damage, monkeypatch):
     monkeypatch.setitem(globals(), "mutated", lambda generator, source: source)

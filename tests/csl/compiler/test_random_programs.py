@@ -12,6 +12,7 @@ from tests.csl.programs import MEMCPY, Run, compile_files
 PES = 3
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MPIWSE_SEEDS", 9))))
 def test_a_random_function_gives_what_python_gives(seed):
     """At compile time, at run time, and inlined with some arguments known. Each PE has its own arguments."""

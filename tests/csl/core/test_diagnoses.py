@@ -78,6 +78,7 @@ def test_pes_in_the_same_state_are_told_of_once(arch):
     assert (text.count("nothing left to run"), text.count("still owed")) == (1, 1)
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize(
     ("middle", "why"),
     [

@@ -39,6 +39,7 @@ def flags(operation, x, y):
     return found
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("statement", "operation"),
     [

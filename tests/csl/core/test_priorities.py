@@ -51,6 +51,7 @@ def test_a_microthread_of_higher_priority_interrupts_the_task(settings):
     assert computed - relay(dsd=LOW, arch=settings.get("arch", "wse3"))[1] == pytest.approx(SENT, abs=10)
 
 
+@pytest.mark.long(quick=3)
 @with_both_queues
 @pytest.mark.parametrize("settings", [{"dsd": LOW}, {"dsd": MEDIUM, "level": "MEDIUM_HIGH"}])
 def test_one_of_lower_priority_waits(settings, queues):

@@ -23,6 +23,7 @@ def outcomes(codes, layout, x, queues, seeds):
     return [tuple(notes(Run(program, queues=queues, seed=seed), x)) for seed in seeds]
 
 
+@pytest.mark.long(quick=1)
 @with_both_queues
 @pytest.mark.parametrize("race", RACES)
 def test_seeds_expose_a_race_and_each_repeats_its_own_outcome(race, queues):

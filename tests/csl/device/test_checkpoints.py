@@ -106,6 +106,7 @@ def test_every_field_of_the_state_is_saved_or_known_to_be_derived():
             assert name in left_out or not is_place, f"{record.__name__}.{name} means nothing in another process"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 def test_random_traffic_ends_as_if_it_had_never_stopped(monkeypatch, link, tmp_path, seed):
     options = {"queues": ("real", "elastic")[seed // 2], "seed": (None, 5, 6, None)[seed]}
@@ -113,6 +114,7 @@ def test_random_traffic_ends_as_if_it_had_never_stopped(monkeypatch, link, tmp_p
     assert_unbroken(monkeypatch, [link], tmp_path, traffic_script(seed, 4, 3, **options), seed)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("queues", ["real", "elastic"])
 def test_loans_fifos_half_printed_lines_and_warnings_come_back(monkeypatch, link, tmp_path, queues):
     # Small enough that every table takes several of each.
@@ -125,6 +127,7 @@ def test_loans_fifos_half_printed_lines_and_warnings_come_back(monkeypatch, link
     assert len(seen["warnings"]) == 1
 
 
+@pytest.mark.long
 def test_streams_and_a_copy_that_races_are_resumed_at_every_point(monkeypatch, link, tmp_path):
     layout = """const memcpy = @import_module("<memcpy/get_params>",
           .{ .width = 1, .height = 1, .MEMCPYH2D_1 = 2, .MEMCPYD2H_1 = 3 });
@@ -159,6 +162,7 @@ def test_streams_and_a_copy_that_races_are_resumed_at_every_point(monkeypatch, l
     assert in_legs(monkeypatch, [link], tmp_path / "legs", script, 0, 6)[0] == expected
 
 
+@pytest.mark.long
 def test_several_loads_and_the_errors_that_a_script_catches_are_resumed(monkeypatch, link, tmp_path, adder):
     stalling = build(main("note(7); note(receive(2));"))
 
@@ -207,6 +211,7 @@ def test_what_the_script_read_is_stored_once_whatever_its_strides(tmp_path, monk
     second.close()
 
 
+@pytest.mark.long
 def test_another_script_or_run_is_refused_and_changes_nothing(monkeypatch, run_leg, twice_saved, adder):
     before = contents(twice_saved)
 
@@ -243,6 +248,7 @@ def flip(path, place=-1):
     path.write_bytes(raw)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("victim", ["index", "memory", "piece", "journal"])
 def test_damage_is_named_and_the_checkpoint_before_is_used(run_leg, twice_saved, adder, victim):
     last, said = newest(twice_saved), []
@@ -269,6 +275,7 @@ def test_with_no_whole_checkpoint_it_does_not_start_afresh(run_leg, twice_saved,
     assert contents(twice_saved) == before
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("module", "name"), [(pieces, "sync"), (journal.Journal, "_write")])
 def test_a_full_disk_leaves_the_earlier_checkpoints(monkeypatch, run_leg, twice_saved, adder, module, name):
     def full(*_):

@@ -34,6 +34,7 @@ def test_the_programs_are_those_that_were_recorded(recorded):
     assert list(CORPUS["programs"]) == list(recorded["programs"])
 
 
+@pytest.mark.long(quick=9)
 @pytest.mark.parametrize("name", CORPUS["programs"])
 def test_a_program_keeps_its_images_cycles_and_snapshots(recorded, name):
     assert measure(CORPUS["programs"][name]) == recorded["programs"][name], ADVICE

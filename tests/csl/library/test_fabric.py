@@ -121,6 +121,7 @@ def check_random_collectives(arch, width, height, queues, seed, in_place=False):
         np.testing.assert_array_equal(out[name], values, err_msg=f"{name}, seed {seed}")
 
 
+@pytest.mark.long(quick=1)
 @on_both_machines
 @with_both_queues
 @pytest.mark.parametrize(("width", "height"), [(7, 4), (1, 2)])

@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 from mpiwse.common.resources import shipped
 from tests.csl.profile.reading import read_trace
 from tests.processes import assert_refused, mpiwse
@@ -17,6 +19,7 @@ runner.launch("jacobi", 1000, nonblock=False)
 """
 
 
+@pytest.mark.long
 def test_every_script_of_a_command_is_reported_and_profiled_whatever_its_ranks_and_its_end(folder):
     (folder / "r.json").touch()
     (folder / "stall.py").write_text(STALL)

@@ -55,6 +55,7 @@ def wavelets_in_flight(path):
     return 0
 
 
+@pytest.mark.long
 def test_a_launch_that_is_killed_with_wavelets_in_flight_ends_the_same_on_other_ranks(folder):
     cslc([str(STENCIL / "layout.csl"), "--arch=wse3", "--params=width:5,height:4,z:24", "--memcpy", "--channels=1"])
     script = [STENCIL / "run.py", "--steps", "30"]
@@ -83,6 +84,7 @@ def test_a_launch_that_is_killed_with_wavelets_in_flight_ends_the_same_on_other_
     np.testing.assert_equal(final_state(folder / "ck"), final_state(folder / "whole"))
 
 
+@pytest.mark.long
 def test_a_signal_to_any_rank_saves_and_no_handler_of_the_script_runs(folder, compiled):
     (folder / "run.py").write_text(SCRIPT)
     (folder / "hold-7").touch()
@@ -109,6 +111,7 @@ def test_a_signal_to_any_rank_saves_and_no_handler_of_the_script_runs(folder, co
     assert_refused(mpiwse("run", "jacobian", "--checkpoint", "ck", "--resume"), "checkpoint of a CSL program")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("whom", ["sdk", "group"])
 def test_a_command_of_several_scripts_is_stopped_by_a_signal_and_resumed(folder, compiled, whom):
     (folder / "run.py").write_text(SCRIPT)
@@ -132,6 +135,7 @@ def test_a_command_of_several_scripts_is_stopped_by_a_signal_and_resumed(folder,
         assert done.stderr.count("resuming from") == 2
 
 
+@pytest.mark.long
 def test_max_time_stops_a_script_and_sim_log_is_whole_in_the_end(folder, compiled):
     script = [PROGRAM / "run.py", compiled]
     assert mpiwse("exec", *script).stdout == PRINTED
@@ -142,6 +146,7 @@ def test_max_time_stops_a_script_and_sim_log_is_whole_in_the_end(folder, compile
         assert (folder / "sim.log").read_text() == log != ""
 
 
+@pytest.mark.long
 def test_a_script_that_ends_too_soon_is_not_blamed_on_a_line_of_ours(folder, compiled):
     (folder / "run.py").write_text(SCRIPT)
     assert mpiwse("exec", "--checkpoint", "ck", "run.py", compiled, 7).returncode == 0

@@ -116,6 +116,7 @@ ONE = np.zeros(1, np.uint32)
 PE = (0, 0, 1, 1)
 
 
+@pytest.mark.long(quick=16)
 @pytest.mark.parametrize(
     ("call", "phrase"),
     [

@@ -40,6 +40,7 @@ def shell(script, *options):
     return mpiwse("sdk", *options, "--", "bash", "-ec", script)
 
 
+@pytest.mark.long
 def test_a_command_script_compiles_and_runs_and_its_status_is_passed_on(folder):
     done = shell(f"{COMPILE} -o new; cs_python run.py new; exit 9", "--ranks", "3", "--queues", "elastic")
     assert (done.returncode, done.stdout) == (9, PRINTED), done.stderr
@@ -54,6 +55,7 @@ def test_nothing_is_installed_under_the_vendors_names():
     assert shutil.which("cslc", path=f"{sys.prefix}/bin") is None
 
 
+@pytest.mark.long
 def test_under_a_launcher_a_script_can_call_cslc_and_cs_python_itself(folder):
     script = f"import os\nassert not os.system('{COMPILE} && cs_python run.py out')\n{(folder / 'run.py').read_text()}"
     (folder / "both.py").write_text(script)
@@ -70,6 +72,7 @@ def test_start_up_loads_no_heavy_library(folder):
     assert mpiwse("exec", "-c", f"{START}\nrunner.stop()\n{check}").stdout == "set()\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_a_stall_is_one_message_with_the_line_of_the_call(folder, ranks):
     code = f"{START}\ndef finish():\n    runner.stop()\nrunner.launch('forget_to_unblock')\nfinish()"
@@ -103,6 +106,7 @@ def test_a_machine_file_changes_the_cycles_and_another_architecture_is_refused(f
     assert_refused(mpiwse("exec", "--machine=wse2", "run.py", "out"), "compiled with --arch=wse3")
 
 
+@pytest.mark.long
 def test_a_missing_stop_is_noticed_but_not_one_made_at_exit():
     assert "ended without SdkRuntime.stop()" in mpiwse("exec", "-c", START).stderr
     done = mpiwse("exec", "-c", f"{START}\nimport atexit\natexit.register(runner.stop)", ranks=2)
@@ -166,6 +170,7 @@ def test_bad_usage_is_refused():
     assert_refused(mpiwse("sdk", "--", "true", env={"PMI_RANK": "0", "PMI_SIZE": "2"}), "mpiwse exec run.py")
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize(
     ("words", "meant"),
     [
@@ -199,6 +204,7 @@ def test_a_long_launch_with_real_queues_suggests_elastic_ones_once(runner, monke
     assert said.count("--queues elastic") == 1
 
 
+@pytest.mark.long
 def test_appliance_compiler_and_launcher_work_without_any_package(folder, other_python):
     code = f"""
 from cerebras.sdk.client import SdkCompiler, SdkLauncher
@@ -236,6 +242,7 @@ print(SdkCompiler is cerebras.sdk.client.SdkCompiler, int(MemcpyOrder.COL_MAJOR)
     assert "ModuleNotFoundError: No module named 'cerebras_appliance'" in mpiwse("sdk", other_python, "-c", code).stderr
 
 
+@pytest.mark.long
 def test_appliance_runtime_starts_and_stops_with_its_block(folder):
     (folder / "appliance.py").write_text(f"""
 from cerebras.appliance import logger

@@ -31,6 +31,7 @@ def adder(count=40, target=WSE3, **options):
     return layout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", [WSE2, WSE3])
 def test_a_receive_may_be_started_before_its_send(target, capsys):
     runner, data, result = started(adder(target=target)), floats(40), np.zeros(41, np.float32)

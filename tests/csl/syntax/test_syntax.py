@@ -355,6 +355,7 @@ def test_the_limits_are_exact():
     assert f"{MAX_DEPTH:,} levels" in refusal(f"const x = a{'+a' * (MAX_DEPTH - 1)};").message
 
 
+@pytest.mark.long(quick=4)
 @pytest.mark.parametrize("piece", ["(", ".{", "!", "*", "a+", "a.", "f().", "if (a) ", "if (a) b else "])
 def test_a_huge_file_past_a_limit_is_refused_before_its_end(piece):
     # Reaching the end would give another error.
@@ -407,6 +408,7 @@ def own_cache(tmp_path, monkeypatch):
     tables.load_parser.cache_clear()
 
 
+@pytest.mark.long
 def test_the_cache_is_shared_reused_and_repaired(own_cache):
     command = [sys.executable, "-c", "from mpiwse.csl.syntax.tables import load_parser; load_parser()"]
     assert [process.wait() for process in [subprocess.Popen(command) for _ in range(2)]] == [0, 0]

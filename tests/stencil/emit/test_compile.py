@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+import pytest
 
 import mpiwse as mw
 from tests.processes import assert_refused, mpiwse, run_json
@@ -17,6 +18,7 @@ def wave(u, c, größe, task):
 """
 
 
+@pytest.mark.long
 def test_the_folder_runs_with_the_sdk_and_gives_the_same_fields(folder):
     (folder / "wave.py").write_text(SOURCE)
     done = mpiwse("compile", "wave.py", "--out", "my csl", "--machine", "wse2", "--axes", "zxy")
@@ -33,6 +35,7 @@ def test_the_folder_runs_with_the_sdk_and_gives_the_same_fields(folder):
             np.testing.assert_allclose(file["fields"][name][()], values, rtol=0, atol=1e-5 * abs(values).max())
 
 
+@pytest.mark.long
 def test_compile_builds_its_input_and_fills_into_the_program(folder):
     given = {name: np.random.default_rng(0).random((5, 4, 6)) for name in ("uc", "vc", "cosa")}
     np.savez("in.npz", **given)
@@ -58,6 +61,7 @@ def test_only_its_own_unchanged_files_are_replaced(folder):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.long
 def test_the_engine_from_the_command_line(folder):
     options = ["acoustic", "--grid", "9x8x12", "--steps", "2", "--engine", "csl"]
     first = run_json(*options, "--output", "a.h5")
@@ -68,6 +72,7 @@ def test_the_engine_from_the_command_line(folder):
     assert_refused(mpiwse("run", *options, "--checkpoint", "saved"), "--engine csl has no --checkpoint")
 
 
+@pytest.mark.long
 def test_run_py_takes_a_file_with_coordinates(folder):
     assert mpiwse("compile", "jacobian", "--grid", "4x5x6", "--steps", "1", "--out", "csl").returncode == 0
     (name,) = mw.run("jacobian", grid=(4, 5, 6), steps=0, engine="numpy").fields

@@ -1,8 +1,11 @@
+import pytest
+
 from tests.processes import MPIWSE, finish, run_json, start
 
 SMALL = ("acoustic", "--grid", "12x12x12", "--steps", "2")
 
 
+@pytest.mark.long
 def test_many_processes_fill_one_cold_cache_and_damage_is_repaired(tmp_path):
     env = {"MPIWSE_CACHE": str(tmp_path)}
     expected = run_json(*SMALL, "--engine", "numpy")["digest"]

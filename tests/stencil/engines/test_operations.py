@@ -57,6 +57,7 @@ def assert_same_bits(one, other, name):
     assert (np.signbit(one) == np.signbit(other))[one == one].all(), name
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64, INT32, INT64], ids=str)
 def test_operations(dtype):
     def build(a, b):

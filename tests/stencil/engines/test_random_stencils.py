@@ -3,6 +3,7 @@ import pytest
 from tests.stencil.oracle import assert_agrees_with_numpy, random_stencil, run_on
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize("seed", range(60))
 def test_both_engines_agree_with_numpy(seed):
     stencil = random_stencil(seed)
@@ -10,6 +11,7 @@ def test_both_engines_agree_with_numpy(seed):
     assert_agrees_with_numpy(stencil, stencil.steps, tolerance=1e-12 if stencil.dtype == "float64" else 1e-5)
 
 
+@pytest.mark.long(quick=1)
 @pytest.mark.parametrize("seed", range(60))
 def test_no_blocking_changes_a_bit(seed):
     stencil = random_stencil(seed)

@@ -4,6 +4,7 @@ from mpiwse.fabric.world import World
 from tests.stencil.beyond_stencils import assert_close, assert_same_bits, run_program, with_a_reduction, with_points
 
 
+@pytest.mark.long(quick=4)
 @pytest.mark.parametrize("make", [with_a_reduction, with_points])
 @pytest.mark.parametrize("seed", range(10))
 def test_both_engines_give_what_numpy_gives(make, seed):

@@ -20,6 +20,7 @@ def assert_resumes(step):
     assert resumed["digest"] == mw.run("acoustic", grid="40x30x60", steps=step + 3).digest
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", BUILT_INS)
 def test_a_chain_of_legs_on_1_4_3_and_2_ranks_ends_as_an_unbroken_run(folder, name):
     legs = [(None, "fused", 4), (4, "numpy", 9), (3, "fused", 14), (2, "numpy", 17)]
@@ -30,6 +31,7 @@ def test_a_chain_of_legs_on_1_4_3_and_2_ranks_ends_as_an_unbroken_run(folder, na
     assert mpiwse("diff", "chain.h5", "unbroken.h5").returncode == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("number", "target"),
     [(signal.SIGTERM, "alone"), (signal.SIGUSR1, 0), (signal.SIGTERM, 1), (signal.SIGUSR1, "launcher")],
@@ -56,6 +58,7 @@ def test_max_time_stops_but_always_makes_progress(folder):
     assert_resumes(steps[1])
 
 
+@pytest.mark.long
 def test_a_second_job_is_refused_and_the_first_goes_on(folder):
     first = start([*ENDLESS, "--every", "200"])
     try:
@@ -81,11 +84,13 @@ def test_a_write_that_fails_part_way_leaves_the_earlier_checkpoints(folder):
     assert_resumes(4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 def test_a_killed_rank_costs_only_the_steps_since_the_last_checkpoint(tmp_path, seed):
     kill_and_resume(seed, tmp_path / "ck")
 
 
+@pytest.mark.long
 def test_a_folder_that_is_moved_away_in_mid_run_is_made_anew(folder):
     process = start([*ENDLESS, "--output", "my ck/out.h5"])
     try:

@@ -146,6 +146,7 @@ def library(tmp_path_factory):
     return Library(tmp_path_factory.mktemp("kernels"), SOURCES)
 
 
+@pytest.mark.long(quick=3)
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_kernel_agrees_with_gfortran(library, tmp_path, name):
     (path := tmp_path / "k.f90").write_text(SOURCES[name])

@@ -148,6 +148,7 @@ def test_a_main_program_agrees_with_gfortran(folder, name, source, macros, steps
     assert any("output is skipped" in notice for notice in result.notices)
 
 
+@pytest.mark.long
 def test_ranks_engines_and_the_way_a_file_is_saved_do_not_show(folder):
     (folder / "relax.f90").write_text(MODULES)
     (folder / "saved.F90").write_bytes(MODULES.replace("\n", " \r\n").encode("utf-16"))
@@ -156,6 +157,7 @@ def test_ranks_engines_and_the_way_a_file_is_saved_do_not_show(folder):
     assert spread["modelled"]["cycles_per_step"] > 0
 
 
+@pytest.mark.long
 def test_a_run_with_scalars_and_components_resumes_on_other_ranks(folder):
     (folder / "relax.f90").write_text(MODULES)
     run_json("relax.f90", "--engine", "numpy", "--steps", 5, "--checkpoint", "ck")
@@ -167,6 +169,7 @@ def test_a_run_with_scalars_and_components_resumes_on_other_ranks(folder):
         assert index["fields/residual"][()] == unbroken.fields["residual"] > 0
 
 
+@pytest.mark.long
 def test_random_kernels_agree_with_gfortran_or_are_refused(tmp_path):
     seeds = range(60)
     library = Library(tmp_path, {seed: Writer(seed).program() for seed in seeds})

@@ -78,6 +78,7 @@ def routine(body, steps=7):
     return f"subroutine p(u, w)\nreal :: u(6, 6), w(6, 6), c(6, 6)\ndo it = 1, {steps}\n{body}\nend do\nend\n"
 
 
+@pytest.mark.long(quick=3)
 @pytest.mark.parametrize("body", WORK.values(), ids=WORK)
 def test_a_work_array_needs_no_values(folder, body):
     expected = run(routine(body), {"u": U, "w": np.full((6, 6), 777.0)}).fields["u"]

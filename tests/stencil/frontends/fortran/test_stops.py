@@ -96,6 +96,7 @@ def executable(tmp_path_factory):
     return Executable(tmp_path_factory.mktemp("stops"), SOURCES | {seed: with_stops(seed) for seed in SEEDS})
 
 
+@pytest.mark.long(quick=2)
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_stop_leaves_the_state_and_status_of_gfortran(executable, tmp_path, name):
     (path := tmp_path / "k.f90").write_text(SOURCES[name])
@@ -113,6 +114,7 @@ def test_the_fused_engine_stops_alike(executable, tmp_path, name):
     assert_agrees(outcome(path, 9, engine="fused").fields, executable.call(name, 9)[0])
 
 
+@pytest.mark.long
 def test_random_kernels_stop_as_with_gfortran_or_are_refused(executable, tmp_path):
     outcomes = [stops_alike_or_is_refused(executable, seed, tmp_path / "k.f90") for seed in SEEDS]
     assert sum(each in (3, 4, 5) for each in outcomes) > len(SEEDS) / 3
@@ -146,6 +148,7 @@ def test_the_error_has_the_line_the_step_the_code_and_the_state(folder, action, 
         assert file["fields/total"][()] == caught.value.result.fields["total"] == 8 * 36
 
 
+@pytest.mark.long
 def test_a_stop_on_ranks_and_over_legs(folder):
     source = program(
         "do it = 1, 10\ndo j = 1, 6\ndo i = 1, 6\na(i, j) = a(i, j) + i * j\nif (a(i, j) > 90) error stop 3\n"

@@ -70,6 +70,7 @@ def as_i32(condition):
     return f"%c = {condition}\n%r = arith.extui %c : i1 to i32", "i32"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("bits", "engine"), [(32, "numpy"), (64, "numpy"), (64, "fused")])
 def test_integer_operations(mlir, bits, engine):
     top, type = 2 ** (bits - 1), f"i{bits}"

@@ -150,6 +150,7 @@ def mutated(text, chance):
     return "".join(tokens)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_damaged_files_raise_only_input_errors(mlir, sample):
     chance, messages = random.Random(sample), []

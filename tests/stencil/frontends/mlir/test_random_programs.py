@@ -128,6 +128,7 @@ class RandomProgram:
         return action
 
 
+@pytest.mark.long(quick=7)
 @pytest.mark.parametrize(("seed", "engine"), [*((seed, "numpy") for seed in range(60)), (63, "fused")])
 def test_random_program(mlir, seed, engine):
     program, steps = RandomProgram(seed), seed % 5

@@ -133,11 +133,13 @@ def uneven_spacing(u):
 FUNCTIONS = [f for f in list(globals().values()) if getattr(f, "__module__", None) == __name__]
 
 
+@pytest.mark.long(quick=4)
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda f: f.__name__)
 def test_agrees_with_numpy(function):
     assert_agrees_with_numpy(mw.stencil(grid=(13, 12, 19))(function), steps=5)
 
 
+@pytest.mark.long(quick=4)
 @pytest.mark.parametrize("axes", ["zyx", "yzx"])
 @pytest.mark.parametrize("function", [free_surface, coordinates, rolled, broadcast_planes], ids=lambda f: f.__name__)
 def test_axes_change_the_wafer_but_not_the_fields(function, axes):
@@ -179,6 +181,7 @@ def test_starting_values_come_from_fields_then_init():
     assert mw.run(scale, fields={"w": weights}).fields["u"][3, 2, 1] == 321 * 13
 
 
+@pytest.mark.long
 def test_a_sum_of_thousands_of_terms():
     @mw.stencil(grid=(1, 1, 3004))
     def long(u):

@@ -51,6 +51,7 @@ REFUSED_AS_A_WHOLE = {
 }
 
 
+@pytest.mark.long(quick=34)
 @pytest.mark.parametrize(("line", "phrase"), (REFUSED | REFUSED_AS_A_WHOLE).items())
 def test_refused(tmp_path, line, phrase):
     path = tmp_path / "mine.py"

@@ -1,7 +1,4 @@
-"""Each kind of program once, on two ranks, against a plain evaluation. It uses every dependency.
-
-The suite covers all of this, so pytest runs this file only if it is named. `.ci/lowest` does that.
-"""
+"""Each kind of program once, on two ranks, against a plain evaluation. It uses every dependency, for `.ci/lowest`."""
 
 import csv
 import json
