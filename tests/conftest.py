@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 import tempfile
 from collections import Counter
@@ -5,6 +7,7 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
+from mpiwse.runtime.context import context
 from tests.csl.sdk.sample import FLAGS, PROGRAM
 from tests.slurm import slurm_cluster  # noqa: F401
 
@@ -35,6 +38,13 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["MPIWSE_CACHE"] = os.environ["MPIWSE_TEST_CACHE"] = folder.name
     config.addinivalue_line("filterwarnings", "ignore:mpiwse")
+
+
+def pytest_sessionfinish():
+    # The tests are not one host script, so the programs that they left loaded are not judged when Python ends.
+    atexit.unregister(context()._end_with_python)
+    # xdist interrupts a worker that takes 5 s to end, as pytest's last collection of garbage would.
+    gc.freeze()
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -71,7 +71,7 @@ def test_a_csl_program_with_a_profile_and_a_checkpoint(folder):
 def test_command_programs(folder):
     succeed("exec", "mapcollect", "--jobs=20", ranks=2)
     script = (
-        "import numpy as np, ml_dtypes, pandas, scipy.sparse, mpiwse.commands as km\n"
+        "import numpy as np, ml_dtypes, scipy.sparse, mpiwse.commands as km\n"
         "values = np.arange(64 * 64).reshape(64, 64).astype(ml_dtypes.bfloat16)\n"
         "with km.Session() as session:\n"
         "    assert (session.tensor(values, 'bfloat16').read() == values).all()\n"

@@ -19,6 +19,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return (marshal.loads, (marshal.dumps(obj),)) if isinstance(obj, CodeType) else super().reducer_override(obj)
 
 
+def _is_helper(name: str, module: object) -> bool:
+    held = getattr(module, "__dict__", {})
+    is_source = held.get("__name__") == name != "__main__" and str(held.get("__file__")).endswith(".py")
+    return is_source and not is_installed(name.partition(".")[0])
+
+
 def pack(loaded: Loaded, with_helpers: bool = False) -> bytes:
     """By value, with the globals that the kernels use: a rank that imported their module would see its first ones.
 
@@ -27,10 +33,7 @@ def pack(loaded: Loaded, with_helpers: bool = False) -> bytes:
     functions = [getattr(kernel.function, "func", kernel.function) for kernel in loaded.kernels.values()]
     names = {getattr(function, "__module__", None) for function in functions}
     if with_helpers:
-        sources = [
-            name for name, module in list(sys.modules.items()) if str(getattr(module, "__file__", "")).endswith(".py")
-        ]
-        names.update(name for name in sources if name != "__main__" and not is_installed(name.partition(".")[0]))
+        names |= {name for name, module in list(sys.modules.items()) if _is_helper(name, module)}
     names -= cloudpickle.list_registry_pickle_by_value()
     modules = [sys.modules[name] for name in names if name in sys.modules]
     for module in modules:
