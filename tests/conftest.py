@@ -1,4 +1,3 @@
-import atexit
 import gc
 import os
 import tempfile
@@ -7,8 +6,8 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
-from mpiwse.runtime.context import context
 from tests.csl.sdk.sample import FLAGS, PROGRAM
+from tests.runtime.contexts import forget_context
 from tests.slurm import slurm_cluster  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -41,8 +40,7 @@ def pytest_configure(config):
 
 
 def pytest_sessionfinish():
-    # The tests are not one host script, so the programs that they left loaded are not judged when Python ends.
-    atexit.unregister(context()._end_with_python)
+    forget_context()
     # xdist interrupts a worker that takes 5 s to end, as pytest's last collection of garbage would.
     gc.freeze()
 

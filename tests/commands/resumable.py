@@ -55,7 +55,7 @@ def from_block(cores, rows):
 
 
 def terminate(cores, mark):
-    if os.environ.get("TERMINATE_AT") == str(mark):
+    if Path(f"terminate-at-{mark}").exists():
         os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -381,8 +381,9 @@ def test_real_processes_stop_and_resume_on_other_rank_counts():
     command = ["--checkpoint", "ck", "--resume", "--report", "report.json", resumable.__file__, 7]
     legs = [(3, [], "1", "a signal"), (2, ["--max-time", "0.001s"], "", "--max-time"), (1, [], "2", "a signal")]
     for number, (ranks, options, mark, cause) in enumerate(legs):
-        environment = {"TERMINATE_AT": mark, "PYTHONHASHSEED": str(number)}
-        done = mpiwse("exec", "--ranks", ranks, *options, *command, env=environment)
+        (request := Path(f"terminate-at-{mark}")).touch()
+        done = mpiwse("exec", "--ranks", ranks, *options, *command, env={"PYTHONHASHSEED": str(number)})
+        request.unlink()
         assert done.returncode == 75, done.stderr
         assert f"stopped by {cause}, and saved" in done.stderr
         assert under_way(newest()) >= {"slots", "stream"}

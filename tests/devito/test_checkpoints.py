@@ -16,6 +16,7 @@ from mpiwse.runtime.replay import Replayer
 from mpiwse.runtime.schedule import Due, Schedule
 from tests.csl.pausing import newest
 from tests.processes import ROOT, assert_refused, mpiwse, mpiwse_json
+from tests.runtime.contexts import forget_context
 from tests.slurm import needs_slurm, submit, wait_for
 
 pytest.importorskip("devito")
@@ -39,14 +40,14 @@ def leg(folder, monkeypatch):
     def leg(script, passes=None):
         asked = count(1)
         monkeypatch.setattr(ScriptCheckpoints, "due", lambda _: Due.SIGNALLED if next(asked) == passes else Due.NOTHING)
-        context.cache_clear()
+        forget_context()
         context().script = "the test"
         context().replayer = Replayer(current_link(), Schedule(folder / "ck", resume=True), _raise, print)
         try:
             return script()
         finally:
             context().replayer.close()
-            context.cache_clear()
+            forget_context()
 
     return leg
 
