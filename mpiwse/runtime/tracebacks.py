@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from mpiwse.runtime.messages import called_at, flush_output, report_error
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _INTERRUPTED = 130
+# We serve these ourselves. What pip has under their names is something else.
+_PROVIDED = ("cerebras", "komorebi")
 
 
 def report_failure(error: BaseException) -> int:
@@ -31,7 +34,7 @@ def report_failure(error: BaseException) -> int:
     _trim_tracebacks(error)
     flush_output()
     sys.excepthook(type(error), error, error.__traceback__)
-    if isinstance(error, ModuleNotFoundError) and error.name and error.name.partition(".")[0] != "cerebras":
+    if isinstance(error, ModuleNotFoundError) and error.name and re.split("[._]", error.name)[0] not in _PROVIDED:
         _say(
             f"mpiwse: host scripts run in the environment of mpiwse. If {error.name} is a package, install it there: "
             f"{sys.executable} -m pip install {error.name.partition('.')[0]}"
@@ -86,5 +89,5 @@ def _trim_tracebacks(error: BaseException | None) -> None:
 
 
 def _is_bug(error: BaseException) -> bool:
-    """The only import and attribute errors that we raise on purpose are about the names under `cerebras`."""
-    return isinstance(error, ImportError | AttributeError) and "cerebras" not in str(error)
+    """The only import and attribute errors that we raise on purpose are about the modules that we serve."""
+    return isinstance(error, ImportError | AttributeError) and not any(name in str(error) for name in _PROVIDED)

@@ -1,4 +1,4 @@
-"""Serves the `cerebras.*` modules from ours. Any Python from 3.9 can import this."""
+"""Serves the `cerebras.*` and `komorebi.*` modules from ours. Any Python from 3.9 can import this."""
 
 from __future__ import annotations
 
@@ -82,13 +82,22 @@ _PORTABLE = {
 }
 
 
+def _komorebi() -> ModuleType:
+    """It has a table of its own. Only a script that imports it pays for loading command programs."""
+    borrow_packages("komorebi")
+    return import_module("mpiwse.commands.komorebi.modules")
+
+
 class _Importer:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name.partition(".")[0] not in ("cerebras", "cerebras_appliance"):
+        package = name.partition(".")[0]
+        if package == "komorebi":
+            _komorebi().require(name)
+        elif package not in ("cerebras", "cerebras_appliance"):
             return None
-        if name in _APPLIANCE_ONLY and not current_options().appliance:
+        elif name in _APPLIANCE_ONLY and not current_options().appliance:
             raise ModuleNotFoundError(f"No module named {name!r}: it needs mpiwse's flag --appliance", name=name)
-        if name not in _MODULES:
+        elif name not in _MODULES:
             raise ModuleNotFoundError(f"No module named {name!r}: mpiwse does not provide it", name=name)
         return ModuleSpec(name, self, origin="mpiwse", is_package=True)  # type: ignore[arg-type]
 
@@ -96,6 +105,9 @@ class _Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ not in _MODULES:
+            _komorebi().fill(module)
+            return
         homes = {name: home for home, names in _MODULES[module.__name__].items() for name in names.split()}
 
         def find(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""What a script under `mpiwse exec` knows as `komorebi`: `mpiwse.commands`, with Komorebi's own meanings."""
