@@ -21,7 +21,7 @@ class Costs:
         dispatcher = {name: self.of_microseconds(value) for name, value in card.microseconds.items()}
         cores = {name: round(value) for name, value in card.cycles.items()}
         a_byte = [1 / rate for rate in card.rates.values()] + [card.clock_hz / rate for rate in card.dram.values()]
-        steps = [*dispatcher.values(), *cores.values(), card.hop_cycles, card.ramp_cycles]
+        steps = [*dispatcher.values(), *cores.values(), *card.kernels.values(), card.hop_cycles, card.ramp_cycles]
         if card.clock_hz > _MOST_HZ or max(steps) > _MOST_CYCLES or max(a_byte) > _MOST_CYCLES / 2**20:
             raise BadCall(
                 f"machine {card.name}: a step, or moving a MiB, costs more than {_MOST_CYCLES:,} cycles, or its clock "
@@ -67,6 +67,10 @@ class Costs:
 
     def of_all_dram(self, read: int, written: int) -> int:
         return self.of_seconds(read / self.card.dram["read"] + written / self.card.dram["write"])
+
+    def ending_messages(self, idle_cycles: int) -> int:
+        """From when the last core is idle, until the dispatcher has seen that and told them all."""
+        return idle_cycles + self.acknowledge + self.issue + self.command
 
     def adding(self, elements: int) -> int:
         return round(self.card.cycles["tile_add"] * elements / TILE**2)

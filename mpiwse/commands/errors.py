@@ -42,6 +42,10 @@ class ProgramError(KomorebiError, InputError):
     """A program that cannot be made or loaded."""
 
 
+class BadProgram(ProgramError, BadCall):
+    """So that either `except ProgramError` or `except ValueError` takes it."""
+
+
 class L1BudgetError(ProgramError):
     """`table` lists what a core would have to hold, as (what, bytes)."""
 
@@ -57,7 +61,7 @@ class StartError(KomorebiError, InputError):
 
 
 class KernelFailed(KomorebiError):
-    """A kernel raised an exception. `cores` are those whose lanes it was running."""
+    """A kernel raised an exception, or faulted. `cores` are those whose lanes it was running, or the one core."""
 
     def __init__(self, text: str, cores: Sequence[int], traceback: str) -> None:
         super().__init__(f"{text}\n{traceback.rstrip()}")

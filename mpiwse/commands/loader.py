@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mpiwse.commands.errors import BadCall, unknown_choice
+from mpiwse.commands.errors import BadCall, BadProgram, unknown_choice
 from mpiwse.commands.formats import Array
 from mpiwse.commands.program import (
     LAST_HANDLER,
     NOP,
     WORDS,
-    BadProgram,
     Buffer,
     Dynamic,
     Handler,
@@ -20,6 +19,7 @@ from mpiwse.commands.program import (
     Program,
     require_room,
 )
+from mpiwse.commands.records import CORE_STATE
 from mpiwse.commands.words import several, whole, word
 from mpiwse.machine.card import Card
 
@@ -68,6 +68,16 @@ class Loaded:
     deadline: float
     wait: float
 
+    state_dtype: ClassVar[np.dtype[Any]] = CORE_STATE
+    # Whether a kernel runs over many cores at once, as Python's do.
+    has_lanes: ClassVar[bool] = True
+
+    def has_kernel(self, handler: int) -> bool:
+        return handler in self.kernels
+
+    def locate(self, records: Array) -> None:
+        """Adds the lines of source to the records of cores that have given up, where there are such."""
+
     def name_of(self, handler: int) -> str:
         return self.kernels[handler].name if handler else "nop"
 
@@ -92,14 +102,14 @@ class Loaded:
             number = self.handlers.get(handler, NOP)
         else:
             number = whole(handler, "a handler's number", 0, LAST_HANDLER)
-        if number != NOP and number not in self.kernels:
+        if number != NOP and not self.has_kernel(number):
             raise BadCall(f"handler {handler!r} had no kernel when program {self.name!r} was loaded.")
         return number
 
     def require_words(self, handler: int, count: int) -> None:
         if count > WORDS:
             raise BadCall(f"a command has {WORDS} argument words, not {count}. More can go in a block.")
-        if handler and count > (kernel := self.kernels[handler]).most_words:
+        if (kernel := self.kernels.get(handler)) and count > kernel.most_words:
             raise BadCall(f"kernel {kernel.name!r} takes {kernel.most_words} argument words, and is given {count}.")
 
     def group_fault(self, handler: int, first: int | None, count: int) -> str | None:
@@ -134,6 +144,20 @@ class Loaded:
             block = _bytes_of(block, len(words))
             words = (*words, *[0] * (_WORDS_BESIDE_BLOCK - len(words)), BLOCK_ADDRESS, len(block))
         return Command(number, first, count, words, bool(exclusive), bool(result), block)
+
+    def words_by_core(self, args: Callable[[int], Any]) -> Array:
+        """`args(core)` gives words, or a list of words for each of Komorebi's three kernels, which are joined."""
+        rows = []
+        for core in range(self.cores):
+            parts = several(args(core), f"args({core}) must give a list of words")
+            flat = [value for part in parts for value in (part if np.ndim(part) else [part])]
+            rows.append([word(value, f"each of args({core})") for value in flat])
+        return self._padded(rows)
+
+    @staticmethod
+    def _padded(rows: list[list[int]]) -> Array:
+        width = max(1, *map(len, rows))
+        return np.array([row + [0] * (width - len(row)) for row in rows], np.uint32)
 
 
 def _bytes_of(block: Any, words: int) -> bytes:
@@ -178,14 +202,3 @@ def _sized(dynamic: Dynamic, card: Card, depth: int) -> Dynamic:
     if not card.is_wafer and (size := cores * queue * (dynamic.message_bytes + dynamic.body_bytes)) > card.dram_bytes:
         raise BadProgram(f"queues of {queue:,} messages take {size:,} bytes, and DRAM has {card.dram_bytes:,}.")
     return dynamic._replace(max_live=max_live, queue_messages=queue)
-
-
-def words_by_core(args: Callable[[int], Any], cores: int) -> Array:
-    """`args(core)` gives words, or a list of words for each of Komorebi's three kernels, which are joined."""
-    rows = []
-    for core in range(cores):
-        parts = several(args(core), f"args({core}) must give a list of words")
-        flat = [value for part in parts for value in (part if np.ndim(part) else [part])]
-        rows.append([word(value, f"each of args({core})") for value in flat])
-    width = max(1, *map(len, rows))
-    return np.array([row + [0] * (width - len(row)) for row in rows], np.uint32)

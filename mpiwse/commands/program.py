@@ -8,8 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from mpiwse.commands.errors import BadCall, ProgramError, unknown_choice
+from mpiwse.commands.errors import BadCall, BadProgram, unknown_choice
 from mpiwse.commands.formats import FORMATS, format_name
+from mpiwse.commands.sources import find_sources, is_cpp
 from mpiwse.commands.words import several, whole
 from mpiwse.common.errors import unknown
 from mpiwse.common.text import read_text
@@ -19,15 +20,14 @@ NOP = 0
 LAST_HANDLER = 239
 WORDS = 10
 MOST_DEPTH = 64
-_LAST_BUFFER = 28
+LAST_BUFFER = 28
 _MOST_DYNAMIC = 4
 # Significant bits that a matrix product keeps of its left and its right operand.
 FIDELITIES = {"LoFi": (7, 5), "HiFi2": (7, 10), "HiFi3": (11, 10), "HiFi4": (11, 10)}
 _COMPUTE_DEFAULTS = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
-
-
-class BadProgram(ProgramError, BadCall):
-    """So that either `except ProgramError` or `except ValueError` takes it."""
+# Of these the last three change nothing here.
+_FOR_CPP = ("unpack_to_dest_mode", "dst_full_sync_en", "math_approx_mode", "bfp8_pack_precise", "enable_trisc2_rvv")
+_UNPACK_MODES = ("Default", "UnpackToDestFp32")
 
 
 def _within(value: Any, what: str, least: int, most: int = 2**31) -> int:
@@ -47,7 +47,7 @@ class Buffer:
     pages: int
 
     def __post_init__(self) -> None:
-        for name, least, most in (("index", 0, _LAST_BUFFER), ("page_bytes", 1, 2**31), ("pages", 1, 2**31)):
+        for name, least, most in (("index", 0, LAST_BUFFER), ("page_bytes", 1, 2**31), ("pages", 1, 2**31)):
             object.__setattr__(self, name, _within(getattr(self, name), f"a buffer's {name}", least, most))
         object.__setattr__(self, "format", format_name(self.format))
         if self.page_bytes % FORMATS[self.format].itemsize:
@@ -99,7 +99,7 @@ class Program:
     def __init__(
         self,
         name: str,
-        kernels: Mapping[str, Callable[..., Any]] | None = None,
+        kernels: Mapping[str, Any] | str | PathLike[str] | None = None,
         buffers: Iterable[Buffer] = (),
         args: Callable[[int], Any] | None = None,
         compile_args: Mapping[str, Any] | None = None,
@@ -112,7 +112,9 @@ class Program:
             raise BadProgram(f"args is a function from a core's number to its words, not {args!r:.60}.")
         self.name, self.args = str(name), args
         self.compile_args, self.defines = dict(compile_args or {}), dict(defines or {})
-        self.compute = _compute_options(compute or {})
+        # The C++ files by role, if the kernels are not Python's.
+        self.sources = find_sources(kernels) if kernels and is_cpp(kernels) else {}
+        self.compute = _compute_options(compute or {}, _FOR_CPP if self.sources else ())
         self.depth = _within(depth, "depth", 1, MOST_DEPTH)
         self.buffers = list(several(buffers, "buffers is a list of km.Buffer"))
         if not all(isinstance(buffer, Buffer) for buffer in self.buffers):
@@ -127,18 +129,22 @@ class Program:
             raise BadProgram(f"handlers is a dict of numbers by name, or a header's path, not {handlers!r:.60}.")
         for handler, number in declared.items():
             self._declare(handler, number)
-        if kernels is not None and not (isinstance(kernels, Mapping) and all(map(callable, kernels.values()))):
+        if self.sources or kernels is None:
+            return
+        if not (isinstance(kernels, Mapping) and all(map(callable, kernels.values()))):
             raise BadProgram(
-                "kernels are Python functions, as in {'name': function} or under @program.kernel. C++ kernels are "
-                "not run: docs/commands.md shows how to port one."
+                "kernels are Python functions, as in {'name': function} or under @program.kernel, or else a folder "
+                "of C++ files, or a dict of their paths."
             )
-        for handler, function in (kernels or {}).items():
+        for handler, function in kernels.items():
             self.kernel(handler)(function)
 
     def kernel(self, name: str) -> Callable[[F], F]:
         """Decorates `function(cores, *words)`. A handler that `handlers=` did not number gets the lowest free one."""
         if not isinstance(name, str):
             raise BadProgram('a kernel needs the name of its handler, as in @program.kernel("bump").')
+        if self.sources:
+            raise BadProgram(f"program {self.name!r} has C++ kernels, and cannot have Python's too.")
 
         def add(function: F) -> F:
             words = _words_of(name, function)
@@ -185,6 +191,8 @@ class Program:
                 require_room(max_live, queue_messages)
         for name in handlers:
             if isinstance(name, str) and name not in self.handlers:
+                if self.sources:
+                    raise unknown_choice("handler", name, self.handlers)
                 self._declare(name, min(set(range(1, LAST_HANDLER + 2)) - set(self.handlers.values())))
         self._dynamic = Dynamic(
             tuple(
@@ -215,11 +223,21 @@ def require_room(max_live: int, queue_messages: int) -> None:
         )
 
 
-def _compute_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    options = _COMPUTE_DEFAULTS | dict(given)
+def unpacks_whole(compute: Mapping[str, Any], buffer: int) -> bool:
+    """Whether `copy_tile` keeps all bits of a float32, rather than the 11 of the matrix unit."""
+    mode = compute.get("unpack_to_dest_mode")
+    return (mode.get(buffer) if isinstance(mode, Mapping) else mode) == _UNPACK_MODES[1]
+
+
+def _compute_options(given: Mapping[str, Any], more: tuple[str, ...]) -> dict[str, Any]:
+    options, known = _COMPUTE_DEFAULTS | dict(given), (*_COMPUTE_DEFAULTS, *more)
     for name in given:
-        if name not in _COMPUTE_DEFAULTS:
-            raise BadProgram(f"{unknown('compute option', str(name), _COMPUTE_DEFAULTS)} No other is emulated.")
+        if name not in known:
+            raise BadProgram(f"{unknown('compute option', str(name), known)} No other is emulated.")
+    modes = options.get("unpack_to_dest_mode", {})
+    for mode in modes.values() if isinstance(modes, Mapping) else [modes]:
+        if mode not in _UNPACK_MODES:
+            raise BadProgram(str(unknown("unpack_to_dest_mode", str(mode), _UNPACK_MODES)))
     if options["math_fidelity"] not in FIDELITIES:
         raise BadProgram(str(unknown("math_fidelity", str(options["math_fidelity"]), FIDELITIES)))
     return options

@@ -7,9 +7,10 @@ import numpy as np
 
 from mpiwse.commands.errors import BadCall, CommandTimeout, MessagesGaveUp
 from mpiwse.commands.formats import Array
+from mpiwse.commands.sources import ROLES
 
 TICKS_PER_MICROSECOND = 50
-CAUSES = (None, "deadline", "limit", "bad_item", "bad_broadcast", "bad_dest")
+CAUSES = (None, "deadline", "limit", "bad_item", "bad_broadcast", "bad_dest", "stop")
 # Where a core gave up: which of the card's three kernels that is, and whether it only waited for another core.
 PLACES = {
     "stall": ("writer", False),
@@ -24,6 +25,9 @@ PLACES = {
     "port": ("reader", True),
     "broadcastvalid": ("reader", True),
     "broadcastdone": ("reader", True),
+    "cinput": ("compute", False),
+    "broadcastfree": ("reader", False),
+    "running": ("compute", False),
 }
 _PLACE_NAMES = tuple(PLACES)
 # A `cause` of 0 means that the core has not given up, and a `port` of -1 that none was concerned.
@@ -31,6 +35,19 @@ CORE_STATE = np.dtype(
     [("commands", "<i8"), ("core", "<i4"), ("wanted", "<i4"), ("cause", "u1"), ("place", "u1"), ("port", "i1")],
     align=True,
 )
+# With C++ kernels, each of the three has its own give-up, and `role` is the one that explains the core's.
+_KERNEL_STATE = np.dtype(
+    [
+        *[("cause", "S16"), ("place", "S16"), ("port", "<i4"), ("wanted", "<i4")],
+        *[("calls", "<u4", 6), ("line", "S80"), ("text", "S200")],
+    ]
+)
+CPP_CORE_STATE = np.dtype(
+    [*((name, CORE_STATE[name]) for name in CORE_STATE.names or ()), ("role", "u1"), ("kernels", _KERNEL_STATE, 3)],
+    align=True,
+)
+# Where each waits once it has finished a command.
+_IDLE_PLACES = {"reader": "next", "compute": "ctoken", "writer": "cdone"}
 _NAMED_CORES = 12
 
 
@@ -70,9 +87,9 @@ class CoreStates(Sequence[dict[str, Any]]):
     def __getitem__(self, index: int | slice) -> dict[str, Any] | list[dict[str, Any]]:
         if isinstance(index, slice):
             return list(CoreStates(self._records[index]))
-        commands, core, wanted, cause, place, port = self._records[index].tolist()
+        commands, core, wanted, cause, place, port, *of_cpp = self._records[index].tolist()
         where = _PLACE_NAMES[place] if cause else None
-        return {
+        state = {
             "core": core,
             "commands": commands,
             "gave_up": CAUSES[cause],
@@ -81,9 +98,21 @@ class CoreStates(Sequence[dict[str, Any]]):
             "port": port if cause and port >= 0 else None,
             "wanted": wanted if cause and port >= 0 else None,
         }
+        if of_cpp:
+            state |= dict(zip(ROLES, map(_kernel_state, of_cpp[1]), strict=True))
+            state["kernel"] = ROLES[of_cpp[0]] if state[ROLES[of_cpp[0]]] else state["kernel"]
+        return state
 
     def __repr__(self) -> str:
         return repr(self[:_NAMED_CORES])[:-1] + (", ...]" if len(self) > _NAMED_CORES else "]")
+
+
+def _kernel_state(record: np.void) -> dict[str, Any] | None:
+    if not record["cause"]:
+        return None
+    cause, place, line, text = (record[name].decode(errors="replace") for name in ("cause", "place", "line", "text"))
+    port, wanted = (int(record["port"]), int(record["wanted"])) if record["port"] >= 0 else (None, None)
+    return {"gave_up": cause, "where": place, "port": port, "wanted": wanted, "line": line or None, "why": text or None}
 
 
 def place_code(place: str) -> int:
@@ -111,22 +140,36 @@ class Missed(NamedTuple):
         return Missed(name, slot, sequence, tuple(group), is_dynamic, states_from_json(cores), notes)
 
     def error(self, handle: int | None) -> CommandTimeout:
-        # Those that held the others up come first.
-        only_waited = np.array([waits for _, waits in PLACES.values()])[self.cores["place"]]
-        named = CoreStates(self.cores[np.argsort(only_waited, kind="stable")[:_NAMED_CORES]])
-        more = f"; and {len(self.cores) - len(named):,} more" if len(self.cores) > len(named) else ""
         text = (
             f"command {handle or repr(self.name)} timed out: slot {self.slot}, sequence {self.sequence}, group first "
-            f"{self.group[0]} count {self.group[1]}; not reported: {'; '.join(map(_describe, named))}{more}. "
+            f"{self.group[0]} count {self.group[1]}; not reported: {not_reported(self.cores)}. "
             f"Its handler is {self.name!r}." + "".join(f" {note}" for note in self.notes)
         )
         kind = MessagesGaveUp if self.is_dynamic else CommandTimeout
         return kind(text, handle, self.slot, self.sequence, self.group, CoreStates(self.cores))
 
 
+def not_reported(records: Array) -> str:
+    """Those that held the others up come first."""
+    only_waited = np.array([waits for _, waits in PLACES.values()])[records["place"]]
+    named = CoreStates(records[np.argsort(only_waited, kind="stable")[:_NAMED_CORES]])
+    more = f"; and {len(records) - len(named):,} more" if len(records) > len(named) else ""
+    return "; ".join(map(_describe, named)) + more
+
+
 def _describe(core: dict[str, Any]) -> str:
-    port = f" {core['port']}, wanting {core['wanted']}" if core["where"] == "port" and core["port"] is not None else ""
-    return f"core {core['core']} {core['kernel']} gave up ({core['gave_up']}) in {core['where']}{port}"
+    if not any(map(core.get, ROLES)):
+        return f"core {core['core']} {core['kernel']} {_give_up(core)}"
+    kernels = (f"{role} {_give_up(core[role]) if core[role] else f'waits in {_IDLE_PLACES[role]}'}" for role in ROLES)
+    return f"core {core['core']} {', '.join(kernels)}"
+
+
+def _give_up(it: dict[str, Any]) -> str:
+    port = f" {it['port']}, wanting {it['wanted']}" if it["where"] == "port" and it["port"] is not None else ""
+    line, why = f" at {it['line']}" if it.get("line") else "", f" ({it['why']})" if it.get("why") else ""
+    if it["where"] == "running":
+        return f"was still running{line}"
+    return f"gave up ({it['gave_up']}) in {it['where']}{port}{line}{why}"
 
 
 class Traced(NamedTuple):

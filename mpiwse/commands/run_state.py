@@ -9,7 +9,7 @@ from mpiwse.commands.device.grid import STATE_TABLE
 from mpiwse.commands.device.orders import Orders, Reply, Summary
 from mpiwse.commands.errors import CommandRejected, CommandTimeout, HazardWarning, KomorebiError, WaitTimeout
 from mpiwse.commands.loader import Loaded
-from mpiwse.commands.records import CORE_STATE, CoreStates, Hazard, Trace
+from mpiwse.commands.records import CoreStates, Hazard, Trace
 from mpiwse.commands.session_state import SessionState
 from mpiwse.commands.submissions import Submissions
 from mpiwse.commands.uploads import Engines
@@ -78,7 +78,8 @@ class RunState:
             warnings.warn(hazard.text, HazardWarning, stacklevel=level)
 
     def core_states(self, first: int, count: int) -> CoreStates:
-        return CoreStates(self.device.get(STATE_TABLE, count, CORE_STATE.itemsize, first).view(CORE_STATE)[:, 0])
+        dtype = self.loaded.state_dtype
+        return CoreStates(self.device.get(STATE_TABLE, count, dtype.itemsize, first).view(dtype)[:, 0])
 
     def settle(self) -> None:
         """For `Session.save`."""
@@ -120,7 +121,8 @@ class RunState:
         self._session.runs.results.append(result)
 
     def _finish_commands(self, timeout: float) -> None:
-        if self.submissions.unsent or not self._is_idle:
+        # C++ kernels have yet to leave their loops.
+        if self.submissions.unsent or not self._is_idle or not self.loaded.has_lanes:
             reply = self.advance(seconds(timeout, "timeout"), cancel=tuple(self.engines.running), until_idle=True)
             if not reply.is_idle:
                 raise WaitTimeout(sorted(self.submissions.pending), timeout)

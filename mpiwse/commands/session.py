@@ -9,8 +9,9 @@ import numpy as np
 
 from mpiwse.commands import loader, session_file
 from mpiwse.commands.allocator import Allocation
+from mpiwse.commands.cpp_loader import UNSAVEABLE, with_kernels
 from mpiwse.commands.device.cores import ARGS_TABLE
-from mpiwse.commands.errors import BadCall, StartError
+from mpiwse.commands.errors import BadCall, BadProgram, StartError
 from mpiwse.commands.formats import Array, Paging, numbers
 from mpiwse.commands.program import MOST_DEPTH, Program
 from mpiwse.commands.run import Run
@@ -154,7 +155,7 @@ class Session:
         wait: float = 2.0,
         idle: float = 0.0,
     ) -> Run:
-        """The kernels are copied now, with the values that they use from the script."""
+        """Python kernels are copied now, with the values that they use from the script. C++ kernels start."""
         if not isinstance(program, Program):
             raise BadCall(f"load takes one km.Program, not {program!r:.60}.")
         if self._run:
@@ -165,8 +166,12 @@ class Session:
             raise BadCall("deadline and wait must be above 0.")
         depth = whole(program.depth if depth is None else depth, "depth", 1, MOST_DEPTH)
         loaded = loader.load(program, self._state.card, depth, whole(trace, "trace"), float(deadline), float(wait))
+        if program.sources:
+            if self._state.device.is_journalled:
+                raise BadProgram(f"--checkpoint cannot save program {program.name!r}: {UNSAVEABLE}. Run it without.")
+            loaded = with_kernels(loaded, program, self._state.card)
         self._state.allocator().require_room(loaded.l1_table())
-        words = program.args and loader.words_by_core(program.args, loaded.cores)
+        words = program.args and loaded.words_by_core(program.args)
         shapes = {} if words is None else {ARGS_TABLE: (1, words[0].nbytes)}
         saved = self._resumable if self._resumable and self._resumable.is_of(loaded) else None
         sequence, handles = (saved.sequence, saved.handles) if saved else (0, 0)
@@ -176,6 +181,8 @@ class Session:
             self._state.device.put(ARGS_TABLE, words.view(np.uint8))
         for name, pages in saved.tables.items() if saved else ():
             self._state.device.put(name, pages)
+        if program.sources:
+            self._latest_run.advance(0)
         return Run(self._latest_run)
 
     def save(self, path: str | PathLike[str]) -> None:

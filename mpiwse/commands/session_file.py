@@ -12,12 +12,14 @@ import numpy as np
 import xxhash
 
 from mpiwse.commands.allocator import Allocation
+from mpiwse.commands.cpp_loader import UNSAVEABLE
 from mpiwse.commands.device.cores import ARGS_TABLE
+from mpiwse.commands.errors import KomorebiError
 from mpiwse.commands.formats import Array, Paging
 from mpiwse.commands.loader import Loaded
 from mpiwse.commands.run_state import RunState
 from mpiwse.commands.session_state import SessionState
-from mpiwse.machine.card import Card
+from mpiwse.machine.card import saved_card
 from mpiwse.runtime.context import context
 from mpiwse.runtime.replay import Call
 from mpiwse.store.sessions import Pages, SessionFile, open_session, write_session
@@ -31,7 +33,7 @@ class SavedRun(NamedTuple):
     tables: dict[str, Array]
 
     def is_of(self, loaded: Loaded) -> bool:
-        return self.program == _identity(loaded)
+        return loaded.has_lanes and self.program == _identity(loaded)
 
 
 def _identity(loaded: Loaded) -> list[Any]:
@@ -46,6 +48,8 @@ def save(session: SessionState, run: RunState | None, saved: SavedRun | None, pa
 
     tables = {}
     if run:
+        if not run.loaded.has_lanes:
+            raise KomorebiError(f"a loaded run cannot be saved: {UNSAVEABLE}. Stop it first.")
         run.settle()
         saved = SavedRun(_identity(run.loaded), run.sequence, run.submissions.last_handle, {})
         for name, (pages, page_bytes) in session.device.run_tables().items():
@@ -78,7 +82,7 @@ def _some(pages: Array, first: int, count: int) -> Array:
 
 def restore(path: Path) -> tuple[SessionState, SavedRun | None]:
     with open_session(path) as file:
-        session = SessionState(Card(**file.description["machine"]))
+        session = SessionState(saved_card(file.description["machine"]))
         try:
             return session, _restore(session, file, path)
         except BaseException:

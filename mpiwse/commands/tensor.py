@@ -50,8 +50,10 @@ class Tensor:
         self._on_free(self._allocation.name)
 
     def accessor_args(self) -> list[int]:
-        """For a ported script's `compile_args`. A Python kernel needs only the address."""
+        """For the `compile_args` of a C++ kernel. A Python kernel needs only the address."""
         return [int(self.in_dram), self.page_bytes]
+
+    tensor_args = accessor_args
 
     def __repr__(self) -> str:
         memory = "DRAM" if self.in_dram else "L1"

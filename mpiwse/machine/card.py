@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from mpiwse.common.errors import unknown
 from mpiwse.common.tomlfile import TomlFile
@@ -35,6 +36,8 @@ class Card:
     dram: dict[str, float]
     microseconds: dict[str, float]
     cycles: dict[str, float]
+    # Cycles that only C++ kernels pay.
+    kernels: dict[str, float]
     sources: dict[str, str]
     # Not a key.
     is_wafer: bool = False
@@ -59,6 +62,11 @@ def load_card(name_or_file: str | PathLike[str], option: str = "") -> Card:
         if (base := base_of(file)) in card_names():
             return Card(**derive(file, TomlFile.read(CARDS / f"{base}.toml").values, _TYPES))
     return _on_wafer(load_machine(name_or_file))
+
+
+def saved_card(values: dict[str, Any]) -> Card:
+    """A session that 0.1.0 saved has no costs for C++ kernels."""
+    return Card(**{"kernels": load_card(DEFAULT_CARD).kernels} | values)
 
 
 def _on_wafer(wafer: Machine) -> Card:

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from mpiwse.commands.costs import Costs
+from mpiwse.commands.cpp_loader import EXIT, START, LoadedCpp
 from mpiwse.commands.device import snapshot
+from mpiwse.commands.device.cpp_kernels import CppKernels
 from mpiwse.commands.device.dispatcher import Dispatcher
 from mpiwse.commands.device.grid import STATE_TABLE, Grid
 from mpiwse.commands.device.issuer import Crash, Issuer
@@ -49,7 +51,8 @@ class Device:
         self._grid: Grid
         # Only on rank 0.
         self._dispatcher: Dispatcher | None = None
-        self._is_loaded = False
+        self._cpp: CppKernels | None = None
+        self._is_loaded = self._has_started = False
         # In a wait: the cycle at which its stage ends, and whether that is the second, the round trip to the host.
         self._stage: tuple[int, bool] | None = None
         # The run's measured seconds up to `_since`, which only rank 0 knows.
@@ -89,16 +92,26 @@ class Device:
             if (size := sum(each.pages * each.page_bytes for each in pagings)) > _SMALL_BYTES:
                 self._saves.require_room(size)
         self._memory.add(address, f"tensor {name!r}", paging)
+        if self._cpp:
+            self._cpp.store(address)
 
     def free(self, address: int) -> None:
         del self._memory.tensors[address]
+        if self._cpp:
+            self._cpp.store(address)
 
     def put(self, key: int | str, first: int, count: int, pages: Array | None = None) -> None:
+        if self._cpp:
+            self._cpp.fetch(key)
         self._memory.table(key).scatter(first, count, pages)
+        if self._cpp:
+            self._cpp.store(key)
 
     def get(self, key: int | str, first: int, count: int, pages: Array | None = None) -> None:
         if key == STATE_TABLE:
             self._settle()
+        if self._cpp:
+            self._cpp.fetch(key)
         self._memory.table(key).gather(first, count, pages)
 
     def take_program(self, path: list[str], argv: list[str], packed: bytes = b"") -> tuple[str | None, bool]:
@@ -121,10 +134,13 @@ class Device:
     def start(self, now: int, sequence: int, shapes: dict[str, tuple[int, int]]) -> None:
         """A run of the program that it was last given."""
         self._memory.of_run, self._memory.run_shapes = {}, dict(shapes)
-        self._grid = Grid(self._memory, self._costs, self._program, run_python_kernel)
+        if isinstance(self._program, LoadedCpp):
+            with self._world.together():
+                self._cpp = CppKernels(self._memory, self._costs, self._program)
+        self._grid = Grid(self._memory, self._costs, self._program, self._cpp.run if self._cpp else run_python_kernel)
         if self._world.rank == 0:
             self._dispatcher = Dispatcher(Issuer(self._grid), self._costs, self._program, now, sequence)
-        self._is_loaded, self._seconds = True, 0.0
+        self._is_loaded, self._has_started, self._seconds = True, False, 0.0
         self._first_sequence, self._next_check = sequence, sequence + 1
 
     def run_tables(self) -> dict[str, tuple[int, int]]:
@@ -145,8 +161,13 @@ class Device:
             _take(orders, dispatcher)
             self._stage = dispatcher.now + self._costs.of_seconds(orders.seconds), False
         try:
+            if self._cpp and not self._has_started:
+                self._has_started = True
+                dispatcher.run_on_all(START, "start-up")
             if not self._stage[1]:
                 run(self._stage[0], _Goal(orders, dispatcher))
+                if self._cpp and orders.until_idle and dispatcher.is_idle() and not dispatcher.fatal:
+                    dispatcher.run_on_all(EXIT, "exit")
                 # The machine goes on while the news travels to the host, and its next orders travel back.
                 self._stage = dispatcher.now + self._costs.host, True
             run(self._stage[0], _never)
@@ -179,8 +200,10 @@ class Device:
     def unload(self) -> None:
         if self._saves.are_kept:
             self.require_unchanged_kernels()
+        if self._cpp:
+            self._cpp.close()
         self._memory.of_run, self._memory.run_shapes = {}, {}
-        self._is_loaded, self._dispatcher = False, None
+        self._is_loaded, self._dispatcher, self._cpp = False, None, None
         self._grid.mail.close()
         del self._program, self._grid
 

@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mpiwse.commands.costs import Costs
-from mpiwse.commands.device.issuer import Issuer, Outcome
+from mpiwse.commands.device.issuer import Crash, Issuer, Outcome
 from mpiwse.commands.device.watch import Span
 from mpiwse.commands.engines.executors import Ending, Executor, Progress, restored_executor
 from mpiwse.commands.loader import Command, Loaded
-from mpiwse.commands.records import Event, Missed, Traced, traced_from_json
+from mpiwse.commands.records import Event, Missed, Traced, not_reported, traced_from_json
 
 QUEUE_JOBS = 64
 QUEUE_FULL = 9
 _JOBS_A_PASS = 16
 _MOST_OVERTAKES = 1024
+_START_SECONDS = 1.0
 _SAVED_NUMBERS = ("now", "sequence", "first_issued", "last_acknowledged", "timeouts")
 
 
@@ -111,6 +112,17 @@ class Dispatcher:
                     self.now = limit
                     return
                 self.now = max(soonest, self.now)
+
+    def run_on_all(self, handler: int, label: str) -> None:
+        """The start or the exit of C++ kernels, while it is idle. It takes no slot and no sequence number."""
+        deadline = self.now + max(self._deadline, self.costs.of_seconds(_START_SECONDS))
+        outcome = self.issuer.execute(Command(handler, 0, self.loaded.cores), (0, 0), label, self.now, deadline, [])
+        if outcome.silent:
+            cores = outcome.silent[0]["core"]
+            raise Crash(
+                label, range(cores[0], cores[-1] + 1), None, f"Not reported: {not_reported(outcome.silent[0])}."
+            )
+        self.now = outcome.completed
 
     def take_news(self) -> News:
         news, self.news = self.news, News([], {}, {}, [], {})
@@ -237,9 +249,12 @@ class Dispatcher:
         if self.first_issued is None:
             self.first_issued = issued
         deadline = issued + (self.costs.of_microseconds(own) if own else self._deadline)
-        outcome = self.issuer.execute(command, self._label(job), self.now, deadline, self.spans())
+        slot = self._slots.index(None)
+        outcome = self.issuer.execute(
+            command, (self.sequence, slot), self._label(job), self.now, deadline, self.spans()
+        )
         flight = _Flight(job, command.first, command.first + command.cores, self.sequence, issued, outcome)
-        self._slots[self._slots.index(None)] = flight
+        self._slots[slot] = flight
 
     def _label(self, job: _Job) -> str:
         name = self.loaded.name_of(job.command.handler)

@@ -14,18 +14,17 @@ from mpiwse.commands.device.nops import Credit
 from mpiwse.commands.device.pages import buffer_table
 from mpiwse.commands.device.server import PORT_BYTES, PORTS, PORTS_TABLE, Server
 from mpiwse.commands.device.steps import Steps
-from mpiwse.commands.device.tasks import DETAILS, REPORT, Report, Task
+from mpiwse.commands.device.tasks import DETAILS, REPORT, Failure, Report, Task
 from mpiwse.commands.device.timeline import Even, Timeline
 from mpiwse.commands.device.watch import Watch
 from mpiwse.commands.formats import Array
 from mpiwse.commands.loader import Loaded
-from mpiwse.commands.records import CORE_STATE
 from mpiwse.fabric.post import post_of
 
 STATE_TABLE = "cores"
 # Runs a command's kernel on one rank's lanes: it moves their clocks, and reaches other ranks only by `lanes.steps`.
-# It gives the first lane's result word and the text of a failure, and raises nothing that a program can cause.
-RunKernel = Callable[[Lanes], tuple[int, str | None]]
+# It gives the first lane's result word and any failure, and raises nothing that a program can cause.
+RunKernel = Callable[[Lanes], tuple[int, Failure | None]]
 
 
 class Grid:
@@ -35,9 +34,9 @@ class Grid:
         self.watch = Watch()
         self.tile, self._server = Tile(memory, costs, loaded, self.watch), Server(memory, self.watch)
         self.mail = post_of(memory.world).open(self._server.answer, self.perform)
-        memory.run_shapes |= {STATE_TABLE: (1, CORE_STATE.itemsize), PORTS_TABLE: (PORTS, PORT_BYTES)}
+        memory.run_shapes |= {STATE_TABLE: (1, loaded.state_dtype.itemsize), PORTS_TABLE: (PORTS, PORT_BYTES)}
         memory.run_shapes |= {buffer_table(b.index): (b.pages, b.page_bytes) for b in loaded.buffers.values()}
-        self.state = memory.by_core(STATE_TABLE, CORE_STATE)[:, 0, 0]
+        self.state = memory.by_core(STATE_TABLE, loaded.state_dtype)[:, 0, 0]
         self.state["core"] = cores = np.arange(memory.room.start, memory.room.stop)
         # The dispatcher is taken to be beside core 0.
         self.timeline = Timeline(costs.between(0, cores), self.state["commands"])
@@ -80,12 +79,14 @@ class Grid:
             clock = partial(np.add, self.timeline.reach[here], start.time + costs.command)
         else:
             taken, clock = (int(start.min()), int(start.max())), partial(np.add, start, costs.command)
-        lanes = Lanes(self.tile, steps, task.command, task.group, held, clock, deadline)
+        lanes = Lanes(self.tile, steps, task, held, clock)
         if taken[1] > deadline:
             lanes.give_up(np.flatnonzero(lanes.clock - costs.command > deadline), "deadline", "next")
-        result, failure = self._run_kernel(lanes) if task.command.handler else (0, None)
+        result, failure = self._run_kernel(lanes) if self.tile.loaded.has_kernel(task.command.handler) else (0, None)
         moved = lanes.read_bytes, lanes.written_bytes
         report = steps.finish(Report(*taken, *self._finish(lanes, start), result, *moved, failure is not None, {}))
+        if not task.ticket[0]:
+            self.state["commands"][here] -= 1
         if report.has_failed:
             self.mail.send(0, (held, failure), DETAILS)
         elif (done := task.completion(report, costs)[0]) > deadline:
@@ -113,7 +114,7 @@ class Grid:
         """The records of the lanes that do not report in time."""
         late = lanes.clock + self.timeline.reach[lanes.in_tile] > lanes.deadline
         lanes.give_up(np.flatnonzero(late | is_dram_late), "deadline", "data" if is_dram_late else "complete")
-        records = np.concatenate([np.zeros(0, CORE_STATE), *lanes.given_up])
+        records = np.concatenate([np.zeros(0, self.state.dtype), *lanes.given_up])
         records = records[np.argsort(records["core"])]
         at = records["core"] - self._memory.room.start
         self.timeline.settle()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpiwse.commands.cpp_loader import LoadedCpp
 from mpiwse.commands.device.grid import Grid
 from mpiwse.commands.device.nops import Nops
 from mpiwse.commands.device.tasks import DETAILS, REPORT, Task
@@ -37,9 +38,9 @@ class Outcome(NamedTuple):
 
 
 class Crash(Exception):
-    """A kernel's exception, on the first run of ranks that had the same one."""
+    """A kernel's exception, on the first run of ranks that had the same one, or the first core's fault."""
 
-    def __init__(self, label: str, cores: range, rank: int, trace: str) -> None:
+    def __init__(self, label: str, cores: range, rank: int | None, trace: str) -> None:
         super().__init__(label, cores, rank, trace)
         self.label, self.cores, self.rank, self.trace = label, cores, rank, trace
 
@@ -53,18 +54,24 @@ class Issuer:
         # The hazards that the host has yet to hear of.
         self.found: Found = {}
 
-    def execute(self, command: Command, label: str, issued: int, deadline: int, flying: list[Span]) -> Outcome:
+    def execute(
+        self, command: Command, ticket: tuple[int, int], label: str, issued: int, deadline: int, flying: list[Span]
+    ) -> Outcome:
         """`flying` has the other commands in flight."""
         assert command.first is not None
-        loaded, is_kernel = self._loaded, bool(command.handler)
-        counters = loaded.dynamic.counters if loaded.dynamic and loaded.is_dynamic(command.handler) else 0
+        loaded, is_kernel = self._loaded, self._loaded.has_kernel(command.handler)
+        counters = 0
+        if loaded.has_lanes and loaded.dynamic and loaded.is_dynamic(command.handler):
+            counters = loaded.dynamic.counters
         group = range(command.first, command.first + command.cores - counters)
         if not is_kernel and (times := self.nops.run(group, issued, deadline)):
             return Outcome(*times, 0, None, None)
 
         moment = Moment(Span(self.epoch + 1, self.epoch + 1, loaded.name_of(command.handler), label), flying)
-        move = self._tiles.move_for(group) if is_kernel else None
-        task = Task(command, group, issued, deadline, self.dram_free, moment, move, self.nops.take_credits(group))
+        move = self._tiles.move_for(group) if is_kernel and loaded.has_lanes else None
+        task = Task(
+            command, ticket, group, issued, deadline, self.dram_free, moment, move, self.nops.take_credits(group)
+        )
         if first := self._tiles.homes(group.start):
             self._mail.assign(first, task)
         else:
@@ -84,6 +91,7 @@ class Issuer:
             return Outcome(report.first_taken, report.last_taken, report.last_finished, done, report.result, span, None)
         records, notes = zip(*self._details(tiles.holders(group)), strict=True)
         silent = np.concatenate(records), sorted({note for some in notes for note in some})
+        loaded.locate(silent[0])
         return Outcome._make((*(min(time, deadline) for time in report[:3]), deadline, report.result, span, silent))
 
     def _details(self, ranks: range) -> list[Any]:
@@ -91,6 +99,10 @@ class Issuer:
 
     def _crash(self, label: str, ranks: range) -> Crash:
         failures = list(dropwhile(lambda failure: failure[1] is None, self._details(ranks)))
-        first, trace = failures[0]
-        *_, (last, _) = takewhile(lambda failure: failure[1] == trace, failures)
-        return Crash(label, range(first.start, last.stop), ranks[-len(failures)], trace)
+        first, (text, core, role, calls) = failures[0]
+        if isinstance(self._loaded, LoadedCpp) and core is not None:
+            line = self._loaded.place_of(role, calls)
+            text = f"In the {role} kernel{line and f', at {line}'}: {text}."
+            return Crash(label, range(core, core + 1), None, text)
+        *_, (last, _) = takewhile(lambda failure: failure[1] and failure[1].text == text, failures)
+        return Crash(label, range(first.start, last.stop), ranks[-len(failures)], text)

@@ -1,4 +1,4 @@
-"""Runs a Python kernel on one rank's lanes. Nothing else in the device knows what language a kernel is in."""
+"""Runs a Python kernel on one rank's lanes."""
 
 import traceback
 from pathlib import Path
@@ -7,13 +7,14 @@ from typing import Any
 from mpiwse.commands.device.cores import Cores
 from mpiwse.commands.device.lanes import Lanes, lane_shape
 from mpiwse.commands.device.steps import Abandoned
+from mpiwse.commands.device.tasks import Failure
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.words import MASK
 
 _PACKAGE = str(Path(__file__).parents[1])
 
 
-def run_python_kernel(lanes: Lanes) -> tuple[int, str | None]:
+def run_python_kernel(lanes: Lanes) -> tuple[int, Failure | None]:
     """The first lane's result word, and the traceback of a failure."""
     kernel, words = lanes.tile.loaded.kernels[lanes.command.handler], lanes.command.args
     try:
@@ -24,7 +25,7 @@ def run_python_kernel(lanes: Lanes) -> tuple[int, str | None]:
     except Abandoned:
         return 0, None
     except (Exception, SystemExit) as error:
-        return 0, _kernel_traceback(error)
+        return 0, Failure(_kernel_traceback(error))
 
 
 def _result_word(lanes: Lanes, returned: Any) -> int:

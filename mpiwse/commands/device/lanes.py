@@ -9,12 +9,13 @@ import numpy as np
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.device.memory import Memory
 from mpiwse.commands.device.steps import Steps
+from mpiwse.commands.device.tasks import Task
 from mpiwse.commands.device.watch import Watch
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.formats import Array, numbers
-from mpiwse.commands.loader import Command, Loaded
+from mpiwse.commands.loader import Loaded
 from mpiwse.commands.program import Buffer
-from mpiwse.commands.records import CAUSES, CORE_STATE, place_code
+from mpiwse.commands.records import CAUSES, place_code
 
 # The clock of a core that has given up. Whoever waits for it therefore gives up too.
 NEVER = 2**60
@@ -40,18 +41,9 @@ class Tile:
 class Lanes:
     """A lane that has given up stays in the kernel's arrays, but nothing that it does from then on has any effect."""
 
-    def __init__(
-        self,
-        tile: Tile,
-        steps: Steps,
-        command: Command,
-        group: range,
-        held: range,
-        clock: Callable[[], Array],
-        deadline: int,
-    ) -> None:
-        self.tile, self.steps, self.command, self.group, self.held = tile, steps, command, group, held
-        self._first_clock, self.deadline = clock, deadline
+    def __init__(self, tile: Tile, steps: Steps, task: Task, held: range, clock: Callable[[], Array]) -> None:
+        self.tile, self.steps, self.held, self._first_clock = tile, steps, held, clock
+        self.command, self.ticket, self.group, self.deadline = task.command, task.ticket, task.group, task.deadline
         self.read_bytes = self.written_bytes = 0
         # In the empty turn that ends a loop over messages, which the card does not take.
         self.spends_nothing = False
@@ -152,7 +144,7 @@ class Lanes:
         """Only a lane's first give-up is kept."""
         fresh = ~self._gone[lanes]
         if fresh.any():
-            records = np.zeros(np.count_nonzero(fresh), CORE_STATE)
+            records = np.zeros(np.count_nonzero(fresh), self.tile.loaded.state_dtype)
             records["wanted"], lanes = np.broadcast_to(wanted, fresh.shape)[fresh], lanes[fresh]
             records["core"], records["port"] = lanes + self.held.start, port
             records["cause"], records["place"] = CAUSES.index(cause), place_code(place)

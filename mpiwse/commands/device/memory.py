@@ -145,6 +145,13 @@ class Memory:
                 return values[:, skipped:]
         raise self._no_tensor(address, "L1")
 
+    def shards(self, address: int) -> tuple[Array, Array]:
+        """This rank's cores that have a row of the tensor, none if it is in DRAM, and a view of those rows."""
+        (paging, table), held = self.tensors[address], self.tiles.of(self.world.rank)
+        (columns, rows), cores = paging.shard_grid or (0, 0), np.arange(held.start, held.stop)
+        cores = cores[(cores % self.card.width < columns) & (cores // self.card.width < rows)]
+        return cores, table.rows[table.share.start - table.room.start :][: len(cores)]
+
     def lowest_l1_address(self) -> int:
         return min(
             (a for a, tensor in self.tensors.items() if tensor.paging.shard_grid), default=self.card.memory_bytes

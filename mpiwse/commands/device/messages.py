@@ -189,7 +189,7 @@ class Messages:
         lanes.expire("message")
         with lanes.steps.meeting("the end of the messages") as circle:
             idle = circle.combine(NEVER if self._lost else int(lanes.clock.max()), max)
-        end = idle + self._dynamic.idle_cycles + costs.acknowledge + costs.issue + costs.command
+        end = idle + costs.ending_messages(self._dynamic.idle_cycles)
         if end > lanes.deadline:
             lanes.give_up(np.arange(len(lanes)), "deadline", "next")
         np.maximum(lanes.clock, end, out=lanes.clock)

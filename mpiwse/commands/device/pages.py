@@ -19,15 +19,10 @@ def buffer_table(index: int) -> str:
 
 def read(lanes: Lanes, address: Any, pages: Any, where: Any, buffer: int | None) -> Array:
     tensor, wanted, mask = _item(lanes, address, pages, where, buffer, "data")
-    numbers, cores = _pages_and_cores(lanes, wanted, mask)
-    parts = dict(by_home(lanes.tile.memory.dram_homes(numbers)))
-    answers = lanes.steps.ask({home: Request(int(address), numbers[at], cores[at]) for home, at in parts.items()})
-    if len(parts) == 1 and mask.all():
-        (rows,) = (answers[home] for home in parts)
-    else:
-        rows, places = np.zeros((mask.size, tensor.paging.page_bytes), np.uint8), np.flatnonzero(mask)
-        for home, at in parts.items():
-            rows[places[at]] = answers[home]
+    rows = read_rows(lanes, int(address), *_pages_and_cores(lanes, wanted, mask))
+    if not mask.all():
+        rows, chosen = np.zeros((mask.size, tensor.paging.page_bytes), np.uint8), rows
+        rows[mask.ravel()] = chosen
     lanes.read_bytes += _charge(lanes, mask, tensor.paging.page_bytes, "core_read", "data")
     return widen(tensor.paging.values_of(rows)).reshape(*wanted.shape, *tensor.paging.page_shape)
 
@@ -42,10 +37,33 @@ def write(lanes: Lanes, address: Any, pages: Any, values: Any, where: Any, buffe
     if buffer is not None:
         values = narrow(values, lanes.tile.buffer(buffer).format)
     rows = _as_rows(narrow(values, tensor.paging.dtype), tensor.paging.page_bytes)
-    page_numbers, cores = _pages_and_cores(lanes, wanted, mask)
-    parts = by_home(lanes.tile.memory.dram_homes(page_numbers))
-    lanes.steps.ask({home: Request(int(address), page_numbers[at], cores[at], rows[at]) for home, at in parts})
+    write_rows(lanes, int(address), *_pages_and_cores(lanes, wanted, mask), rows)
     lanes.written_bytes += _charge(lanes, mask, tensor.paging.page_bytes, "core_write", "coutput")
+
+
+def read_rows(lanes: Lanes, address: int, pages: Array, cores: Array) -> Array:
+    """One step. Gives the bytes of each page."""
+    memory = lanes.tile.memory
+    parts = dict(by_home(memory.dram_homes(pages)))
+    answers: dict[int, Array] = lanes.steps.ask(
+        {home: Request(address, pages[at], cores[at]) for home, at in parts.items()}
+    )
+    if len(parts) == 1:
+        return answers.popitem()[1]
+    rows = np.empty((len(pages), memory.tensors[address].paging.page_bytes), np.uint8)
+    for home, at in parts.items():
+        rows[at] = answers[home]
+    return rows
+
+
+def write_rows(lanes: Lanes, address: int, pages: Array, cores: Array, rows: Array, mask: Array | None = None) -> None:
+    """One step. A `mask` has the bytes of each row that are written."""
+    lanes.steps.ask(
+        {
+            home: Request(address, pages[at], cores[at], rows[at], mask=None if mask is None else mask[at])
+            for home, at in by_home(lanes.tile.memory.dram_homes(pages))
+        }
+    )
 
 
 def _item(

@@ -15,6 +15,8 @@ from mpiwse.commands.formats import Array
 
 PORTS = 8
 PORTS_TABLE = "ports"
+# In place of a table: `data` has letters from C++ kernels, which wait here for this rank's next round.
+LETTERS = "letters"
 # Of a port: its count, when the last of those landed, and when it was last cleared.
 PORT_BYTES = 24
 COUNT, LANDED, CLEARED = range(3)
@@ -32,6 +34,8 @@ class Request(NamedTuple):
     port: int | None = None
     receivers: Array | None = None
     times: Array | None = None
+    # For writes of which some are parts of pages: the bytes that are written.
+    mask: Array | None = None
 
 
 class Asking(NamedTuple):
@@ -53,6 +57,7 @@ class Server:
         self._memory, self._watch = memory, watch
         self._step: Step | None = None
         self._held: dict[int, Asking] = {}
+        self.letters: list[Array] = []
 
     def answer(self, sender: int, asked: Asking | End) -> tuple[Array | None, Found]:
         """The pages of a read, and the hazards that have been found here."""
@@ -67,8 +72,10 @@ class Server:
             self._apply(request, moment)
         else:
             self._step, self._held[sender] = step, asked
+        if request.data is not None:
+            return None, self._watch.take_found()
         table = self._memory.table(request.table)
-        return table.rows[table.local(request.pages)] if request.data is None else None, self._watch.take_found()
+        return table.rows[table.local(request.pages)], self._watch.take_found()
 
     def end(self, end: End) -> None:
         if end.step == self._step:
@@ -78,15 +85,28 @@ class Server:
 
     def _release(self) -> None:
         held, self._held, self._step = [self._held[rank] for rank in sorted(self._held)], {}, None
+        requests = [asked.request for asked in held]
+        if any(request.mask is not None for request in requests):
+            requests = [r if r.mask is not None else r._replace(mask=np.ones_like(r.data, bool)) for r in requests]
         # They differ only if the ranks have taken different ways through the kernel.
-        for _, alike in groupby((asked.request for asked in held), lambda r: (r.table, r.data is None, r.port)):
+        for _, alike in groupby(requests, lambda r: (r.table, r.data is None, r.port)):
             self._apply(Request._make(map(_joined, zip(*alike, strict=True))), held[0].moment)
 
     def _apply(self, request: Request, moment: Moment) -> None:
+        if request.table == LETTERS and request.data is not None:
+            self.letters.append(request.data)
+            return
         table = self._memory.table(request.table)
         local = table.local(request.pages)
         if request.data is None:
             self._watch.reading(moment, table, local, request.cores)
+            return
+        if request.mask is not None:
+            # Cores may share a page by parts, which the watch cannot tell apart.
+            if (whole := request.mask.all(1)).any():
+                self._watch.writing(moment, table, local[whole], request.cores[whole])
+            rows, columns = np.nonzero(request.mask)
+            table.rows[local[rows], columns] = request.data[rows, columns]
             return
         self._watch.writing(moment, table, local, request.cores)
         table.rows[local] = request.data

@@ -5,16 +5,20 @@ meet the others, or is finished. A finished rank goes on taking steps until all 
 """
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from mpiwse.commands.device.circle import Circle
 from mpiwse.commands.device.server import Asking, End, Request, Server
 from mpiwse.commands.device.tasks import Report
 from mpiwse.commands.device.watch import Moment, Watch, earliest
 from mpiwse.commands.errors import BadCall
+from mpiwse.commands.formats import Array
 
+T = TypeVar("T")
 _FINISHED, _FAILED, _ASKING, _MEETING = 1, 2, 4, 8
 _NO_CALL = -1
 # Of some ranks: the states that they are in, the call at which all wait, and their report if all are finished.
@@ -67,6 +71,21 @@ class Steps:
         with self._guarded():
             yield self.circle
             self.circle.mail.flush()
+
+    def agree(self, value: T, merge: Callable[[T, T], T]) -> T:
+        """For kernels that take the same steps on every rank, whatever their cores do."""
+        with self._guarded():
+            value = self.circle.combine(value, merge)
+            self.circle.mail.flush()
+        return value
+
+    def begin_epoch(self) -> None:
+        """For those too, once cores have sent to each other."""
+        self.moment = self.moment.next()
+
+    def take_letters(self) -> Array:
+        letters, self._server.letters = self._server.letters, []
+        return np.concatenate([np.zeros(0, np.uint8), *letters])
 
     def finish(self, report: Report) -> Report:
         """Gives that of all the ranks, with the hazards of the command."""

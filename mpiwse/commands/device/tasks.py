@@ -6,10 +6,20 @@ from mpiwse.commands.costs import Costs
 from mpiwse.commands.device.nops import Credit
 from mpiwse.commands.device.tiles import Move
 from mpiwse.commands.device.watch import Found, Moment, earliest
+from mpiwse.commands.formats import Array
 from mpiwse.commands.loader import Command
 
 # Topics of letters to rank 0: the first rank's `Report` for all, and each rank's own part of a failure or a timeout.
 REPORT, DETAILS = "report", "details"
+
+
+class Failure(NamedTuple):
+    """A traceback of all the rank's cores, or the fault of one core's C++ kernel, with the calls that led to it."""
+
+    text: str
+    core: int | None = None
+    role: str = ""
+    calls: Array | None = None
 
 
 class Report(NamedTuple):
@@ -47,6 +57,8 @@ class Report(NamedTuple):
 
 class Task(NamedTuple):
     command: Command
+    # Its sequence number and its slot. The start and the exit of C++ kernels have the number 0.
+    ticket: tuple[int, int]
     # The cores that have lanes.
     group: range
     issued: int
