@@ -67,7 +67,7 @@ def on_a_wafer(words: int, repeats: int) -> None:
     kernels = {"arithmetic": lambda cores, address: arithmetic(cores.l1(address)), "centre": centre}
     with km.Session(machine="wse3", grid=WAFER) as session:
         tensor = session.tensor(rows, "float32", shard_grid=WAFER)
-        run = session.load(km.Program("wafer", kernels))  # type: ignore[arg-type]
+        run = session.load(km.Program("wafer", kernels))
         works = partial(command, run, "arithmetic", tensor.address), partial(arithmetic, rows)
         ours, plain = map(min, zip(*([timed(work) for work in works] for _ in range(repeats)), strict=True))
         print(f"a kernel on {words} words a core: {ours:.4f} s, numpy {plain:.4f} s, ratio {ours / plain:.2f}")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
@@ -45,7 +46,7 @@ class LoadedCpp(Loaded):
 
     def addresses(self, card: Card) -> list[int]:
         """Of each row of `l1_table`."""
-        return np.cumsum([card.reserved_bytes, *(size for _, size in self.l1_table())])[:-1].tolist()
+        return list(accumulate((size for _, size in self.l1_table()), initial=card.reserved_bytes))[:-1]
 
     def place_of(self, role: str, calls: Array) -> str:
         library = self.binaries.kernels.get(role)

@@ -66,7 +66,8 @@ def load_card(name_or_file: str | PathLike[str], option: str = "") -> Card:
 
 def saved_card(values: dict[str, Any]) -> Card:
     """A session that 0.1.0 saved has no costs for C++ kernels."""
-    return Card(**{"kernels": load_card(DEFAULT_CARD).kernels} | values)
+    later: dict[str, Any] = {"kernels": load_card(DEFAULT_CARD).kernels}
+    return Card(**later | values)
 
 
 def _on_wafer(wafer: Machine) -> Card:

@@ -247,7 +247,7 @@ def test_bad_commands_are_refused_before_any_is_queued(run, call, message):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: km.Program("p", "kernels/"), r"C\+\+ kernels are not run"),
+        (lambda: km.Program("p", "kernels/"), "kernels is a folder with reader.cpp"),
         (lambda: km.Program("p", depth=65), "from 1 to 64"),
         (lambda: km.Program("p", handlers={"a": 240}), "from 1 to 239"),
         (lambda: km.Program("p", handlers={"a": 3, "b": 3}), "both have the number 3"),

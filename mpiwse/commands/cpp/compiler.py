@@ -123,8 +123,10 @@ def _shortened(message: str) -> str:
 def _runtime(compiler: Compiler) -> bytes:
     files = sorted([*_RUNTIME.glob("*.?pp"), *INCLUDE.rglob("*.hpp")])
     text = "".join(f'#include "{path.name}"\n' for path in files if path.suffix == ".cpp")
-    options = (*_COMMON, "-O2", "-fPIE", "-pie", "-rdynamic", "-fcf-protection=none", "-s", f"-I{_RUNTIME}")
-    options = tuple(each for each in options if "cf-protection" not in each or compiler.version_of("__x86_64__"))
+    options = [*_COMMON, "-O2", "-fPIE", "-pie", "-rdynamic", "-s", f"-I{_RUNTIME}"]
+    # A shadow stack would not let longjmp go between fibers.
+    if compiler.version_of("__CET__"):
+        options.append("-fcf-protection=none")
     try:
         return _cached(
             [compiler.macros, *options, *(path.read_text() for path in files)],

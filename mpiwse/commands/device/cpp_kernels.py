@@ -94,7 +94,7 @@ class CppKernels:
             if len(reply.troubles):
                 troubles.append(reply.troubles)
                 failure = _report(lanes, reply.troubles)
-            own = _Needs(frozenset(reply.batches), bool(len(reply.index)), bool(failure), *reply[:4])
+            own = _Needs(frozenset(reply.batches), bool(len(reply.envelopes)), bool(failure), *reply[:4])
             needs = steps.agree(own, _Needs.merged)
             if needs.has_failed:
                 return 0, failure
@@ -126,8 +126,8 @@ class CppKernels:
             self._knows_tensors = True
         header = command.handler | (command.exclusive * _EXCLUSIVE | command.result * _RESULT) << 8 | slot << 16
         a = command.args + (0,) * 10
-        line = (sequence, header, lanes.group.start | command.cores << 16, a[0])
-        line += (sequence, *a[1:4], sequence, *a[4:7], sequence, *a[7:10])
+        line = [sequence, header, lanes.group.start | command.cores << 16, a[0]]
+        line += [sequence, *a[1:4], sequence, *a[4:7], sequence, *a[7:10]]
         return worker.ask(
             (Order.BEGIN, lanes.held.start, lanes.deadline, self._loaded.is_dynamic(command.handler)),
             lanes.steps.take_letters(),
@@ -162,10 +162,12 @@ class CppKernels:
 
     def _post(self, lanes: Lanes, reply: Reply) -> None:
         requests = {}
-        if len(reply.index):
+        if len(reply.envelopes):
             lanes.use_channel("a channel between cores")
-            homes, firsts = np.unique(lanes.steps.circle.tiles.homes(reply.index[:, 0]), return_index=True)
-            for home, letters in zip(homes.tolist(), np.split(reply.letters, reply.index[firsts[1:], 1]), strict=True):
+            homes, firsts = np.unique(lanes.steps.circle.tiles.homes(reply.envelopes[:, 0]), return_index=True)
+            for home, letters in zip(
+                homes.tolist(), np.split(reply.letters, reply.envelopes[firsts[1:], 1]), strict=True
+            ):
                 requests[home] = Request(LETTERS, _NO_NUMBERS, _NO_NUMBERS, letters)
         lanes.steps.ask(requests)
         lanes.steps.begin_epoch()

@@ -50,7 +50,7 @@ class Reply(NamedTuple):
     # When each core finished, if all have.
     ends: Array
     # Letters by receiver: each one's receiver and first byte, and their bytes.
-    index: Array
+    envelopes: Array
     letters: Array
     # By whether it reads, and the tensor's address: the accesses, and a whole page for each write.
     batches: dict[tuple[int, int], tuple[Array, Array]]
@@ -95,11 +95,11 @@ class Worker:
         whole, start, pieces = self._read(sum(lengths)), 0, []
         for length in lengths:
             pieces.append(whole[start : (start := start + length)])
-        status, troubles, ends, index, letters, *rest = pieces
+        status, troubles, ends, envelopes, letters, *rest = pieces
         *numbers, result = status[:56].view(np.int64).tolist()
         keys = map(tuple, status[56:].view(np.int64).reshape(-1, 2).tolist())
         batches = dict(zip(keys, zip([each.view(ACCESS) for each in rest[::2]], rest[1::2], strict=True), strict=True))
-        arrays = troubles.view(TROUBLE), ends.view(np.int64), index.view(np.int64).reshape(-1, 2), letters
+        arrays = troubles.view(TROUBLE), ends.view(np.int64), envelopes.view(np.int64).reshape(-1, 2), letters
         return Reply._make((*numbers, result, *arrays, batches))
 
     def _read(self, size: int) -> Array:
