@@ -7,9 +7,9 @@ from fractions import Fraction
 from typing import Any, ClassVar, NamedTuple
 
 from mpiwse.commands import program
-from mpiwse.commands.errors import BadCall
+from mpiwse.commands.errors import BadCall, BadProgram
 from mpiwse.commands.komorebi.errors import OVERLAYS, THREADS, Partial, require_unused
-from mpiwse.commands.program import BadProgram, Buffer
+from mpiwse.commands.program import Buffer
 from mpiwse.commands.words import several, whole
 from mpiwse.common.errors import unknown
 
