@@ -17,7 +17,7 @@ LIST = Command(
 DOCTOR = Command(
     "mpiwse doctor",
     "[--json]",
-    "Check MPI, the launcher, HDF5 and the kernel compiler. On several nodes, time the network.",
+    "Check MPI, the launcher, HDF5 and the compilers of kernels. On several nodes, time the network.",
     [JSON],
     operands={},
 )

@@ -24,6 +24,7 @@ class Ended(NamedTuple):
     result: dict[str, Any]
     states: CoreStates
     trace: Trace
+    max_busy: int | None
 
 
 class RunState:
@@ -116,7 +117,7 @@ class RunState:
         self._session.runs.stops.remove(self.stop)
         summary = self.device.summary()
         result = self._result(error_name, summary)
-        self.ended = Ended(result, self.core_states(0, self.loaded.cores), Trace(summary.trace))
+        self.ended = Ended(result, self.core_states(0, self.loaded.cores), Trace(summary.trace), summary.max_busy)
         self.device.unload()
         self._session.runs.results.append(result)
 

@@ -23,6 +23,9 @@ State = Literal["ok", "absent", "FAILED"]
 _LAUNCH_SECONDS = 60
 _COUNT_RANKS = "from mpiwse.fabric.world import current_world as w; n = w().gather_all(1); w().rank or print(sum(n))"
 
+# By role: what the kernel does with a command.
+_TRIAL_KERNELS = {"reader": "", "compute": "", "writer": "kernel.result(command.a0 * command.a1); return true;"}
+
 
 class Finding(NamedTuple):
     subject: str
@@ -44,6 +47,7 @@ def examine() -> list[Finding]:
         "launcher": _launcher,
         "HDF5": _hdf5,
         "kernels": _kernels,
+        "C++": _cpp,
     }
     if current_world().node.size < current_world().size:
         checks["network"] = lambda: ("ok", str(measure_network(current_world())))
@@ -113,3 +117,26 @@ def _kernels() -> tuple[State, str]:
     if not can_cache(folder):
         cache = f"compiled in every run, since {folder} is not for you alone to write: MPIWSE_CACHE moves it"
     return "ok", f"llvmlite {version('llvmlite')} for {processor()[0]}, {cache}"
+
+
+def _cpp() -> tuple[State, str]:
+    from mpiwse.commands import Program, ProgramError, Session
+    from mpiwse.commands.cpp.compiler import find_compiler
+
+    try:
+        compiler = find_compiler().command[0]
+    except ProgramError as error:
+        return "absent", f"only Komorebi's kernels need it. {error}"
+    if current_world().size > 1:
+        return "ok", f"{compiler} is there. Without a launcher, doctor also tries it"
+    with tempfile.TemporaryDirectory() as folder, Session() as session:
+        for role, body in _TRIAL_KERNELS.items():
+            Path(folder, f"{role}.cpp").write_text(
+                '#include "komorebi/device/km_worker.hpp"\n'
+                f"void kernel_main() {{ km::{role.title()} kernel; "
+                f"kernel.run([&](const km_command_t& command) {{ {body} }}); }}\n"
+            )
+        run = session.load(Program("trial", folder))
+        if (product := run.wait(run.submit(1, (0, 1), [6, 7], result=True)).result) != 42:
+            return "FAILED", f"a kernel from {compiler} multiplied 6 by 7, and gave {product}"
+    return "ok", f"{compiler} makes kernels that run"

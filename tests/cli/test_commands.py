@@ -88,6 +88,7 @@ def test_list_and_doctor(monkeypatch):
     done = mpiwse_here("doctor")
     assert done.returncode == 0
     assert "starts 2 ranks that see each other" in done.stdout
+    assert "makes kernels that run" in done.stdout
     assert "network" not in done.stdout
     monkeypatch.setenv("MPIWSE_MPIEXEC", "false")
     assert mpiwse_here("doctor").returncode == 2
@@ -100,7 +101,7 @@ def test_doctor_on_two_nodes_prints_what_a_dry_run_takes(monkeypatch):
 
     here = threading.local()
     monkeypatch.setattr(doctor, "current_world", lambda: here.world)
-    for check in ("_mpi", "_launcher", "_hdf5", "_kernels"):
+    for check in ("_mpi", "_launcher", "_hdf5", "_kernels", "_cpp"):
         monkeypatch.setattr(doctor, check, lambda: ("ok", ""))
     subject, state, detail = run_ranks(4, examine, per_node=2)[0]
     network, assumed = parse_network(detail)

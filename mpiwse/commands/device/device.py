@@ -195,7 +195,7 @@ class Device:
         if not (dispatcher := self._dispatcher):
             return None
         times = dispatcher.first_issued, dispatcher.last_acknowledged
-        return Summary(*times, dispatcher.timeouts, self._seconds, list(dispatcher.trace))
+        return Summary(*times, dispatcher.timeouts, self._seconds, list(dispatcher.trace), dispatcher.max_busy)
 
     def unload(self) -> None:
         if self._saves.are_kept:

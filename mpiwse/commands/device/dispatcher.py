@@ -92,6 +92,8 @@ class Dispatcher:
         self.first_issued: int | None = None
         self.last_acknowledged = now
         self.timeouts = 0
+        # The most commands in flight at once. A checkpoint does not hold it.
+        self.max_busy: int | None = 0
         self.fatal: Fatal | None = None
 
     def submit(self, handle: int, command: Command) -> None:
@@ -153,6 +155,7 @@ class Dispatcher:
 
         for name in _SAVED_NUMBERS:
             setattr(self, name, saved[name])
+        self.max_busy = None
         engines = {each["number"]: restored_executor(each, self) for each in saved["engines"]}
         self.engines = {number: engine for number, engine in engines.items() if not engine.has_ended}
         self._slots = [
@@ -250,6 +253,8 @@ class Dispatcher:
             self.first_issued = issued
         deadline = issued + (self.costs.of_microseconds(own) if own else self._deadline)
         slot = self._slots.index(None)
+        if self.max_busy is not None:
+            self.max_busy = max(self.max_busy, slot + 1)
         outcome = self.issuer.execute(
             command, (self.sequence, slot), self._label(job), self.now, deadline, self.spans()
         )

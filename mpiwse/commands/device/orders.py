@@ -73,7 +73,9 @@ class Summary(NamedTuple):
     # Measured, of all its waits.
     seconds: float
     trace: list[Traced]
+    max_busy: int | None = None
 
     @staticmethod
     def from_json(fields: list[Any]) -> "Summary":
-        return Summary._make((*fields[:-1], [traced_from_json(each) for each in fields[-1]]))
+        summary = Summary(*fields)
+        return summary._replace(trace=[traced_from_json(each) for each in fields[4]])

@@ -14,16 +14,13 @@ from mpiwse.commands.cpp.compiler import INCLUDE
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.komorebi.errors import Figures
 from mpiwse.commands.komorebi.layout import MOST_BROADCAST_CORES, MOST_COUNTERS
-from mpiwse.commands.komorebi.records import BROADCASTS, PORTS
-from mpiwse.commands.program import LAST_HANDLER, MOST_DEPTH
+from mpiwse.commands.komorebi.records import BROADCASTS
 from mpiwse.commands.words import MASK
 from mpiwse.common.text import read_text
 
+# Those that our headers do not need.
 _LIMITS = {
-    "KM_HANDLER_USER_MAX": LAST_HANDLER,
-    "KM_RING_SLOTS": MOST_DEPTH,
     "KM_COUNTERS_MAX": MOST_COUNTERS,
-    "KM_PORTS": PORTS,
     "KM_BROADCASTS": BROADCASTS,
     "KM_BROADCAST_RANKS": MOST_BROADCAST_CORES,
 }

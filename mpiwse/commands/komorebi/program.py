@@ -10,10 +10,11 @@ from mpiwse.commands import program
 from mpiwse.commands.errors import BadCall, BadProgram
 from mpiwse.commands.komorebi.errors import OVERLAYS, THREADS, Partial, require_unused
 from mpiwse.commands.program import Buffer
+from mpiwse.commands.sources import ROLES
 from mpiwse.commands.words import several, whole
 from mpiwse.common.errors import unknown
 
-_ROLES = ("reader", "compute", "writer", "movement")
+_ROLES = (*ROLES, "movement")
 _LEVELS = ("O0", "O1", "O2", "O3", "Os", "Ofast", "Oz")
 _USUAL_NOCS = {"reader": 0, "writer": 1}
 

@@ -7,8 +7,8 @@ import numpy as np
 from mpiwse.commands import records, uploads
 from mpiwse.commands.formats import Array
 from mpiwse.commands.komorebi.errors import Figures, Partial
+from mpiwse.commands.sources import ROLES
 
-ROLES = ("reader", "writer", "compute")
 PORTS, BROADCASTS = 8, 2
 
 

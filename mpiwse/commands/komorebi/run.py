@@ -158,8 +158,9 @@ class Run(run.Run, Partial):
     def result(self) -> dict[str, Any]:
         self._hear()
         result, exits = super().result(), int(self._has_exited)
+        max_busy = self._after_stop("result").max_busy
         return Figures(
-            result,
+            result if max_busy is None else result | {"max_busy": max_busy},
             commands=result["commands"] + exits,
             events=len(self._heard) + sum(len(handle.events) for handle in self._engine_handles) + exits,
             rejected=sum(kind == "rejected" for kind in self._heard.values()),
