@@ -50,7 +50,7 @@ submit_next() {
 }
 
 run_leg() {
-    local terminated='' options=(--resume) ranks seconds before losses_before status is_new='' outcome=saved next
+    local terminated='' options=(--resume) ranks seconds before losses_before status is_new='' is_lost='' outcome=saved next
     # qdel sends SIGTERM, on which the ranks save and exit with 75 just as they do at --max-time.
     trap 'terminated=1' TERM
     cd "$directory" || exit 2
@@ -73,7 +73,7 @@ run_leg() {
     fi
     shopt -s nullglob
     before=$(checkpoints)
-    # mpiwse notes a lost host here, since mpiexec may not pass its status on.
+    # mpiwse notes a lost host here, since mpiexec may not pass its status on, and a script may have a 69 of its own.
     _MPIWSE_LOSSES=$(realpath -m -- "$folder/lost-hosts.txt")
     export _MPIWSE_LOSSES
     losses_before=$(losses)
@@ -82,13 +82,13 @@ run_leg() {
     if checkpoints | grep -qvxF -e "$before" -e ''; then
         is_new=1 tries=0
     fi
-    ((status == 0)) || [ "$(losses)" = "$losses_before" ] || status=69
+    ((status == 0)) || [ "$(losses)" = "$losses_before" ] || is_lost=1 status=69
 
     if ((status == 0 || status == 2)); then
         exit "$status"
     elif [ -n "$terminated" ]; then
         stop "PBS has ended this leg." "$status"
-    elif ((status == 69)); then
+    elif [ -n "$is_lost" ]; then
         ((++tries <= retries)) || stop "a host was lost again with no new checkpoint, so no job follows." 69
         outcome="a host was lost"
     elif ((status != 75)); then

@@ -77,7 +77,7 @@ checkpoints() { printf '%s\n' "$folder"/checkpoint-*[0-9]; }
 say "job $job, leg $((${SLURM_RESTART_COUNT:-0} + 1)), MPI type ${SLURM_MPI_TYPE:-default}, checkpoints in $folder"
 shopt -s nullglob
 before=$(checkpoints)
-# mpiwse notes a lost host here, since srun may not pass its status on.
+# mpiwse notes a lost host here, since srun may not pass its status on, and a script may have a 69 of its own.
 _MPIWSE_LOSSES=$(realpath -m -- "$folder/lost-hosts.txt")
 export _MPIWSE_LOSSES
 losses() { cat "$_MPIWSE_LOSSES" 2>/dev/null; }
@@ -107,14 +107,15 @@ stop() {
 
 # Listing the folder first makes NFS look at it afresh.
 newest=$(checkpoints | tail -n 1)
-((status == 0)) || [ "$(losses)" = "$losses_before" ] || status=69
+is_lost=''
+((status == 0)) || [ "$(losses)" = "$losses_before" ] || is_lost=1 status=69
 outcome=saved
 
 if ((status == 0 || status == 2)); then
     exit "$status"
 elif [ -n "$terminated" ]; then
     stop "Slurm has ended this leg." "$status"
-elif ((status == 69)); then
+elif [ -n "$is_lost" ]; then
     # A requeued job remembers nothing, so its tries are counted in the file.
     try="job $job has lost a host since ${newest:-its start}"
     if ! { mkdir -p -- "$folder" && printf '%s\n' "$try" >>"$_MPIWSE_LOSSES"; } ||

@@ -292,8 +292,11 @@ class Sentinel:
 
         def to_record() -> None:
             if record:
-                with suppress(OSError), open(record, "a") as file:
-                    print(time.strftime("%F %T"), text, file=file)
+                with suppress(OSError):
+                    # A host may be lost before the run has made its folder.
+                    os.makedirs(os.path.dirname(record), exist_ok=True)
+                    with open(record, "a") as file:
+                        print(time.strftime("%F %T"), text, file=file)
 
         writers = [threading.Thread(target=write, daemon=True) for write in (to_log, to_record)]
         for writer in writers:

@@ -79,8 +79,9 @@ def has_ended(process):
 
 @pytest.fixture
 def job_of(tmp_path):
+    # A host may be lost before the run has made its folder.
     with ExitStack() as stack:
-        yield lambda hosts, per_host=1, launcher=None: Job(stack, tmp_path / "losses", hosts, per_host, launcher)
+        yield lambda hosts, per_host=1, launcher=None: Job(stack, tmp_path / "new/losses", hosts, per_host, launcher)
 
 
 def test_all_hosts_hear_of_one_that_is_silent(job_of):

@@ -121,7 +121,12 @@ def test_a_short_job_keeps_most_of_its_time(queue, mock_mpiwse):
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("plan", "expected", "phrase"),
-    [("save,fail", [75, 1], "failed"), ("stall", [1], "no progress"), ("save,stall", [75, 1], "no progress")],
+    [
+        ("save,fail", [75, 1], "failed"),
+        ("fail-with-69", [69], "failed"),
+        ("stall", [1], "no progress"),
+        ("save,stall", [75, 1], "no progress"),
+    ],
 )
 def test_a_leg_that_fails_or_stalls_ends_the_chain(queue, mock_mpiwse, plan, expected, phrase):
     queue.submit(f"plan:{plan}")

@@ -69,9 +69,9 @@ def test_every_leg_gets_the_same_words_and_folder_until_one_makes_no_progress(mo
     assert not (folder / "ran").exists()
 
 
-def test_a_failure_is_not_requeued(mock_mpiwse):
-    job = submit(SCRIPT, "plan:fail", "--checkpoint", "my saves")
-    assert outcome(job) == ("FAILED", "1:0", 0)
+def test_a_failure_is_not_requeued_even_with_the_status_of_a_lost_host(mock_mpiwse):
+    job = submit(SCRIPT, "plan:fail-with-69", "--checkpoint", "my saves")
+    assert outcome(job) == ("FAILED", "69:0", 0)
     assert r"--checkpoint my\ saves" in log(job)
 
 

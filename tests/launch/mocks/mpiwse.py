@@ -21,10 +21,10 @@ if action in ("wait", "start-slowly"):
     Path("waiting").touch()
     assert signal.sigtimedwait(stops, 60)
     time.sleep(1)
-if action == "save-and-lose":
+if action in ("lose", "save-and-lose"):
     Path(os.environ["_MPIWSE_LOSSES"]).parent.mkdir(exist_ok=True)
     with open(os.environ["_MPIWSE_LOSSES"], "a") as losses:
         print("host2 is lost", file=losses)
 if action not in ("stall", "lose"):
     Path(arguments[arguments.index("--checkpoint") + 1], f"checkpoint-{leg}").mkdir(parents=True)
-sys.exit({"finish": 0, "fail": 1, "lose": 69, "save-and-lose": 137}.get(action, 75))
+sys.exit({"finish": 0, "fail": 1, "fail-with-69": 69, "lose": 69, "save-and-lose": 137}.get(action, 75))
