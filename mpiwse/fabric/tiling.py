@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import isqrt
 
 from mpiwse.common.errors import InputError
@@ -15,13 +16,16 @@ Pair = tuple[int, int]
 _LEAST_SAVING, _MOST_IDLE = 0.1, 1 / 16
 # Trading one PE's edge with another tile takes about as long as the work of this many PEs.
 _EDGE_COST = 4
+# In tiles. It makes a square of 64 ranks. From 16 to 256, their edge is at most a quarter longer than a square's.
+_BAND_HEIGHT = 8
 
 
 @dataclass(frozen=True)
 class Tiling:
     """`tiles[0]` by `tiles[1]` rectangles over `extent`, whose sides differ by at most one PE.
 
-    Ranks count along y first. Those beyond the last tile are idle.
+    The tiles lie in bands along x, and ranks fill one band after another, counting along y first. So the run of ranks
+    on a node is a compact block, and few of their messages leave it. Those beyond the last tile are idle.
     """
 
     extent: Pair
@@ -86,11 +90,27 @@ class Tiling:
 
         return along(self.extent[0], self.tiles[0]), along(self.extent[1], self.tiles[1])
 
+    @cached_property
+    def _bands(self) -> int:
+        return max(round(self.tiles[1] / _BAND_HEIGHT), 1)
+
+    def _band_at(self, y: int) -> Pair:
+        """The first place along y of the band that has this one, and its height."""
+        height, bands = self.tiles[1], self._bands
+        band = ((y + 1) * bands - 1) // height
+        first = height * band // bands
+        return first, height * (band + 1) // bands - first
+
     def place_of(self, rank: int) -> Pair | None:
-        return divmod(rank, self.tiles[1]) if rank < self.count else None
+        if rank >= self.count:
+            return None
+        first, height = self._band_at(rank // self.tiles[0])
+        x, y = divmod(rank - first * self.tiles[0], height)
+        return x, first + y
 
     def rank_at(self, place: Pair) -> int:
-        return place[0] * self.tiles[1] + place[1]
+        first, height = self._band_at(place[1])
+        return first * self.tiles[0] + place[0] * height + place[1] - first
 
     def span(self, axis: int, place: int) -> Pair:
         """The PEs along `axis` of the tiles at `place` on that axis."""

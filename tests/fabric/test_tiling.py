@@ -37,6 +37,19 @@ def test_a_full_wafer(ranks, tiles):
     assert Tiling.choose((750, 994), ranks).tiles == tiles
 
 
+@pytest.mark.parametrize("tiles", [(16, 16), (29, 37), (50, 20), (64, 64), (3, 100)])
+def test_the_ranks_of_a_node_hold_a_compact_block(tiles):
+    tiling = Tiling((750, 994), tiles)
+    ranks = np.reshape([tiling.rank_at(place) for place in np.ndindex(tiles)], tiles)
+    assert [tiling.place_of(rank) for rank in ranks.flat] == list(np.ndindex(tiles))
+    assert sorted(ranks.flat) == list(range(tiling.count))
+    for per_node in (16, 48, 64, 128, 256):
+        nodes = ranks // per_node
+        sides = (nodes[1:], nodes[:-1]), (nodes[:, 1:], nodes[:, :-1])
+        edges = np.concatenate([each[one != other] for one, other in sides for each in (one, other)])
+        assert np.bincount(edges, minlength=1).max() <= 1.5 * 4 * per_node**0.5
+
+
 def test_no_count_of_ranks_cuts_a_wafer_into_slivers_or_leaves_many_idle():
     for ranks in [*range(1, 200), *range(200, 17_000, 61)]:
         tiling = Tiling.choose((750, 994), ranks)

@@ -181,6 +181,7 @@ def items(rank):
 
 @pytest.mark.parametrize(("seed", "tiles"), list(enumerate([(1, 2), (3, 4), (7, 3)])))
 def test_a_checkpoint_is_read_on_any_tiling_and_no_page_has_two_writers(writers, monkeypatch, seed, tiles):
+    monkeypatch.setattr("mpiwse.fabric.tiling._BAND_HEIGHT", 2)
     monkeypatch.setattr(parts, "_FAN", 3)
     monkeypatch.setattr(part_writing, "_BLOCK_CELLS", 100)
     monkeypatch.setattr(part_writing, "_TABLE_BLOCK_BYTES", 1000)

@@ -139,7 +139,7 @@ class _Recorder(World):
         self._since = time.thread_time()
 
     def _described(self, messages: Sequence[Message]) -> tuple[tuple[Pair, float], ...]:
-        places = (divmod(rank, self._tiling.tiles[1]) for rank, _ in messages)
+        places = filter(None, (self._tiling.place_of(rank) for rank, _ in messages))
         offsets = ((x - self._place[0], y - self._place[1]) for x, y in places)
         return tuple(zip(offsets, (data.nbytes for _, data in messages), strict=True))
 

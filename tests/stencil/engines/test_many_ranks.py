@@ -87,6 +87,13 @@ def test_overlap_and_depth_change_no_bit(monkeypatch, seed):
     assert_same_as_one_rank(plan, tiles, Blocking(rng.randint(1, 3), (1, 1), halo, overlaps=True), "numpy", seed)
 
 
+def test_ranks_that_count_in_bands_change_no_bit():
+    tiling = Tiling((6, 26), (2, 13))
+    assert tiling.place_of(6) == (1, 0)
+    plan = plan_of(periodic, (6, 26, 3), 2)
+    assert_same_as_one_rank(plan, tiling.tiles, choose_blocking(plan, tiling, 0), "numpy", 1)
+
+
 @pytest.mark.parametrize("workload", ["acoustic", shared_root])
 def test_the_fused_engine_takes_up_its_front_where_it_stopped(monkeypatch, workload):
     monkeypatch.setattr(fused, "_CELLS_BETWEEN_TESTS", 100)

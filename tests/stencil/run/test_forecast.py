@@ -108,6 +108,16 @@ def test_only_what_leaves_a_node_shares_its_bandwidth():
     assert [waiting(per_node) for per_node in (1, 4, 8, 12, 24)] == pytest.approx([2, 8, 8, 4, 0], abs=0.01)
 
 
+def test_a_node_has_less_to_send_as_its_tiles_shrink():
+    def waiting(side):
+        faces = tuple((offset, 1e6 / side) for offset in ((-1, 0), (1, 0), (0, -1), (0, 1)))
+        calls = [Call(0, "start", Exchange(faces, faces)), Call(0, "wait")]
+        return message_seconds(calls, Tiling((999, 999), (side, side)), Network(0, 1e6, 0, 1e30, 64))["bandwidth"]
+
+    # A node of 8x8 tiles has 32 faces.
+    assert [waiting(32), waiting(64)] == pytest.approx([1, 0.5], abs=0.01)
+
+
 def test_a_sum_goes_through_the_tiles_and_a_maximum_through_a_tree():
     tiling, calls = Tiling((90, 90), (8, 4)), [Call(9, "link"), Call(2e-3, "other")]
     total, largest = (Fold("s", None, "u", op, (0, 1, 2), "") for op in ("add", "max"))
