@@ -1,8 +1,9 @@
 """Cuts a compiled program, which only rank 0 has, into what each tile needs."""
 
+import pickle
 from collections import deque
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 from mpiwse.csl.device.bounds import Bounds
 from mpiwse.csl.device.checks import shadow_sizes
 from mpiwse.csl.device.tile_program import TileProgram
-from mpiwse.csl.isa import SWAPS_X, SWAPS_Y
+from mpiwse.csl.isa import SWAPS_X, SWAPS_Y, Setup
 from mpiwse.csl.program import CompiledProgram
 from mpiwse.fabric.messages import Tag, pickled, unpickled
 from mpiwse.fabric.tiling import Tiling
 from mpiwse.fabric.world import Pending, World, when_late
+from mpiwse.native.records import dtype_of
 
 _SENDS_IN_FLIGHT = 16
 
@@ -40,50 +42,95 @@ def _places_in_images(image_of: NDArray[np.int32]) -> NDArray[np.int32]:
     return places.reshape(image_of.shape)
 
 
+def _distinct(numbers: NDArray[Any]) -> NDArray[Any]:
+    """In order. On a small tile, `np.unique` takes several times as long."""
+    ordered = np.sort(numbers, axis=None, kind="stable")
+    return np.concatenate((ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]))
+
+
+def _renumbered(numbers: NDArray[Any]) -> NDArray[Any]:
+    """Each as its place among the distinct ones, with no wider copy: the allocator would keep that memory."""
+    distinct = _distinct(numbers)
+    places = np.zeros(int(distinct.max(initial=0)) + 1, numbers.dtype)
+    places[distinct] = np.arange(len(distinct))
+    return np.asarray(places[numbers])
+
+
+class _Cut(NamedTuple):
+    """A tile's share, in the whole program's numbers. Arrays are bytes, since pickling one outlasts cutting it."""
+
+    image_of: bytes
+    place_in_image: bytes
+    setup_of: bytes
+    # The rows of the program's table that `setup_of` names, in order.
+    setups: bytes
+    # By image, in order.
+    images: list[bytes]
+    lane_values: list[bytes]
+
+
 class _Cutter:
+    """Rank 0 cuts for every rank, so all the work that can be is left to `_tile_program`."""
+
     def __init__(self, program: CompiledProgram) -> None:
         self._program, self._places = program, _places_in_images(program.image_of)
-        self.images = [
-            replace(image, lane_places=image.lane_places[:0], lane_values=image.lane_values[:0])
+        self._setups = program.setups.view((np.void, program.setups.itemsize))
+        self._images = [
+            pickle.dumps(replace(image, lane_places=image.lane_places[:0], lane_values=image.lane_values[:0]))
             for image in program.images
         ]
 
-    def own_fields(self, bounds: Bounds) -> dict[str, Any]:
-        """All but the images themselves."""
-        program, window = self._program, bounds.window
-        image_of, places = program.image_of[window].ravel(), self._places[window].ravel()
-        setup_of = program.setup_of[:, *window].reshape(len(program.colors), len(places))
-        numbers, rows = np.unique(image_of), np.union1d(setup_of, np.zeros(1, setup_of.dtype))
-        by_image = np.split(places[np.argsort(image_of, kind="stable")], np.cumsum(np.bincount(image_of)[numbers]))
-        images = (program.images[number] for number in numbers)
-        return {
-            "bounds": bounds,
-            "image_numbers": numbers,
-            "lane_values": [
-                image.lane_values[image.lane_places[:, own]] for image, own in zip(images, by_image, strict=False)
-            ],
-            "image_of": np.searchsorted(numbers, image_of).astype(np.int32),
-            "place_in_image": places,
-            "setup_of": np.searchsorted(rows, setup_of).astype(setup_of.dtype),
-            "setups": program.setups[rows],
-        }
+    def cut(self, bounds: Bounds) -> _Cut:
+        program, (rows, columns) = self._program, bounds.window
+        image_of, places = program.image_of[rows, columns].ravel(), self._places[rows, columns].ravel()
+        setup_of = program.setup_of[:, rows, columns].ravel()
+        images, values, order = [], [], image_of.argsort(kind="stable")
+        numbers, by_image, start = image_of[order], places[order], 0
+        while start < len(numbers):
+            number = numbers[start]
+            image, end = program.images[number], int(numbers.searchsorted(number, "right"))
+            images.append(self._images[number])
+            values.append(image.lane_values.take(image.lane_places.take(by_image[start:end], 1)).tobytes())
+            start = end
+        setups = self._setups.take(_distinct(setup_of))
+        return _Cut(image_of.tobytes(), places.tobytes(), setup_of.tobytes(), setups.tobytes(), images, values)
+
+
+def _tile_program(common: dict[str, Any], setup_type: np.dtype[Any], bounds: Bounds, cut: _Cut) -> TileProgram:
+    image_of, setup_of = np.frombuffer(cut.image_of, np.int32), np.frombuffer(cut.setup_of, setup_type)
+    numbers, counts = np.unique(image_of, return_counts=True)
+    return TileProgram(
+        **common,
+        bounds=bounds,
+        images=[pickle.loads(image) for image in cut.images],
+        image_numbers=numbers,
+        lane_values=[
+            np.frombuffer(values, np.int64).reshape(-1, count)
+            for values, count in zip(cut.lane_values, counts, strict=True)
+        ],
+        image_of=_renumbered(image_of),
+        place_in_image=np.frombuffer(cut.place_in_image, np.int32),
+        setup_of=_renumbered(setup_of).reshape(len(common["colors"]), len(image_of)),
+        setups=np.frombuffer(cut.setups, dtype_of(Setup)).copy(),
+    )
 
 
 def share_out(world: World, program: CompiledProgram | None) -> tuple[Tiling, TileProgram]:
     """Collective. `program` is None on all but rank 0."""
-    common = world.from_first(_common_fields(program) if program else {})
+    common, setup_type = world.from_first((_common_fields(program), program.setup_of.dtype) if program else None)
     tiling = Tiling.choose((common["width"], common["height"]), world.size)
-    if not program:
-        own, images = unpickled(world.receive(0, Tag.PROGRAM, when_late))
-        return tiling, TileProgram(**common, **own, images=[unpickled(image) for image in images])
+    bounds = Bounds.of_rank(tiling, world.rank)
+    cut = _send_cuts(world, program, tiling) if program else unpickled(world.receive(0, Tag.PROGRAM, when_late))
+    return tiling, _tile_program(common, setup_type, bounds, cut)
+
+
+def _send_cuts(world: World, program: CompiledProgram, tiling: Tiling) -> _Cut:
+    """Gives rank 0's own."""
     cutter, sending = _Cutter(program), deque[Pending]()
-    packed = [pickled(image) for image in cutter.images] if world.size > 1 else []
     for rank in range(1, world.size):
-        own = cutter.own_fields(Bounds.of_rank(tiling, rank))
-        sending.append(world.start_send(rank, pickled((own, [packed[n] for n in own["image_numbers"]])), Tag.PROGRAM))
+        sending.append(world.start_send(rank, pickled(cutter.cut(Bounds.of_rank(tiling, rank))), Tag.PROGRAM))
         if len(sending) > _SENDS_IN_FLIGHT:
             sending.popleft().wait()
     for pending in sending:
         pending.wait()
-    own = cutter.own_fields(Bounds.of_rank(tiling, 0))
-    return tiling, TileProgram(**common, **own, images=[cutter.images[n] for n in own["image_numbers"]])
+    return cutter.cut(Bounds.of_rank(tiling, 0))

@@ -6,6 +6,7 @@ import platform
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +95,9 @@ def _reserve(size: int) -> mmap.mmap:
 
 class LoadedTile:
     def __init__(self, program: TileProgram, machine: Machine, queues: str, checks: str, ranks_here: int) -> None:
-        self.program, self.bounds, self.count = program, program.bounds, len(program.image_of)
+        # These go into the PEs' records, and a second copy would take a hundred bytes or more for each.
+        self.program = replace(program, lane_values=[], setup_of=np.empty(0, np.uint8))
+        self.bounds, self.count = program.bounds, len(program.image_of)
         self._kept: list[Any] = []
         self._header = np.zeros(1, dtype_of(Tile))
         self.state: Any = self._header[0]
@@ -118,13 +121,13 @@ class LoadedTile:
         self.ready_at: dict[int, NDArray[np.float64]] = {}
         self.variants = np.zeros(len(program.images), dtype_of(Variant))
         self.row_of = np.zeros(self.count, np.int32)
-        self.checks = LoadedChecks(program, self.count, checks, self.state["checks"])
+        self.checks = LoadedChecks(self.program, self.count, checks, self.state["checks"])
 
         costs.configure(self.state, machine, Format[program.options.fp16.upper()], queues)
         self._lay_out_tile(ranks_here)
-        self._lay_out_cores()
+        self._lay_out_cores(program.setup_of)
         for number, lanes in self.by_image(np.arange(self.count)):
-            self._load_image(number, lanes, machine)
+            self._load_image(number, lanes, program.lane_values[number], machine)
         engine().boot(self.address)
 
     def _keep(self, array: NDArray[Any]) -> int:
@@ -173,7 +176,7 @@ class LoadedTile:
         self.bursts = np.frombuffer(heap, dtype_of(Burst), len(heap) // BLOCK_BYTES)
         state["heap"], state["heap_blocks"], state["heap_top"] = self.bursts.ctypes.data, len(self.bursts), 1
 
-    def _lay_out_cores(self) -> None:
+    def _lay_out_cores(self, setup_of: NDArray[Any]) -> None:
         cores, routes, bounds, lanes = self.cores, self.routes, self.bounds, np.arange(self.count)
         cores["x"], cores["y"] = bounds.x + lanes % max(bounds.width, 1), bounds.y + lanes // max(bounds.width, 1)
         cores["routes"] = routes.ctypes.data + lanes * routes.itemsize * routes.shape[1]
@@ -181,10 +184,10 @@ class LoadedTile:
         cores["lane"] = lanes
         is_odd = np.resize((cores["x"] + cores["y"]) % 2 == 1, 64 * len(self.agendas))
         self.agendas["odd"] = np.packbits(is_odd, bitorder="little").view("<i8")
-        routes["setup"] = self.program.setup_of.T
+        routes["setup"] = setup_of.T
         routes["has_filter"] = (self.program.setups["filter"] != 0)[routes["setup"]]
 
-    def _load_image(self, number: int, lanes: NDArray[np.intp], machine: Machine) -> None:
+    def _load_image(self, number: int, lanes: NDArray[np.intp], values: NDArray[np.int64], machine: Machine) -> None:
         image, cores, rows = self.program.images[number], self.cores, np.arange(len(lanes))
         variant = self.variants[number]
         for name in ("functions", "shapes"):
@@ -207,7 +210,7 @@ class LoadedTile:
         self.ready_at[number] = np.zeros((len(lanes), int(variant["task_places"].max()) + 1))
         for name, arrays in (("memory", self.memories), ("registers", self.registers), ("ready_at", self.ready_at)):
             cores[name][lanes] = arrays[number].ctypes.data + rows * arrays[number][0].nbytes
-        self.registers[number][:, image.lane_registers] = self.program.lane_values[number].T
+        self.registers[number][:, image.lane_registers] = values.T
         self.checks.load_image(number, variant, lanes, self.registers[number])
 
     def holds(self, pes: Any) -> Any:

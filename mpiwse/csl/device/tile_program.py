@@ -31,12 +31,12 @@ class TileProgram:
     # Those of this tile's PEs, with their numbers in the whole program. Their own tables of lane values are empty.
     images: list[Image]
     image_numbers: NDArray[np.int32]
-    # By image: [lane register, PE of this tile].
+    # By image: [lane register, PE of this tile]. A loaded tile keeps neither this nor `setup_of`.
     lane_values: list[NDArray[np.int64]]
     # By lane: its place in `images`, and its place among all the program's PEs that have that image.
     image_of: NDArray[np.int32]
     place_in_image: NDArray[np.int32]
-    # [colour's place, lane]: a row of `setups`, where row 0 is no route.
+    # [colour's place, lane]: a row of `setups`.
     setup_of: NDArray[Any]
     setups: NDArray[Any]
 

@@ -1,5 +1,6 @@
 """What rounds, host calls and loads cost in MPI calls, with ranks as threads. None of it may show in the results."""
 
+import weakref
 from functools import cache, reduce
 from math import inf
 from pathlib import Path
@@ -15,6 +16,7 @@ from mpiwse.csl.device.distribution import share_out
 from mpiwse.csl.device.driver import LoadSettings
 from mpiwse.csl.device.meetings import Meetings
 from mpiwse.csl.device.part import DevicePart
+from mpiwse.csl.device.tile import LoadedTile
 from mpiwse.csl.errors import Fault
 from mpiwse.csl.program import CompileOptions
 from mpiwse.fabric.tiling import Tiling
@@ -107,6 +109,7 @@ def test_a_longer_reduction_takes_no_more_collectives(monkeypatch, tiles, queues
 
 @pytest.mark.parametrize(("queues", "tiles"), [("real", (1, 5)), ("bursts", (2, 3)), ("elastic", (3, 2))])
 def test_tiles_that_sleep_through_rounds_end_as_on_one_rank(monkeypatch, queues, tiles):
+    monkeypatch.setattr("mpiwse.fabric.tiling._BAND_HEIGHT", 2)
     cut(monkeypatch, tiles)
     program = reduction(3, 70)
 
@@ -247,6 +250,14 @@ def test_a_rank_gets_only_its_own_images():
     shares = run_ranks(3, lambda world: share_out(world, None if world.rank else program)[1])
     files = [{program.images[number].file for number in program.image_of[0, x : x + 2]} for x in (0, 2, 4)]
     assert [{image.file for image in share.images} for share in shares] == files
+
+
+def test_a_loaded_tile_keeps_no_second_copy_of_its_registers_and_routes():
+    _, own = share_out(World(), reduction(3, 70))
+    copies = [weakref.ref(array) for array in (own.setup_of, *own.lane_values)]
+    tile = LoadedTile(own, load_machine("wse3"), "bursts", "fail", 1)
+    del own
+    assert (tile.count, [copy() is None for copy in copies]) == (210, [True, True])
 
 
 def test_paths_sort_as_the_longest_is_chosen():
