@@ -50,6 +50,7 @@ class Hosts:
         self._delay, self._pinned, self._cache = delay, pinned, cache
         self._firsts: dict[str, int] = {}
         self._pipes: list[IO[bytes]] = []
+        self._delay_line: psutil.Process | None = None
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -104,6 +105,14 @@ class Hosts:
     def cache_of(self, host: str) -> Path:
         return self._cache or self._folder / host / "cache"
 
+    def relay_seconds(self) -> float:
+        """The processor time that the delay has taken from the hosts so far."""
+        return sum(sum(relay.cpu_times()[:2]) for relay in self._delay_line.children()) if self._delay_line else 0.0
+
+    def _cores(self, host: str) -> str:
+        cores = sorted(os.sched_getaffinity(0))
+        return ",".join(map(str, [cores[self.names.index(host) % len(cores)]] if self._pinned else cores))
+
     def _address(self, host: str) -> str:
         # From the block that is set aside for benchmarks of networks.
         return f"198.18.0.{self.names.index(host) + 1}"
@@ -149,13 +158,14 @@ class Hosts:
         subprocess.run(command, input="\n".join(lines), text=True, check=True, env={"PATH": _TOOLS_PATH})
 
     def _lay_delay_line(self) -> None:
-        ends = [f"{self._address(name)}={self._firsts[name]}" for name in self.names]
-        self._start([sys.executable, "-IS", str(Path(__file__).with_name("delay_line.py")), str(self._delay), *ends])
+        ends = [f"{self._address(name)}={self._firsts[name]}={self._cores(name)}" for name in self.names]
+        script = str(Path(__file__).with_name("delay_line.py"))
+        self._delay_line = psutil.Process(self._start([sys.executable, "-IS", script, str(self._delay), *ends]))
 
     def _write_ssh(self) -> None:
         """As ssh does, it joins its words for a shell. It works on the first host, in any directory."""
-        ssh, cores, cases = self._folder / "ssh", sorted(os.sched_getaffinity(0)), []
-        for number, name in enumerate(self.names):
+        ssh, cases = self._folder / "ssh", []
+        for name in self.names:
             variables = {
                 "TMPDIR": self._folder / name / "tmp",
                 "MPIWSE_CACHE": self.cache_of(name),
@@ -171,7 +181,7 @@ class Hosts:
                 "OMPI_ALLOW_RUN_AS_ROOT": 1,
                 "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
             }
-            pin = ["taskset", "--cpu-list", str(cores[number % len(cores)])] if self._pinned else []
+            pin = ["taskset", "--cpu-list", self._cores(name)] if self._pinned else []
             enter = ["nsenter", f"--target={self._seen_from_first(name)}", *_NAMESPACES]
             words = [*enter, *pin, "env", *(f"{key}={value}" for key, value in variables.items())]
             cases.append(f"""    {name}) exec {shlex.join(words)} bash -c 'cd "$0"; eval "$1"' "$PWD" "$*" ;;""")
