@@ -14,8 +14,9 @@ class Bounds(NamedTuple):
     @staticmethod
     def of_rank(tiling: Tiling, rank: int) -> "Bounds":
         """An idle rank has no PEs."""
-        place = tiling.place_of(rank)
-        (left, right), (top, bottom) = (tiling.span(axis, place[axis]) if place else (0, 0) for axis in range(2))
+        if (place := tiling.place_of(rank)) is None:
+            return Bounds(0, 0, 0, 0)
+        (left, right), (top, bottom) = tiling.span(0, place[0]), tiling.span(1, place[1])
         return Bounds(left, top, right - left, bottom - top)
 
     @property

@@ -3,6 +3,7 @@
 import pickle
 from collections import deque
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from mpiwse.fabric.world import Pending, World, when_late
 from mpiwse.native.records import dtype_of
 
 _SENDS_IN_FLIGHT = 16
+_PATTERNS_KEPT = 64
 
 
 def _swapped_colors(program: CompiledProgram) -> int:
@@ -74,26 +76,37 @@ class _Cutter:
 
     def __init__(self, program: CompiledProgram) -> None:
         self._program, self._places = program, _places_in_images(program.image_of)
-        self._setups = program.setups.view((np.void, program.setups.itemsize))
         self._images = [
             pickle.dumps(replace(image, lane_places=image.lane_places[:0], lane_values=image.lane_values[:0]))
             for image in program.images
         ]
+        # Most tiles are like many others.
+        self._lanes_by_image = lru_cache(_PATTERNS_KEPT)(_lanes_by_image)
+        self._setups_named = lru_cache(_PATTERNS_KEPT)(partial(_setups_named, program))
 
     def cut(self, bounds: Bounds) -> _Cut:
         program, (rows, columns) = self._program, bounds.window
-        image_of, places = program.image_of[rows, columns].ravel(), self._places[rows, columns].ravel()
-        setup_of = program.setup_of[:, rows, columns].ravel()
-        images, values, order = [], [], image_of.argsort(kind="stable")
-        numbers, by_image, start = image_of[order], places[order], 0
-        while start < len(numbers):
-            number = numbers[start]
-            image, end = program.images[number], int(numbers.searchsorted(number, "right"))
+        image_of, setup_of = program.image_of[rows, columns].tobytes(), program.setup_of[:, rows, columns].tobytes()
+        places, images, values = self._places[rows, columns].ravel(), [], []
+        for number, lanes in self._lanes_by_image(image_of):
+            image = program.images[number]
             images.append(self._images[number])
-            values.append(image.lane_values.take(image.lane_places.take(by_image[start:end], 1)).tobytes())
-            start = end
-        setups = self._setups.take(_distinct(setup_of))
-        return _Cut(image_of.tobytes(), places.tobytes(), setup_of.tobytes(), setups.tobytes(), images, values)
+            values.append(image.lane_values.take(image.lane_places.take(places[lanes], 1)).tobytes())
+        return _Cut(image_of, places.tobytes(), setup_of, self._setups_named(setup_of), images, values)
+
+
+def _lanes_by_image(image_of: bytes) -> list[tuple[int, NDArray[np.intp]]]:
+    order = (numbers := np.frombuffer(image_of, np.int32)).argsort(kind="stable")
+    ordered, found, start = numbers[order], [], 0
+    while start < len(order):
+        end = int(ordered.searchsorted(ordered[start], "right"))
+        found.append((int(ordered[start]), order[start:end]))
+        start = end
+    return found
+
+
+def _setups_named(program: CompiledProgram, setup_of: bytes) -> bytes:
+    return program.setups.take(_distinct(np.frombuffer(setup_of, program.setup_of.dtype))).tobytes()
 
 
 def _tile_program(common: dict[str, Any], setup_type: np.dtype[Any], bounds: Bounds, cut: _Cut) -> TileProgram:
