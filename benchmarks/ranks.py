@@ -103,7 +103,7 @@ def two_hosts(delay: float, turns: int, quick: bool) -> None:
             label: stack.enter_context(Hosts(2, delay=seconds, pinned=True, cache=Path(folder)))
             for label, seconds in (("none", 0), (format_seconds(delay), delay))
         }
-        rows = [
+        rows: list[tuple[str, ...]] = [
             ("Stencil", "Tile", "Delay", "A step", "Rate", "Goal", "Apart", "Exchange", "Relay", "Forecast's error")
         ]
         for tile, steps, goal in TILES[:1] if quick else TILES:

@@ -109,7 +109,7 @@ def _setups_named(program: CompiledProgram, setup_of: bytes) -> bytes:
     return program.setups.take(_distinct(np.frombuffer(setup_of, program.setup_of.dtype))).tobytes()
 
 
-def _tile_program(common: dict[str, Any], setup_type: np.dtype[Any], bounds: Bounds, cut: _Cut) -> TileProgram:
+def _tile_program(common: dict[str, Any], setup_type: str, bounds: Bounds, cut: _Cut) -> TileProgram:
     image_of, setup_of = np.frombuffer(cut.image_of, np.int32), np.frombuffer(cut.setup_of, setup_type)
     numbers, counts = np.unique(image_of, return_counts=True)
     return TileProgram(
@@ -130,7 +130,9 @@ def _tile_program(common: dict[str, Any], setup_type: np.dtype[Any], bounds: Bou
 
 def share_out(world: World, program: CompiledProgram | None) -> tuple[Tiling, TileProgram]:
     """Collective. `program` is None on all but rank 0."""
-    common, setup_type = world.from_first((_common_fields(program), program.setup_of.dtype) if program else None)
+    common, setup_type = world.from_first(
+        (_common_fields(program), program.setup_of.dtype.str) if program else ({}, "")
+    )
     tiling = Tiling.choose((common["width"], common["height"]), world.size)
     bounds = Bounds.of_rank(tiling, world.rank)
     cut = _send_cuts(world, program, tiling) if program else unpickled(world.receive(0, Tag.PROGRAM, when_late))

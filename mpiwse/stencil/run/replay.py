@@ -25,8 +25,8 @@ class _Cost(NamedTuple):
 
 def _nodes_of(tiling: Tiling, network: Network) -> NDArray[np.intp]:
     """By the place of a tile. A node holds a run of the ranks."""
-    ranks = [tiling.rank_at((x, y)) for x, y in np.ndindex(tiling.tiles)]
-    return np.reshape(ranks, tiling.tiles) // network.ranks_per_node
+    nodes = [tiling.rank_at((x, y)) // network.ranks_per_node for x, y in np.ndindex(tiling.tiles)]
+    return np.array(nodes, np.intp).reshape(tiling.tiles)
 
 
 def _cost_of(nodes: NDArray[np.intp], network: Network, exchange: Exchange) -> _Cost:
