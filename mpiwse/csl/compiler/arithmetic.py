@@ -9,11 +9,12 @@ from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.context import Context
 from mpiwse.csl.compiler.conversion import coerce, common_type
 from mpiwse.csl.compiler.memory import scalar_data, size_of
-from mpiwse.csl.compiler.numbers import decode, encode, float_quotient, truncated_quotient, wrap
+from mpiwse.csl.compiler.numbers import decode, encode, float_quotient, wrap
 from mpiwse.csl.compiler.origins import bare, is_data_pointer
 from mpiwse.csl.compiler.types import FloatType, Type, is_float, is_integer
 from mpiwse.csl.compiler.values import Value, is_known
 from mpiwse.csl.errors import CompileError
+from mpiwse.csl.integers import truncated_quotient
 from mpiwse.csl.isa import Op
 
 Operation = Callable[[Any, Any], Any]

@@ -5,6 +5,7 @@ import struct
 from fractions import Fraction
 
 from mpiwse.csl.compiler.types import FloatType, Type
+from mpiwse.csl.integers import wrapped
 from mpiwse.csl.isa import Format
 
 # The bits of the fraction, and the exponent's bias.
@@ -12,10 +13,7 @@ _FORMATS = {Format.F32: (23, 127), Format.F16: (10, 15), Format.BF16: (7, 127), 
 
 
 def wrap(number: int, kind: Type) -> int:
-    if not kind.bits:
-        return number
-    half = 1 << kind.bits - 1 if kind.signed else 0
-    return (number + half & (1 << kind.bits) - 1) - half
+    return wrapped(number, kind.bits, kind.signed) if kind.bits else number
 
 
 def decode(data: int | float, kind: Type) -> float:
@@ -53,10 +51,6 @@ def encode(number: int | float, kind: Type) -> int | float:
         exponent = max(math.frexp(size)[1] - 1, 1 - bias)
         significand = round(math.ldexp(size, width - exponent))
     return sign | min((exponent + bias - 1 << width) + significand, infinity)
-
-
-def truncated_quotient(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
 def float_quotient(a: float, b: float) -> float:

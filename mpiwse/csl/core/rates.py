@@ -74,6 +74,11 @@ def _cycles_in_bank(tile: Tile, core: Core, pattern: int, place: int) -> float:
 
 
 @inline
+def _wavelets_per_element(word: int, size: int) -> float:
+    return 0.5 if get(word, PACKED) and size == 2 else 1.0
+
+
+@inline
 def element_cycles(tile: Tile, core: Core, thread: Thread, pattern: int, placement: int) -> float:
     """Strides limit the SIMD width as the SDK's language appendix says, and the fabric gives a wavelet at a time."""
     op = get(thread.settings, OPERATION)
@@ -82,7 +87,7 @@ def element_cycles(tile: Tile, core: Core, thread: Thread, pattern: int, placeme
         word, size = operand_at(thread, pattern, place), tile.element_bytes[3 * op + place]
         words = max(tile.run_stride[place], -tile.run_stride[place]) >> 1
         if is_fabric(get(word, KIND)):
-            cycles = max(cycles, 0.5 if get(word, PACKED) and size == 2 else 1.0)
+            cycles = max(cycles, _wavelets_per_element(word, size))
         elif is_memory_dsd(get(word, KIND)) and words > 1:
             cycles = max(cycles, 0.25 * size if words & 7 in (1, 4, 7) else 0.0 if words & 7 else 1.0)
             if _stays_in_bank(tile, place):
@@ -99,9 +104,7 @@ def queue_pace(tile: Tile, core: Core, thread: Thread, pattern: int) -> float:
     pace = 0.0
     for place in PLACES:
         word = operand_at(thread, pattern, place)
-        share = (
-            0.5 if get(word, PACKED) and tile.element_bytes[3 * get(thread.settings, OPERATION) + place] == 2 else 1.0
-        )
+        share = _wavelets_per_element(word, tile.element_bytes[3 * get(thread.settings, OPERATION) + place])
         if get(word, KIND) == Kind.FABRIC_OUT:
             pace = max(pace, share * tile.output_pace[output_queue(word)])
         elif get(word, KIND) == Kind.FABRIC_IN:

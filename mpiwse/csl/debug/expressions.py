@@ -11,12 +11,13 @@ from mpiwse.common.errors import InputError, unknown
 from mpiwse.csl.architecture import SIDES
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.debug_info import described
-from mpiwse.csl.compiler.numbers import encode, float_quotient, truncated_quotient
+from mpiwse.csl.compiler.numbers import encode, float_quotient
 from mpiwse.csl.debug.pe_state import PeState
 from mpiwse.csl.debug.printing import Printer
 from mpiwse.csl.debug.source_map import Type
 from mpiwse.csl.debug.values import BOOL, FLOAT, INTEGER, TYPE, Unreadable, Value, array_type, pointer_type, wrapped
 from mpiwse.csl.errors import CompileError, Source
+from mpiwse.csl.integers import truncated_quotient
 from mpiwse.csl.isa import Format
 from mpiwse.csl.syntax import nodes
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpiwse.common.errors import InputError, unknown
+from mpiwse.csl import integers
 from mpiwse.csl.compiler import types
 from mpiwse.csl.compiler.debug_info import described
 from mpiwse.csl.compiler.numbers import decode
@@ -50,10 +51,7 @@ def pointer_type(target: Type) -> Type:
 
 
 def wrapped(number: int, kind: Type) -> int:
-    if not kind["bits"]:
-        return number
-    half = 1 << kind["bits"] - 1 if kind["signed"] else 0
-    return int((number + half & (1 << kind["bits"]) - 1) - half)
+    return int(integers.wrapped(number, kind["bits"], kind["signed"])) if kind["bits"] else number
 
 
 def float_of(bits: int, form: int) -> float:

@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from mpiwse.csl import isa
+from mpiwse.csl.integers import truncated_quotient, wrapped
 from mpiwse.csl.isa import Op
 from mpiwse.csl.pricing.listing import Row, Variable
 
@@ -105,16 +106,12 @@ class State:
         return State(scope, self.registers.copy(), self.memory.copy())
 
 
-def _quotient(b: int, c: int) -> int:
-    return abs(b) // abs(c) * (1 if (b < 0) == (c < 0) else -1)
-
-
 _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Op.ADD: operator.add,
     Op.SUBTRACT: operator.sub,
     Op.MULTIPLY: operator.mul,
-    Op.DIVIDE: lambda b, c: _quotient(b, c or 1),
-    Op.REMAINDER: lambda b, c: b - c * _quotient(b, c or 1),
+    Op.DIVIDE: lambda b, c: truncated_quotient(b, c or 1),
+    Op.REMAINDER: lambda b, c: b - c * truncated_quotient(b, c or 1),
     Op.SHIFT_LEFT: lambda b, c: b << c if 0 <= c < 64 else 0,
     Op.SHIFT_RIGHT: lambda b, c: b >> c if 0 <= c < 64 else 0,
     Op.AND: operator.and_,
@@ -128,11 +125,6 @@ COMPARISONS: dict[int, Callable[[int, int], bool]] = {
     Op.LESS: operator.lt,
     Op.AT_MOST: operator.le,
 }
-
-
-def wrapped(value: int, bits: int, is_signed: int) -> int:
-    half = 1 << bits - 1 if is_signed else 0
-    return (value + half) % (1 << bits) - half
 
 
 def folded(row: Row, b: int, c: int) -> int | None:

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mpiwse.csl import isa
+from mpiwse.csl.integers import wrapped
 from mpiwse.csl.isa import Kind, Op
 from mpiwse.csl.pricing.listing import DEEPEST, Listing, Row, Variable
 from mpiwse.csl.pricing.loops import hoist, turns_if_unrolled
-from mpiwse.csl.pricing.nodes import COMPARISONS, Cell, Extra, Node, Place, Scope, State, folded, unchanged, wrapped
+from mpiwse.csl.pricing.nodes import COMPARISONS, Cell, Extra, Node, Place, Scope, State, folded, unchanged
 
 # The turns that a loop is taken to have, when the copies of an instruction are weighed against each other.
 _USUAL_TURNS = 16
