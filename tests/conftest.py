@@ -19,7 +19,11 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that are marked long, or that need Slurm")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if {"slurm_cluster", "two_hosts"} & set(item.fixturenames):
+            item.add_marker("waits")
     if not config.getoption("--all"):
         cases, quick, long = Counter(), [], []
         for item in items:
@@ -38,6 +42,13 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["MPIWSE_CACHE"] = os.environ["MPIWSE_TEST_CACHE"] = folder.name
     config.addinivalue_line("filterwarnings", "ignore:mpiwse")
+    config.addinivalue_line("markers", "waits: given to the tests of Slurm and of several hosts, which are often idle")
+    # By default a tenth of the time goes to looking for garbage, mostly among the modules and the tests themselves.
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_sessionfinish():
