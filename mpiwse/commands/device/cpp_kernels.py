@@ -48,7 +48,8 @@ class CppKernels:
         self._memory, self._costs, self._loaded = memory, costs, loaded
         self._cores = memory.tiles.of(memory.world.rank)
         self._worker = Worker(loaded, costs, self._cores) if self._cores else None
-        self._knows_tensors = False
+        self._knows_tensors = self._has_letters = self._is_midway = False
+        memory.letters = []
         for address in memory.tensors:
             self.store(address)
 
@@ -68,6 +69,10 @@ class CppKernels:
     def fetch(self, address: int | str) -> None:
         """Before a tensor's table is used."""
         if shards := self._shards(address):
+            # A core outside the command that wrote to it has not run since.
+            if self._worker and (self._memory.letters or self._has_letters) and not self._is_midway:
+                self._worker.ask([Order.SETTLE], self._take_letters())
+                self._has_letters = False
             paging, l1, cores, rows = shards
             rows[...] = paging.from_faces(l1[cores])
 
@@ -82,7 +87,7 @@ class CppKernels:
         worker, steps, taking = self._worker, lanes.steps, np.flatnonzero(lanes.clock < NEVER)
         assert worker
         order: tuple[tuple[int, ...], list[Array]] | None = None
-        troubles, failure = [], None
+        troubles, failure, self._is_midway = [], None, True
         while True:
             try:
                 reply = worker.ask(order[0], *order[1]) if order else self._begin(worker, lanes)
@@ -102,15 +107,20 @@ class CppKernels:
                 pages = [self._serve(lanes, key, reply) for key in sorted(needs.batches)]
                 if needs.has_letters:
                     self._post(lanes, reply)
-                order = (Order.GO,), [steps.take_letters(), *(each for each in pages if each is not None)]
+                order = (Order.GO,), [self._take_letters(), *(each for each in pages if each is not None)]
             elif needs.unfinished:
                 order = self._at_rest(needs), []
             else:
                 break
-        lanes.clock[taking] = reply.ends
+        lanes.clock[taking], self._is_midway = reply.ends, False
         if troubles:
             _give_up(lanes, np.concatenate(troubles))
         return reply.result if lanes.command.result else 0, None
+
+    def _take_letters(self) -> Array:
+        letters, self._memory.letters = self._memory.letters, []
+        self._has_letters |= bool(letters)
+        return np.concatenate(letters) if letters else _NOTHING
 
     def _begin(self, worker: Worker, lanes: Lanes) -> Reply:
         command, memory, (sequence, slot) = lanes.command, self._memory, lanes.ticket
@@ -130,7 +140,7 @@ class CppKernels:
         line += [sequence, *a[1:4], sequence, *a[4:7], sequence, *a[7:10]]
         return worker.ask(
             (Order.BEGIN, lanes.held.start, lanes.deadline, self._loaded.is_dynamic(command.handler)),
-            lanes.steps.take_letters(),
+            self._take_letters(),
             np.array(line, np.int64).astype(np.uint32),
             lanes.clock,
             np.frombuffer(command.block or b"", np.uint8),

@@ -31,7 +31,7 @@ _DEST_TILES = 16
 
 
 class Order(IntEnum):
-    LAYOUT, TENSORS, BEGIN, GO, WAKE, END_MESSAGES, EXPIRE = range(7)
+    LAYOUT, TENSORS, BEGIN, GO, WAKE, END_MESSAGES, EXPIRE, SETTLE = range(8)
 
 
 class Reply(NamedTuple):

@@ -84,6 +84,8 @@ class Memory:
         self.of_run: dict[str, PageTable] = {}
         # Name: the pages of each core, and their bytes.
         self.run_shapes: dict[str, tuple[int, int]] = {}
+        # What C++ kernels have sent to these cores since their last round.
+        self.letters: list[Array] = []
 
     def share_of(self, paging: Paging, rank: int) -> range:
         return _share_of(paging, self.card.width, self.tiles, self.world.size, rank)

@@ -15,7 +15,7 @@ from mpiwse.commands.formats import Array
 
 PORTS = 8
 PORTS_TABLE = "ports"
-# In place of a table: `data` has letters from C++ kernels, which wait here for this rank's next round.
+# In place of a table: `data` has letters from C++ kernels, for `Memory.letters`.
 LETTERS = "letters"
 # Of a port: its count, when the last of those landed, and when it was last cleared.
 PORT_BYTES = 24
@@ -57,7 +57,6 @@ class Server:
         self._memory, self._watch = memory, watch
         self._step: Step | None = None
         self._held: dict[int, Asking] = {}
-        self.letters: list[Array] = []
 
     def answer(self, sender: int, asked: Asking | End) -> tuple[Array | None, Found]:
         """The pages of a read, and the hazards that have been found here."""
@@ -94,7 +93,7 @@ class Server:
 
     def _apply(self, request: Request, moment: Moment) -> None:
         if request.table == LETTERS and request.data is not None:
-            self.letters.append(request.data)
+            self._memory.letters.append(request.data)
             return
         table = self._memory.table(request.table)
         local = table.local(request.pages)

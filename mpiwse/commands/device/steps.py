@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import numpy as np
-
 from mpiwse.commands.device.circle import Circle
 from mpiwse.commands.device.server import Asking, End, Request, Server
 from mpiwse.commands.device.tasks import Report
 from mpiwse.commands.device.watch import Moment, Watch, earliest
 from mpiwse.commands.errors import BadCall
-from mpiwse.commands.formats import Array
 
 T = TypeVar("T")
 _FINISHED, _FAILED, _ASKING, _MEETING = 1, 2, 4, 8
@@ -82,10 +79,6 @@ class Steps:
     def begin_epoch(self) -> None:
         """For those too, once cores have sent to each other."""
         self.moment = self.moment.next()
-
-    def take_letters(self) -> Array:
-        letters, self._server.letters = self._server.letters, []
-        return np.concatenate([np.zeros(0, np.uint8), *letters])
 
     def finish(self, report: Report) -> Report:
         """Gives that of all the ranks, with the hazards of the command."""

@@ -3,6 +3,7 @@
 #include <link.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <ucontext.h>
 #include <unistd.h>
 #include <unwind.h>
@@ -16,6 +17,7 @@ uintptr_t l1_bias;
 namespace {
 
 constexpr size_t kStackBytes = 128 << 10, kGuardBytes = 64 << 10, kMostStatics = 64 << 10;
+constexpr int kStuckTicks = 3;
 constexpr uintptr_t kLowestMapping = 1 << 16;
 // How far a fiber may get ahead of another, and how long it may go on after its core has given up.
 constexpr Time kSlack = 32, kGrace = 100000;
@@ -31,6 +33,7 @@ struct Library {
 } libraries[kRoles];
 
 jmp_buf scheduler;
+pid_t rank_process;
 
 // Kernels make pointers of 32-bit addresses, so the running core's L1 is mapped at those, once it is touched.
 struct Window {
@@ -134,6 +137,20 @@ void on_signal(int number, siginfo_t* info, void*) {
     fault(format("a stray pointer leads to address %#zx, and the program's L1 is from %#lx to %#lx", at - l1_bias, settings.l1_start, settings.l1_stop));
 }
 
+// Every 10 ms of this process's own work. The compiler puts no call in a loop with nothing in it, so only this can end one.
+void on_tick(int, siginfo_t*, void*) {
+    static std::pair<Fiber*, Time> last;
+    static int same_ticks;
+    if (getppid() != rank_process) _exit(0);
+    same_ticks = fiber && last == std::pair(fiber, now) ? same_ticks + 1 : 0;
+    last = {fiber, now};
+    Trouble where = {};
+    if (same_ticks < kStuckTicks || !trace_calls(where)) return;
+    same_ticks = 0;
+    give_up(km::kGaveDeadline, kWhereRunning);
+    leave_body();
+}
+
 }  // namespace
 
 void load_kernel(Role role, const char* path) {
@@ -167,11 +184,16 @@ void prepare_process() {
     struct sigaction action = {};
     action.sa_sigaction = on_signal;
     // The handler of a fault never returns, and so never unblocks its signal.
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART;
     for (int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT}) sigaction(number, &action, nullptr);
+    rank_process = getppid();
+    action.sa_sigaction = on_tick;
+    sigaction(SIGVTALRM, &action, nullptr);
+    const itimerval ticks = {{0, 10000}, {0, 10000}};
+    setitimer(ITIMER_VIRTUAL, &ticks, nullptr);
 }
 
-void begin_command(Core& it, Time start) {
+void end_command(Core& it) {
     if (it.is_stopping) {
         clear_buffers(it);
         it.ports.clear(), it.slots.clear(), it.events.clear();
@@ -180,6 +202,9 @@ void begin_command(Core& it, Time start) {
     it.channels = {};
     it.result = 0;
     it.is_stopping = it.uses_window = false;
+}
+
+void begin_command(Core& it, Time start) {
     for (Fiber& each : it.fibers) {
         each.state = Fiber::kReady;
         each.clock = start;
@@ -268,21 +293,26 @@ void run_commands(Callback<bool, const km_command_t&> body) {
     }
 }
 
-void trace_calls(Trouble& trouble) {
+bool trace_calls(Trouble& trouble) {
     struct Walk {
         uint32_t *next, *end;
-    } walk = {std::begin(trouble.calls), std::end(trouble.calls)};
+        bool is_interrupted;
+    } walk = {std::begin(trouble.calls), std::end(trouble.calls), false};
     _Unwind_Backtrace(
         [](_Unwind_Context* frame, void* given) {
             Walk& walk = *static_cast<Walk*>(given);
             const Library& library = libraries[fiber->role];
             int is_interrupted = 0;
             const uintptr_t address = _Unwind_GetIPInfo(frame, &is_interrupted);
-            if (address > library.base && address < library.end) *walk.next++ = address - library.base - !is_interrupted;
+            if (address > library.base && address < library.end) {
+                *walk.next++ = address - library.base - !is_interrupted;
+                walk.is_interrupted |= is_interrupted;
+            }
             return walk.next == walk.end ? _URC_END_OF_STACK : _URC_NO_REASON;
         },
         &walk
     );
+    return walk.is_interrupted;
 }
 
 void fault(const std::string& text) {

@@ -224,12 +224,14 @@ void load_kernel(Role role, const char* path);
 void prepare_process();
 void begin_command(Core& core, Time start);
 void run_core(Core& core);
+void end_command(Core& core);
 void wake(Core& core, Time time);
 void take_turns();
 void block_fiber();
 [[noreturn]] void leave_body();
 [[noreturn]] void fault(const std::string& text);
-void trace_calls(Trouble& trouble);
+// Gives whether a signal has interrupted the kernel's own code.
+bool trace_calls(Trouble& trouble);
 bool give_up(uint32_t cause, uint32_t where, const std::string& why = "", int port = -1, uint32_t wanted = 0);
 
 inline void spend(Time cycles) {

@@ -11,14 +11,13 @@ using namespace mpiwse;
 
 namespace {
 
-enum Order { kLayout, kTensors, kBegin, kGo, kWake, kEndMessages, kExpire };
+enum Order { kLayout, kTensors, kBegin, kGo, kWake, kEndMessages, kExpire, kSettle };
 
 FILE *orders, *replies;
 std::vector<Core> cores;
 std::vector<uint32_t> arguments;
 // Those of the command that is running.
 std::vector<Core*> group;
-pid_t rank_process;
 
 template <class T>
 std::vector<T> table(const Bytes& part) {
@@ -71,11 +70,8 @@ void set_up(int count, char** words) {
     orders = fdopen(std::stoi(given.at("socket")), "r"), replies = fdopen(dup(fileno(orders)), "w");
     setvbuf(replies, nullptr, _IOFBF, 1 << 18);
 
-    // The rank decides when to stop, and this must not outlive it, even in an endless loop.
+    // The rank decides when to stop.
     for (int number : {SIGINT, SIGTERM, SIGUSR1}) signal(number, SIG_IGN);
-    rank_process = getppid();
-    signal(SIGALRM, [](int) { getppid() == rank_process ? void(alarm(1)) : _exit(0); });
-    alarm(1);
 
     prepare_process();
     void* l1 = mmap(nullptr, settings.cores * settings.l1_stride, PROT_READ | PROT_WRITE, MAP_SHARED, settings.l1_file, 0);
@@ -101,9 +97,13 @@ void take_layout(const Bytes& buffers, const Bytes& words) {
     }
 }
 
+void end_last_command() {
+    for (Core* each : group) end_command(*each);
+    group.clear();
+}
+
 // A core whose clock is never has given up before it took the command.
 void begin(int64_t first, const std::vector<Time>& clocks) {
-    group.clear();
     for (size_t index = 0; index < clocks.size(); index++) {
         if (clocks[index] >= kNever) continue;
         group.push_back(&cores[first - settings.first_core + index]);
@@ -185,6 +185,7 @@ int main(int count, char** words) {
             case kLayout: take_layout(parts[1], parts[2]); continue;
             case kTensors: tensors = table<DramTensor>(parts[1]); continue;
             case kBegin:
+                end_last_command();
                 deadline = head[2], is_dynamic = head[3], block = parts[4];
                 if (!block.empty()) block.resize(KM_BLOCK_BYTES);
                 memcpy(&command, parts[2].data(), sizeof command);
@@ -192,6 +193,11 @@ int main(int count, char** words) {
                 take_letters(parts[1]);
                 break;
             case kGo: take_letters(parts[1]), take_pages(parts.data() + 2); break;
+            case kSettle:
+                end_last_command();
+                take_letters(parts[1]);
+                for (Core& each : cores) run_core(each);
+                break;
             case kWake: expire(Fiber::kAsleep); break;
             case kExpire: expire(Fiber::kBlocked); break;
             case kEndMessages:

@@ -1,0 +1,16 @@
+#include "komorebi/device/core/km_worker.hpp"
+#include "handlers.h"
+
+void kernel_main() {
+    km::Reader reader;
+    reader.run([&](const km_command_t& command) {
+        if (km::handler(command) == kHandlerSpin) {
+            for (volatile uint32_t turn = 0; turn < command.a1;) turn = turn + 1;
+        }
+        // With nothing to wait on but the word itself.
+        if (km::handler(command) == kHandlerFlag) {
+            while (km::l1(command.a0)[0] == 0) invalidate_l1_cache();
+            km::l1(command.a0)[1] = km::wall() - km::l1(command.a0)[0];
+        }
+    });
+}

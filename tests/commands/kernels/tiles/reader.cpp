@@ -1,0 +1,25 @@
+#include "api/dataflow/dataflow_api.h"
+#include "komorebi/device/tensors/km_ask.hpp"
+#include "handlers.h"
+
+void kernel_main() {
+    km::Reader reader;
+    reader.run([&](const km_command_t& command) {
+        const uint32_t rank = reader.me() - km::first(command), handler = km::handler(command);
+        const km::Tensor<0> source(command.a0);
+        if (handler == kHandlerParts) {
+            const uint32_t scratch = get_write_ptr(kThrough);
+            noc_async_read(source.get_noc_addr(1, 64 * rank), scratch, 64);
+            noc_async_read_barrier();
+            noc_async_write(scratch, get_noc_addr(0, km::Tensor<0>(command.a2), 64 * (km::count(command) - 1 - rank)), 64);
+            return;
+        }
+        const uint32_t cb = handler == kHandlerCopy ? kThrough : kIn;
+        for (uint32_t tile = 0; tile < command.a1; tile++) {
+            if (!reader.reserve(cb, 1)) return;
+            km::read_pages(reader, command, source, rank * command.a1 + tile, 1, get_write_ptr(cb));
+            if (handler != kHandlerCopy || command.a3 != 1) noc_async_read_barrier();
+            cb_push_back(cb, 1);
+        }
+    });
+}
