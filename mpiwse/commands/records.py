@@ -42,10 +42,14 @@ _KERNEL_STATE = np.dtype(
         *[("calls", "<u4", 6), ("line", "S80"), ("text", "S200")],
     ]
 )
-CPP_CORE_STATE = np.dtype(
-    [*((name, CORE_STATE[name]) for name in CORE_STATE.names or ()), ("role", "u1"), ("kernels", _KERNEL_STATE, 3)],
-    align=True,
+COUNTS = np.dtype(
+    [
+        *[("broadcast_blocks", "<i8", 2), ("broadcast_waits", "<i8", 2)],
+        *[("messages_sent", "<i8"), ("messages_taken", "<i8"), ("at_ports", "<i8", 8)],
+    ]
 )
+_OF_CPP = [("role", "u1"), ("kernels", _KERNEL_STATE, 3), ("counts", COUNTS)]
+CPP_CORE_STATE = np.dtype([*((name, CORE_STATE[name]) for name in CORE_STATE.names or ()), *_OF_CPP], align=True)
 # Where each waits once it has finished a command.
 _IDLE_PLACES = {"reader": "next", "compute": "ctoken", "writer": "cdone"}
 _NAMED_CORES = 12
@@ -102,6 +106,10 @@ class CoreStates(Sequence[dict[str, Any]]):
             state |= dict(zip(ROLES, map(_kernel_state, of_cpp[1]), strict=True))
             state["kernel"] = ROLES[of_cpp[0]] if state[ROLES[of_cpp[0]]] else state["kernel"]
         return state
+
+    def counts(self, index: int) -> np.void | None:
+        """The COUNTS of a core with C++ kernels."""
+        return self._records["counts"][index] if self._records.dtype == CPP_CORE_STATE else None
 
     def __repr__(self) -> str:
         return repr(self[:_NAMED_CORES])[:-1] + (", ...]" if len(self) > _NAMED_CORES else "]")

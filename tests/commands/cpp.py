@@ -12,7 +12,8 @@ KERNELS = Path(__file__).parent / "kernels"
 IDLE = KERNELS / "idle.cpp"
 
 needs_compiler = pytest.mark.skipif(
-    not (os.environ.get("CI") or any(map(shutil.which, ("g++", "c++", "clang++")))), reason="needs a C++ compiler"
+    not (os.environ.get("CI") == "true" or any(map(shutil.which, ("g++", "c++", "clang++")))),
+    reason="needs a C++ compiler",
 )
 
 

@@ -5,6 +5,8 @@ import pytest
 
 import mpiwse.commands as km
 from mpiwse.commands.formats import narrow, widen
+from mpiwse.commands.komorebi import abi, layout
+from mpiwse.commands.komorebi import session as komorebi
 from tests.commands.cpp import IDLE, KERNELS, alike_on_ranks, needs_compiler, with_idle
 from tests.commands.helpers import zeros
 
@@ -323,15 +325,19 @@ def test_reduces_are_those_of_python_kernels():
                     results.append((session.read(target).tobytes(), event.microseconds))
             return results
 
-    for (ours, our_time), (python, its_time) in zip(alike_on_ranks(script, 2, 5), script(True), strict=True):
-        assert ours == python
-        assert our_time == pytest.approx(its_time, rel=0.5)
+    (ours, our_times), (python, its_times) = (
+        zip(*it, strict=True) for it in (alike_on_ranks(script, 2, 5), script(True))
+    )
+    assert ours == python
+    # A Python kernel's repeated reduce waits for no credits.
+    assert our_times[3:] == pytest.approx(its_times[3:], rel=0.25)
 
 
 @pytest.mark.parametrize("window", [1, 3])
 def test_broadcasts_down_each_column(window):
     def line_of(core):
-        return [1, 2, window, 1, core // 12, 9, core % 12, 12, 0, 0, 120]
+        row, column = divmod(core, 12)
+        return [1, 120 << 16, row, 9, column, column | 1 << 16, column | 9 << 16, 0, 2, window, 1]
 
     def script():
         with km.Session() as session:
@@ -351,6 +357,27 @@ def test_broadcasts_down_each_column(window):
         total = np.cumsum(np.array(source[column : column + 5], np.float32), 0)[-1]
         assert np.array_equal(target[core], widen(narrow(total, "bfloat16")))
         assert words[core] == np.polyval(column + np.arange(5), 3)
+
+
+def test_komorebis_figures_count_blocks_and_messages():
+    with komorebi.Session() as session:
+        words, nocs = session.tensor(zeros(4), "uint32", shard_grid=session.grid), session.nocs()
+        arguments = (0, 0, 6, 1), "row", 1, nocs.noc0, nocs.noc_xy, (0, 2, 2, 1)
+        lines = layout.broadcast_args(nocs.grid, nocs.panels, layout.Group(0, 6), *arguments)
+        fields = abi.struct_fields(abi.headers().device[-1], "BroadcastArgs")
+        run, source, target = load_channels(session, 2, lambda core: [lines[core % 6][field] for field in fields])
+        run.submit("cast", (0, 6), [source.address, target.address, words.address, 3], exclusive=True)
+        run.stop()
+        first = [state["broadcasts"][0] for state in run.state()[:7]]
+        assert [each["blocks"] for each in first] == [3] * 6 + [0]
+        assert first[0]["wait_cycles"] > 0
+        assert words.read()[:6, 0].tolist() == [np.polyval([5, 6, 7], 3)] * 6
+
+        program = km.Program("walk", with_idle(compute=KERNELS / "messages.cpp"), handlers=KERNELS / "messages.cpp")
+        run = session.load(program.dynamic("walk", "rest"))
+        run.submit("walk", (0, 5), [words.address, 2, 4])
+        run.stop()
+        assert [sum(state["dynamic"][key] for state in run.state()) for key in ("head", "sent")] == [3 * 2 * 6] * 2
 
 
 def test_an_emit_waits_at_a_core_of_a_later_command():
@@ -380,11 +407,11 @@ def test_mistakes_with_channels_are_named():
         run.wait(run.submit("reduce", (0, 2), [*addresses, 0, 1], exclusive=True))
         first, second = session.read_bf16(source)[0][:2]
         assert np.array_equal(session.read_bf16(target)[0][0], widen(narrow(first + second, "bfloat16")))
-        with pytest.warns(km.HazardWarning) as found:
-            run.wait([run.submit("send", (core, 1), [*addresses, 9 - core, 0]) for core in (0, 1)])
+        with pytest.warns(km.HazardWarning, match="without exclusive=True"):
+            run.wait(run.submit("send", (0, 1), [*addresses, 9, 0]))
+        run.wait(run.submit("send", (1, 1), [*addresses, 8, 0], exclusive=True))
+        with pytest.warns(km.HazardWarning, match="before that core has taken the previous turn"):
             run.wait(run.submit("receive", (9, 1), [*addresses, 0, 0], exclusive=True))
-        assert "without exclusive=True" in str(found[0].message)
-        assert "before that core has taken the previous turn" in str(found[-1].message)
 
 
 def python_walk(cores, address, walks, hops):

@@ -204,9 +204,10 @@ def test_the_layout_agrees_with_what_python_kernels_see(km, session, along, noc)
     assert nocs.panels == [(0, 5), (6, 11)]
     for rank, (core, mine) in enumerate(words.items()):
         part = group.partition(range(103), rank)
-        assert seen.read()[core].tolist() == [mine["sender"], part.start, len(part)]
-        if mine["sender"]:
-            assert (mine["sender"] + mine["rank"] * mine["step"]) % 2**32 == core
+        sender, second = (12 * (mine[key] >> 16) + (mine[key] & 0xFFFF) for key in ("sender", "mc_start"))
+        assert seen.read()[core].tolist() == [sender, part.start, len(part)]
+        if sender:
+            assert sender + mine["rank"] * (second - sender) == core
             assert mine["receivers"] + 1 == sum(other["sender"] == mine["sender"] for other in words.values())
         else:
             assert mine["rank"] == 0xFF

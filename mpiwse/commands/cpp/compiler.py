@@ -24,12 +24,14 @@ _INSTALL = "`apt install g++`, `dnf install gcc-c++`, `conda install -c conda-fo
 _OLDEST_GCC = 8
 _COMMON = ("-std=gnu++2a", "-ffp-contract=off", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-w", f"-I{INCLUDE}")
 _KERNEL = (
-    *("-O2", "-g", "-fPIC", "-fno-plt", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics"),
+    *("-O2", "-fPIC", "-fno-plt", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics"),
     # As on the card's 32-bit RISC-V, where a pointer also fits a word.
     *("-funsigned-char", "-fno-tree-vectorize", "-fpermissive"),
     # So that each block pays for itself, and a fault has its line.
     *("-fsanitize-coverage=trace-pc", "-fno-optimize-sibling-calls", "-fasynchronous-unwind-tables"),
     *("-fsanitize=integer-divide-by-zero,bounds,return", "-fno-sanitize-recover=all"),
+    # binutils 2.40 takes one file for another in version 5.
+    "-gdwarf-4",
     *("-fstack-clash-protection", "-fstack-protector-strong"),
 )
 _WRAPPED = ("memcpy", "memmove", "memset", "exit", "__stack_chk_fail")

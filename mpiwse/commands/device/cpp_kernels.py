@@ -4,6 +4,7 @@ In a round each core goes as far as it can. Then its writes and reads are served
 their receivers. Nothing takes effect before the next round, even on the same rank, so the tiling cannot show.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from mpiwse.commands.costs import Costs
 from mpiwse.commands.cpp_loader import START, LoadedCpp
 from mpiwse.commands.device.cores import ARGS_TABLE
 from mpiwse.commands.device.cpp_worker import FAULT, GIVE_UP, HAZARD, Died, Order, Reply, Worker, buffer_layouts
+from mpiwse.commands.device.grid import STATE_TABLE
 from mpiwse.commands.device.lanes import NEVER, Lanes
 from mpiwse.commands.device.memory import Memory
 from mpiwse.commands.device.pages import read_rows, write_rows
@@ -48,7 +50,7 @@ class CppKernels:
         self._memory, self._costs, self._loaded = memory, costs, loaded
         self._cores = memory.tiles.of(memory.world.rank)
         self._worker = Worker(loaded, costs, self._cores) if self._cores else None
-        self._knows_tensors = self._has_letters = self._is_midway = False
+        self._knows_tensors = self._has_letters = False
         memory.letters = []
         for address in memory.tensors:
             self.store(address)
@@ -67,12 +69,18 @@ class CppKernels:
             l1[cores] = paging.in_faces(rows)
 
     def fetch(self, address: int | str) -> None:
-        """Before a tensor's table is used."""
-        if shards := self._shards(address):
+        """Before a table is used."""
+        shards, worker = self._shards(address), self._worker
+        # If it has died, the next command says so.
+        with suppress(Died):
+            if worker and worker.is_listening and address == STATE_TABLE:
+                states = self._memory.by_core(STATE_TABLE, self._loaded.state_dtype)[:, 0, 0]
+                states["counts"][self._cores.start - self._memory.room.start :][: len(self._cores)] = worker.counts()
             # A core outside the command that wrote to it has not run since.
-            if self._worker and (self._memory.letters or self._has_letters) and not self._is_midway:
-                self._worker.ask([Order.SETTLE], self._take_letters())
+            if worker and worker.is_listening and shards and (self._memory.letters or self._has_letters):
+                worker.ask([Order.SETTLE], self._take_letters())
                 self._has_letters = False
+        if shards:
             paging, l1, cores, rows = shards
             rows[...] = paging.from_faces(l1[cores])
 
@@ -87,7 +95,7 @@ class CppKernels:
         worker, steps, taking = self._worker, lanes.steps, np.flatnonzero(lanes.clock < NEVER)
         assert worker
         order: tuple[tuple[int, ...], list[Array]] | None = None
-        troubles, failure, self._is_midway = [], None, True
+        troubles, failure = [], None
         while True:
             try:
                 reply = worker.ask(order[0], *order[1]) if order else self._begin(worker, lanes)
@@ -112,7 +120,7 @@ class CppKernels:
                 order = self._at_rest(needs), []
             else:
                 break
-        lanes.clock[taking], self._is_midway = reply.ends, False
+        lanes.clock[taking] = reply.ends
         if troubles:
             _give_up(lanes, np.concatenate(troubles))
         return reply.result if lanes.command.result else 0, None

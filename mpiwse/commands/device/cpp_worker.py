@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterable
 from contextlib import ExitStack
 from enum import IntEnum
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from mpiwse.commands.costs import Costs
 from mpiwse.commands.cpp_loader import LoadedCpp
 from mpiwse.commands.formats import FORMATS, Array
 from mpiwse.commands.program import FIDELITIES, LAST_BUFFER, unpacks_whole
+from mpiwse.commands.records import COUNTS
 
 TROUBLE = np.dtype(
     [(name, "<i4") for name in ("kind", "core", "role", "port", "wanted")]
@@ -31,7 +33,7 @@ _DEST_TILES = 16
 
 
 class Order(IntEnum):
-    LAYOUT, TENSORS, BEGIN, GO, WAKE, END_MESSAGES, EXPIRE, SETTLE = range(8)
+    LAYOUT, TENSORS, BEGIN, GO, WAKE, END_MESSAGES, EXPIRE, SETTLE, COUNTS = range(9)
 
 
 class Reply(NamedTuple):
@@ -79,6 +81,8 @@ class Worker:
                 pass_fds=[theirs.fileno(), runtime, l1, *files.values()],
             )
         self._socket, self._replies = ours, ours.makefile("rb", 2**18)
+        # It is not, once it has died or a wait for it has been interrupted.
+        self.is_listening = True
         self.close = weakref.finalize(self, _end, self._process, os.getpid(), (ours, self._replies))
 
     def tell(self, head: Iterable[int], *parts: Any) -> None:
@@ -90,17 +94,22 @@ class Worker:
 
     def ask(self, head: Iterable[int], *parts: Any) -> Reply:
         """Runs a round."""
-        self.tell(head, *parts)
-        lengths = self._read(8 * int.from_bytes(self._read(8).data, "little")).view(np.int64).tolist()
-        whole, start, pieces = self._read(sum(lengths)), 0, []
-        for length in lengths:
-            pieces.append(whole[start : (start := start + length)])
-        status, troubles, ends, envelopes, letters, *rest = pieces
+        status, troubles, ends, envelopes, letters, *rest = self._answer(head, *parts)
         *numbers, result = status[:56].view(np.int64).tolist()
         keys = map(tuple, status[56:].view(np.int64).reshape(-1, 2).tolist())
         batches = dict(zip(keys, zip([each.view(ACCESS) for each in rest[::2]], rest[1::2], strict=True), strict=True))
         arrays = troubles.view(TROUBLE), ends.view(np.int64), envelopes.view(np.int64).reshape(-1, 2), letters
         return Reply._make((*numbers, result, *arrays, batches))
+
+    def counts(self) -> Array:
+        return self._answer([Order.COUNTS])[0].view(COUNTS)
+
+    def _answer(self, head: Iterable[int], *parts: Any) -> list[Array]:
+        self.is_listening = False
+        self.tell(head, *parts)
+        lengths = self._read(8 * int.from_bytes(self._read(8).data, "little")).view(np.int64).tolist()
+        whole, self.is_listening = self._read(sum(lengths)), True
+        return [whole[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
 
     def _read(self, size: int) -> Array:
         try:
@@ -111,7 +120,7 @@ class Worker:
         raise self._death()
 
     def _death(self) -> Died:
-        status = self._process.wait()
+        status, self.is_listening = self._process.wait(), False
         how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
         cause = "The computer may have run out of memory" if status == -signal.SIGKILL else "A stray write can do that"
         return Died(f"the process that runs the kernels has ended {how}. {cause}.")

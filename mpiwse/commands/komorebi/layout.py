@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from mpiwse.commands.errors import BadCall, unknown_choice
-from mpiwse.commands.words import MASK, several, whole
+from mpiwse.commands.words import several, whole
 
 XY = tuple[int, int]
 BROADCAST_NONE = 0xFF
@@ -144,23 +144,22 @@ def broadcast_args(
     buffer: Any,
     length: int | None = None,
 ) -> dict[int, dict[str, int]]:
-    """For each core of the group, the fields of `km::BroadcastArgs` by name: ours, and those of Komorebi's header."""
+    """For each core of the group, the fields of `km::BroadcastArgs` by name."""
     number, cb, window, pages = several(buffer, "buffer is (broadcast, buffer index, window, pages)", 4)
     if window or pages:
         whole(window, "a broadcast's window", 1, _MOST_WINDOW)
         whole(pages, "the pages of a broadcast's block", 1)
-    shared = {"id": number, "broadcast": number, "cb": cb, "window": window, "pages": pages, "noc": noc}
-    shared |= {"first": group.first, "count": group.count, "group": _word((group.first, group.count))}
-    shared |= dict.fromkeys(("receivers", "sender", "step", "mc_start", "mc_end"), 0)
-    words = {core: shared | {"rank": BROADCAST_NONE} for core in group.indices}
+    shared = {"broadcast": number, "group": _word((group.first, group.count)), "rank": BROADCAST_NONE}
+    shared |= dict.fromkeys(("receivers", "sender", "mc_start", "mc_end"), 0)
+    shared |= {"noc": noc, "cb": cb, "window": window, "pages": pages}
+    words = {core: dict(shared) for core in group.indices}
     for line in broadcasts(grid, grid_panels, rect, along, noc, length):
         cores = [y * grid[0] + x for x, y in line.cores]
         start, end = broadcast_rect(line, noc0, noc_xy, noc) or (0, 0)
-        step = (1 if along == "row" else grid[0]) * (-1 if noc else 1) & MASK
         for rank, core in enumerate(cores):
             if core not in words:
                 raise BadCall(f"core {core} of rectangle {rect} is not in {group}.")
-            words[core].update(rank=rank, receivers=len(cores) - 1, sender=cores[0], step=step)
+            words[core].update(rank=rank, receivers=len(cores) - 1, sender=_word(noc_xy[line.sender]))
             words[core].update(mc_start=start, mc_end=end)
     return words
 

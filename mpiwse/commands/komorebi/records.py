@@ -36,7 +36,9 @@ def with_roles(core: dict[str, Any]) -> Figures:
     return Figures(core | {role: gave and Figures(gave, code=gave["gave_up"]) for role, gave in roles.items()})
 
 
-def state_of(core: dict[str, Any], has_ended: bool, has_exited: bool, is_dynamic: bool) -> Figures:
+def state_of(
+    core: dict[str, Any], has_ended: bool, has_exited: bool, is_dynamic: bool, counts: np.void | None
+) -> Figures:
     state = with_roles(core)
     gave = [state[role] for role in ROLES if state[role]]
     wanted = {each["port"]: each["wanted"] for each in gave if each["where"] == "port"}
@@ -51,6 +53,14 @@ def state_of(core: dict[str, Any], has_ended: bool, has_exited: bool, is_dynamic
         broadcasts=[Figures(gave_up=in_broadcast) for _ in range(BROADCASTS)],
         dynamic=Figures(gave_up=gave[0] if gave and is_dynamic else None),
     )
+    if counts is not None:
+        for port, count in zip(state["ports"], counts["at_ports"].tolist(), strict=True):
+            port["count"] = count
+        for each, blocks, waits in zip(
+            state["broadcasts"], counts["broadcast_blocks"], counts["broadcast_waits"], strict=True
+        ):
+            each.update(blocks=int(blocks), wait_cycles=int(waits))
+        state["dynamic"].update(head=int(counts["messages_taken"]), sent=int(counts["messages_sent"]))
     # The commands that a core has left unfinished are not counted.
     if has_ended and not gave:
         state["runs"] = core["commands"] + has_exited

@@ -169,7 +169,8 @@ class Run(run.Run, Partial):
         )
 
     def state(self) -> list[dict[str, Any]]:
-        return [self._state_of(core) for core in super().state()]
+        states = self._after_stop("state").states
+        return [self._state_of(core, states.counts(core["core"])) for core in states]
 
     def trace(self) -> Any:
         trace = super().trace()
@@ -182,8 +183,8 @@ class Run(run.Run, Partial):
         """Whether the cores were sent EXIT, which Komorebi counts as a command."""
         return self._state.ended is not None and self._state.ended.result["error_name"] == "none"
 
-    def _state_of(self, core: dict[str, Any]) -> Figures:
-        return state_of(core, self.stopped, self._has_exited, self._loaded.dynamic is not None)
+    def _state_of(self, core: dict[str, Any], counts: Any = None) -> Figures:
+        return state_of(core, self.stopped, self._has_exited, self._loaded.dynamic is not None, counts)
 
     def _queue(self, commands: list[Command]) -> range:
         if any(command.first is None for command in commands):

@@ -9,14 +9,25 @@ constexpr uint32_t kMostWindow = 8, kMostBlocks = 32767;
 
 bool refuse(const std::string& why) { return give_up(km::kGaveBadBroadcast, km::kWhereBroadcastBegin, why); }
 
+uint32_t member(const km::BroadcastArgs& args, uint32_t rank) {
+    auto number = [](uint32_t place) { return uint32_t((place >> 16) * settings.width + (place & 0xFFFF)); };
+    return number(args.sender) + rank * (number(args.mc_start) - number(args.sender));
+}
+
+// A wait that counts in the broadcast's figures.
+template <class When, class Why>
+bool wait_in(const km::BroadcastArgs& args, uint32_t where, When when, Why why) {
+    const Time start = now;
+    const bool has_ended = wait(where, when, why);
+    core->counts.broadcast_waits[args.broadcast] += now - start;
+    return has_ended;
+}
+
 bool is_valid(const km::BroadcastArgs& args) {
-    if (args.first != km::first(command) || args.count != km::count(command)) {
-        return refuse(format("its words are for group (%u, %u)", args.first, args.count));
-    }
+    if (args.group != command.group) return refuse(format("its words are for group (%u, %u)", args.group & 0xFFFF, args.group >> 16));
     if (args.rank == km::kBroadcastOutside) return true;
-    const uint32_t last = args.sender + args.receivers * args.step;
-    if (args.id > 1 || args.rank > args.receivers || args.sender + args.rank * args.step != core->args.me ||
-        !km::in_group(command, args.sender) || !km::in_group(command, last) || args.receivers >= args.count) {
+    if (args.broadcast > 1 || args.rank > args.receivers || args.receivers >= km::count(command) || member(args, args.rank) != core->args.me ||
+        !km::in_group(command, member(args, 0)) || !km::in_group(command, member(args, args.receivers))) {
         return refuse("its words are not those that layout.broadcast_args gives for this core");
     }
     if (args.window > kMostWindow || !args.window != !args.pages) return refuse(format("a window is 1 to %u blocks, or 0 with no pages", kMostWindow));
@@ -28,19 +39,19 @@ bool is_valid(const km::BroadcastArgs& args) {
 }
 
 void tell_sender(const km::BroadcastArgs& args, Letter::Kind kind, uint32_t block) {
-    post({kind, args.sender, args.id, 0, block, 0, 0, 0, now + between(core->args.me, args.sender)});
+    post({kind, member(args, 0), args.broadcast, 0, block, 0, 0, 0, now + between(core->args.me, member(args, 0))});
 }
 
 bool hear_receivers(const km::BroadcastArgs& args, std::map<uint32_t, Tally>& tallies, uint32_t block, const char* verb) {
     auto why = [&] { return format("%u of %u receivers have %s block %u", tallies[block].count, args.receivers, verb, block); };
-    const bool has_heard = wait(km::kWhereBroadcastDone, [&] { return tallies[block].when(args.receivers); }, why);
+    const bool has_heard = wait_in(args, km::kWhereBroadcastDone, [&] { return tallies[block].when(args.receivers); }, why);
     tallies.erase(block);
     return has_heard;
 }
 
 bool wait_for_own_compute(const km::BroadcastArgs& args, uint32_t pages) {
     auto why = [&] { return format("this core's compute has not popped buffer %u", args.cb); };
-    return wait(km::kWhereBroadcastFree, [&] { return pages_ready(args.cb, pages, false); }, why);
+    return wait_in(args, km::kWhereBroadcastFree, [&] { return pages_ready(args.cb, pages, false); }, why);
 }
 
 }  // namespace
@@ -63,8 +74,8 @@ km::Broadcast::Broadcast(const km::Core&, const km_command_t&, uint32_t first_ar
     memcpy(&args_, words, sizeof args_);
     is_ok_ = is_valid(args_);
     if (!included()) return;
-    BroadcastArea& area = core->channels.broadcasts[args_.id];
-    if (area.is_open) is_ok_ = refuse(format("broadcast %u has begun already in this command", args_.id));
+    BroadcastArea& area = core->channels.broadcasts[args_.broadcast];
+    if (area.is_open) is_ok_ = refuse(format("broadcast %u has begun already in this command", args_.broadcast));
     area.args = args_, area.is_open = true;
 }
 
@@ -81,7 +92,7 @@ uint32_t km::Broadcast::reserve(uint32_t block) {
 
 bool km::Broadcast::send(uint32_t block, bool has_word, uint32_t word) {
     if (!is_next(block, true)) return false;
-    BroadcastArea& area = core->channels.broadcasts[args_.id];
+    BroadcastArea& area = core->channels.broadcasts[args_.broadcast];
     Bytes data;
     uint32_t address = 0;
     if (had_word_ && !hear_receivers(args_, area.taken, block - 1, "taken the word of")) return false;
@@ -90,14 +101,15 @@ bool km::Broadcast::send(uint32_t block, bool has_word, uint32_t word) {
         noc_async_read_barrier();
         if (block >= args_.window && !hear_receivers(args_, area.popped, block - args_.window, "popped")) return false;
         data.assign(core->l1 + address, core->l1 + address + args_.pages * layouts[args_.cb].page_bytes);
-        const Time round_trip = 2 * between(args_.sender, args_.sender + args_.receivers * args_.step);
+        const Time round_trip = 2 * between(core->args.me, member(args_, args_.receivers));
         if (args_.receivers) spend(moving(data.size(), settings.link) + (is_acknowledged_ ? settings.multicast + round_trip : 0));
     }
     if (args_.receivers) spend(settings.multicast);
     for (uint32_t rank = 1; rank <= args_.receivers; rank++) {
-        const uint32_t to = args_.sender + rank * args_.step;
-        post({Letter::kCast, to, args_.id, address, block, word, has_word, 0, now + between(args_.sender, to)}, data);
+        const uint32_t to = member(args_, rank);
+        post({Letter::kCast, to, args_.broadcast, address, block, word, has_word, 0, now + between(core->args.me, to)}, data);
     }
+    core->counts.broadcast_blocks[args_.broadcast]++;
     blocks_++, word_ = word, had_word_ = has_word;
     if (args_.window) cb_push_back(args_.cb, args_.pages);
     return true;
@@ -105,12 +117,13 @@ bool km::Broadcast::send(uint32_t block, bool has_word, uint32_t word) {
 
 bool km::Broadcast::arrive(uint32_t block) {
     if (!is_next(block, false)) return false;
-    BroadcastArea& area = core->channels.broadcasts[args_.id];
+    BroadcastArea& area = core->channels.broadcasts[args_.broadcast];
     auto when = [&] { return area.casts.count(block) ? area.casts[block].time : kNever; };
-    if (!wait(kWhereBroadcastValid, when, [&] { return format("core %u has not cast block %u", args_.sender, block); })) return false;
+    if (!wait_in(args_, kWhereBroadcastValid, when, [&] { return format("core %u has not cast block %u", member(args_, 0), block); })) return false;
     const Letter cast = area.casts.extract(block).mapped();
     spend(settings.mark);
     if (cast.has_word) tell_sender(args_, Letter::kTaken, block);
+    core->counts.broadcast_blocks[args_.broadcast]++;
     area.blocks = ++blocks_, word_ = cast.word;
     if (args_.window) cb_push_back(args_.cb, args_.pages);
     return true;
@@ -118,7 +131,7 @@ bool km::Broadcast::arrive(uint32_t block) {
 
 bool km::Broadcast::finish() {
     if (!included()) return is_ok_;
-    BroadcastArea& area = core->channels.broadcasts[args_.id];
+    BroadcastArea& area = core->channels.broadcasts[args_.broadcast];
     if (args_.window) {
         if (!wait_for_own_compute(args_, args_.window * args_.pages)) return false;
         // So that the next command starts at the first slot.

@@ -168,6 +168,13 @@ struct Channels {
     Mail mail;
 };
 
+// Since the load. It is COUNTS in records.py.
+struct Counts {
+    int64_t broadcast_blocks[2], broadcast_waits[2], messages_sent, messages_taken;
+    // What had arrived when the core gave up waiting.
+    int64_t at_ports[KM_PORTS];
+};
+
 struct Core {
     km::Args args;
     uint8_t* l1;
@@ -181,6 +188,7 @@ struct Core {
     Channels channels;
     std::vector<Register> registers;
     Modes modes = {};
+    Counts counts = {};
     uint32_t result = 0;
     bool is_stopping = false, has_faulted = false, uses_window = false, holds_registers = false;
 };

@@ -11,7 +11,7 @@ using namespace mpiwse;
 
 namespace {
 
-enum Order { kLayout, kTensors, kBegin, kGo, kWake, kEndMessages, kExpire, kSettle };
+enum Order { kLayout, kTensors, kBegin, kGo, kWake, kEndMessages, kExpire, kSettle, kCounts };
 
 FILE *orders, *replies;
 std::vector<Core> cores;
@@ -174,6 +174,13 @@ void reply() {
     message.send();
 }
 
+void send_counts() {
+    std::vector<Counts> counts;
+    for (const Core& each : cores) counts.push_back(each.counts);
+    Reply message;
+    message.add(counts), message.send();
+}
+
 }  // namespace
 
 int main(int count, char** words) {
@@ -196,8 +203,11 @@ int main(int count, char** words) {
             case kSettle:
                 end_last_command();
                 take_letters(parts[1]);
-                for (Core& each : cores) run_core(each);
+                for (Core& each : cores) {
+                    if (std::all_of(each.fibers, each.fibers + kRoles, [](Fiber& it) { return it.state == Fiber::kDone; })) run_core(each);
+                }
                 break;
+            case kCounts: send_counts(); continue;
             case kWake: expire(Fiber::kAsleep); break;
             case kExpire: expire(Fiber::kBlocked); break;
             case kEndMessages:

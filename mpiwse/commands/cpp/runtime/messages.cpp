@@ -26,6 +26,7 @@ void queue(uint32_t to, const volatile uint32_t* message, uint32_t handler, km::
     words[0] = 1 | (handler & 0xFF) << 16;
     if (settings.body_bytes) words[1] = body.bytes;
     if (body.bytes) std::copy_n(in_l1(body.address, body.bytes), body.bytes, bytes.begin() + settings.message_bytes);
+    core->counts.messages_sent++;
     mail().unsent.emplace_back(km::first(command) + to, std::move(bytes));
 }
 
@@ -95,6 +96,7 @@ km::Packet km::Messages::next() {
         std::copy(bytes.begin() + settings.message_bytes, bytes.end(), core->l1 + body_address(packet.page, packet.count));
         taken = std::max(taken, message.key()) + each;
     }
+    core->counts.messages_taken += packet.count;
     own.open_packets++, own.unsettled += packet.count;
     spend_until(taken);
     return packet;

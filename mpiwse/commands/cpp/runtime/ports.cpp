@@ -42,7 +42,10 @@ uint32_t earlier_turns(const km::Group& group) {
 
 bool arrive_at(const km::Arrival& arrival, uint32_t port, uint32_t wanted) {
     auto count = [&] { return format("%u of %u have arrived", core->ports[port].arrived.count, wanted); };
-    if (!wait(km::kWherePort, [&] { return core->ports[port].arrived.when(wanted); }, count, 1, port, wanted)) return false;
+    if (!wait(km::kWherePort, [&] { return core->ports[port].arrived.when(wanted); }, count, 1, port, wanted)) {
+        if (port < KM_PORTS) core->counts.at_ports[port] = core->ports[port].arrived.count;
+        return false;
+    }
     if (std::exchange(core->ports[port].arrived, {}).count > wanted) {
         hazard(*core, "port", format("clears port %u of core %u, which has counted more than the %u that it waits for.", port, core->args.me, wanted));
     }

@@ -5,19 +5,19 @@
 
 namespace km {
 
-// The words that `komorebi.layout.broadcast_args` gives a core. Rank r is core `sender + r * step`.
+// The words that `komorebi.layout.broadcast_args` gives a core. The sender and the first and last receiver are x | y << 16.
 struct BroadcastArgs {
-    uint32_t id;
-    uint32_t cb;
-    uint32_t window;
-    uint32_t pages;
+    uint32_t broadcast;
+    uint32_t group;
     uint32_t rank;
     uint32_t receivers;
     uint32_t sender;
-    uint32_t step;
+    uint32_t mc_start;
+    uint32_t mc_end;
     uint32_t noc;
-    uint32_t first;
-    uint32_t count;
+    uint32_t cb;
+    uint32_t window;
+    uint32_t pages;
 };
 
 constexpr uint32_t kBroadcastArgs = 11;
