@@ -9,6 +9,7 @@ from mpiwse.commands.komorebi import abi, layout
 from mpiwse.commands.komorebi import session as komorebi
 from tests.commands.cpp import IDLE, KERNELS, alike_on_ranks, needs_compiler, with_idle
 from tests.commands.helpers import zeros
+from tests.processes import ROOT, mpiwse
 
 pytestmark = [needs_compiler, pytest.mark.filterwarnings("error::mpiwse.commands.HazardWarning")]
 OPERATIONS = "add subtract multiply rows columns transpose row_sums column_maxima gate scaled_root packed_onto copied"
@@ -470,3 +471,9 @@ def test_a_body_travels_with_its_message():
 def test_mistakes_with_messages_end_the_run(mistake, error, text):
     with pytest.raises(error, match=text):
         walk(walks=1, mistake=mistake, group=(0, 5))
+
+
+def test_the_manuals_example_on_real_ranks():
+    done = mpiwse("exec", ROOT / "docs/examples/squares/squares.py", ranks=3)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("200 tiles in ")
