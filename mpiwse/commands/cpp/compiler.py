@@ -25,14 +25,20 @@ _OLDEST_GCC = 8
 _COMMON = ("-std=gnu++2a", "-ffp-contract=off", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-w", f"-I{INCLUDE}")
 _KERNEL = (
     *("-O2", "-fPIC", "-fno-plt", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics"),
-    # As on the card's 32-bit RISC-V, where a pointer also fits a word.
-    *("-funsigned-char", "-fno-tree-vectorize", "-fpermissive"),
+    # As on the card's RISC-V.
+    *("-funsigned-char", "-fno-tree-vectorize"),
     # So that each block pays for itself, and a fault has its line.
     *("-fsanitize-coverage=trace-pc", "-fno-optimize-sibling-calls", "-fasynchronous-unwind-tables"),
     *("-fsanitize=integer-divide-by-zero,bounds,return", "-fno-sanitize-recover=all"),
     # binutils 2.40 takes one file for another in version 5.
     "-gdwarf-4",
     *("-fstack-clash-protection", "-fstack-protector-strong"),
+)
+# A pointer may be cast to a word, every block gets its call, and two lines that do the same stay apart.
+_FOR_GCC = ("-fpermissive", "-fno-crossjumping", "-fno-tree-tail-merge")
+_FOR_CLANG = (
+    *("-fms-extensions", "-fsanitize-coverage=no-prune"),
+    *("-mllvm", "-enable-tail-merge=false", "-mllvm", "-simplifycfg-sink-common=false"),
 )
 _WRAPPED = ("memcpy", "memmove", "memset", "exit", "__stack_chk_fail")
 _LINK_KERNEL = ("-shared", "-Wl,-z,now,-z,relro,-Bsymbolic", *(f"-Wl,--wrap={name}" for name in _WRAPPED))
@@ -139,7 +145,7 @@ def _runtime(compiler: Compiler) -> bytes:
 
 
 def _kernel(compiler: Compiler, source: Source, defines: Mapping[str, str], instruction_cycles: float) -> bytes:
-    options = [*_COMMON, *_KERNEL]
+    options = [*_COMMON, *_KERNEL, *(_FOR_CLANG if compiler.version_of("__clang_major__") else _FOR_GCC)]
     # Later compilers remove a loop that has no effect, even an endless one.
     if compiler.version_of("__clang_major__") >= 13 or compiler.version_of("__GNUC__") >= 10:
         options.append("-fno-finite-loops")
