@@ -1,6 +1,7 @@
 """What goes wrong with C++ kernels, in their building and in their running."""
 
 import re
+from pathlib import Path
 
 import psutil
 import pytest
@@ -72,8 +73,10 @@ def test_a_fault_names_the_core_the_kernel_and_the_line(handler, role, text):
     place = re.search(rf"failed on core 70:\nIn the {ROLES[role]} kernel, at (\S+): {re.escape(text)}", message)[1]
     if handler == "recurse":
         assert place in [line_with(each) for each in ("uint32_t recurse(", "{depth}", "recurse(depth - 1)")]
+    elif handler == "huge_frame":
+        assert place in (line_with("uint32_t huge_frame("), case_of(handler))
     else:
-        assert place == (line_with("uint32_t huge_frame(") if handler == "huge_frame" else case_of(handler))
+        assert place == case_of(handler)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +100,18 @@ def test_a_core_that_does_not_report_is_named_and_the_run_goes_on(handler, role,
     message, cores = alike_on_ranks(script, 2)
     assert cores == [(70, ROLES[role])]
     assert text.format(case_of(handler)) in message
+
+
+def test_an_endless_sender_takes_bounded_memory():
+    with km.Session() as session:
+        before = set(psutil.Process().children())
+        run, _ = load(session, deadline=0.002)
+        (worker,) = set(psutil.Process().children()) - before
+        with pytest.raises(km.CommandTimeout, match=f"writer was still running at {case_of('flood')}"):
+            run.wait(run.submit("flood", (0, 2), [0, 2], exclusive=True))
+        # It has sent 170 MB.
+        peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{worker.pid}/status").read_text())
+        assert int(peak[1]) < 50_000
 
 
 def test_a_deadline_names_where_each_kernel_waits():

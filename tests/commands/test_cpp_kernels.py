@@ -464,6 +464,7 @@ def test_a_body_travels_with_its_message():
             km.MessagesGaveUp,
             r"\(bad_dest\) in message at messages.cpp:\d+ \(a message is for rank 3, and there are 3",
         ),
+        (4, km.MessagesGaveUp, r"returned before next\(\) gave an empty packet"),
         (2, km.MessagesGaveUp, "neither forwarded nor consumed"),
         (3, km.KernelFailed, r"compute kernel, at messages.cpp:\d+: a message gets more than one forward or consume"),
     ],

@@ -2,7 +2,7 @@
 
 constexpr uint32_t kHandlerWalk = 1;
 constexpr uint32_t kHandlerRest = 2;
-enum Mistake { kNone, kNowhere, kDropped, kTwice };
+enum Mistake { kNone, kNowhere, kDropped, kTwice, kLeavesEarly };
 
 // Each rank tries to start a1 walks of a2 hops. A row of a0 has the visits, the sum of what ended there, and the quota.
 void km_program(km::Compute& compute, const km_command_t& command) {
@@ -14,6 +14,7 @@ void km_program(km::Compute& compute, const km_command_t& command) {
         if (command.a4) km::l1(command.a4)[15] = line[3];
         messages.send(command.a3 == kNowhere ? messages.count() : messages.rank(), line, km::Body{command.a4, command.a4 ? 64u : 0});
     }
+    if (command.a3 == kLeavesEarly) return;
     while (const km::Packet packet = messages.next()) {
         for (uint32_t index = 0; index < packet.count; index++) {
             const uint32_t left = packet[index][2], state = packet[index][3];

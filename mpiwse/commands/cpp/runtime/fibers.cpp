@@ -215,8 +215,8 @@ void begin_command(Core& it, Time start) {
 }
 
 void run_core(Core& it) {
-    core = &it;
-    while (!it.has_faulted) {
+    core = &it, it.sent_bytes = 0;
+    while (!it.has_faulted && it.sent_bytes <= kMostSent) {
         Fiber* next = nullptr;
         Time second = kNever;
         for (Fiber& each : it.fibers) {
@@ -286,6 +286,9 @@ void run_commands(Callback<bool, const km_command_t&> body) {
             const km_command_t own = command;
             if (!body(own) && fiber->role == kWriter && !core->is_stopping) {
                 give_up(km::kGaveDeadline, km::kWhereStall, "its body returned false");
+            }
+            if (is_dynamic && fiber->role == kCompute && core->channels.mail.end == kNever && !core->is_stopping) {
+                give_up(km::kGaveDeadline, kWhereMessage, "its body returned before next() gave an empty packet");
             }
         }
         fiber->is_in_body = fiber->is_polling_quietly = false;

@@ -28,6 +28,8 @@ using Time = int64_t;
 using Bytes = std::vector<uint8_t>;
 constexpr Time kNever = Time(1) << 60;
 constexpr uint32_t kBuffers = 29, kTileValues = 1024, kHandlerStart = 254;
+// A core that has sent so much waits for the next round, which bounds a round's memory.
+constexpr size_t kMostSent = 256 << 10;
 // Ours, beside Komorebi's codes.
 constexpr uint32_t kGaveBadDest = 26, kWhereMessage = 27, kWhereRunning = 255;
 
@@ -190,6 +192,8 @@ struct Core {
     Modes modes = {};
     Counts counts = {};
     uint32_t result = 0;
+    // What it has sent in this round.
+    size_t sent_bytes = 0;
     bool is_stopping = false, has_faulted = false, uses_window = false, holds_registers = false;
 };
 

@@ -7,6 +7,8 @@ namespace {
 
 // A NoC address has an address in its low half. Its high half is a DRAM bank, or this and a core's number.
 constexpr uint64_t kOfCore = uint64_t(1) << 63;
+// A kernel that issues transfers faster than they go is held back, once they reach so far ahead.
+constexpr Time kMostQueued = 1 << 15;
 
 const DramTensor* tensor_at(uint32_t address) {
     const auto after = std::upper_bound(tensors.begin(), tensors.end(), address, [](uint32_t at, const DramTensor& it) { return at < it.address; });
@@ -55,6 +57,7 @@ void depart(Core& it, const Event& event) {
     const DramTensor& tensor = *tensor_at(event.other);
     Batch& batch = this_round.batches[{false, tensor.address}];
     const Access& access = batch.accesses.emplace_back(access_to(tensor, event.other, event.bytes));
+    it.sent_bytes += tensor.page_bytes + sizeof access;
     batch.data.resize(batch.data.size() + tensor.page_bytes);
     std::copy_n(from, access.bytes, batch.data.end() - tensor.page_bytes + std::min(access.offset, tensor.page_bytes));
 }
@@ -105,6 +108,7 @@ uint64_t core_address(uint32_t number, uint32_t address) {
 
 void post(Letter letter, Bytes data) {
     letter.bytes = data.size();
+    if ((core->sent_bytes += sizeof letter + letter.bytes) > kMostSent) horizon = now;
     this_round.letters.emplace_back(letter, std::move(data));
 }
 
@@ -164,6 +168,7 @@ using namespace mpiwse;
 void noc_async_read(uint64_t from, uint32_t to, uint32_t bytes, uint8_t) {
     require_mover();
     in_l1(to, bytes);
+    spend_until(fiber->read_free - kMostQueued);
     Event event = {Event::kLanding, fiber->role, to, bytes};
     fiber->read_free = std::max(now, fiber->read_free) + moving(bytes, settings.core_read);
     if (from & kOfCore) {
@@ -186,6 +191,7 @@ void noc_async_read(uint64_t from, uint32_t to, uint32_t bytes, uint8_t) {
 void noc_async_write(uint32_t from, uint64_t to, uint32_t bytes, uint8_t) {
     require_mover();
     in_l1(from, bytes);
+    spend_until(fiber->writes_left - kMostQueued);
     const bool is_to_core = to & kOfCore;
     is_to_core ? void(in_l1(to, bytes)) : require_in_one_page(to, bytes);
     const Time left = fiber->writes_left = std::max(now, fiber->writes_left) + moving(bytes, is_to_core ? settings.link : settings.core_write);
