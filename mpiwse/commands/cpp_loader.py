@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from mpiwse.commands.cpp.compiler import Binaries, Source, build
 from mpiwse.commands.cpp.places import place_of
 from mpiwse.commands.errors import BadProgram
 from mpiwse.commands.formats import Array
-from mpiwse.commands.loader import Loaded
+from mpiwse.commands.loader import BLOCK_BYTES, Loaded
 from mpiwse.commands.program import NOP, Program
 from mpiwse.commands.records import CPP_CORE_STATE
 from mpiwse.commands.sources import ROLES, by_role
@@ -48,6 +49,11 @@ class LoadedCpp(Loaded):
         """Of each row of `l1_table`."""
         return list(accumulate((size for _, size in self.l1_table()), initial=card.reserved_bytes))[:-1]
 
+    @cached_property
+    def writes_to_cores(self) -> bool:
+        """Whether a kernel can get the NoC address of another core, which is by this function of the runtime."""
+        return any(b"core_address" in library for library in self.binaries.kernels.values())
+
     def place_of(self, role: str, calls: Array) -> str:
         library = self.binaries.kernels.get(role)
         return place_of(library, tuple(calls.tolist())) if library else ""
@@ -67,12 +73,19 @@ class LoadedCpp(Loaded):
         return self._padded(rows)
 
 
+def block_address(card: Card) -> int:
+    """A command's block lies at the top of the L1 that the program does not have."""
+    return (card.reserved_bytes - BLOCK_BYTES) // _ALIGNMENT * _ALIGNMENT
+
+
 def with_kernels(loaded: Loaded, program: Program, card: Card) -> LoadedCpp:
     if loaded.cores > MOST_CORES:
         raise BadProgram(
             f"a program of C++ kernels can have {MOST_CORES:,} cores, and this session has {loaded.cores:,}. Use a "
             "corner, as in Session(grid=(64, 64)), or Python kernels, which can have a whole wafer."
         )
+    if block_address(card) < 0:
+        raise BadProgram(f"C++ kernels need a machine with reserved_bytes of at least {BLOCK_BYTES:,}.")
     given = by_role(program.compile_args, "compile_args")
     sources = []
     for role, path in program.sources.items():

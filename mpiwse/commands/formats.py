@@ -131,6 +131,14 @@ class Paging:
     def from_faces(self, pages: Array) -> Array:
         return self._reordered(pages, (2, _FACE))
 
+    def in_rows(self, places: Array) -> Array:
+        """Where these bytes of a page in faces lie here."""
+        if self.layout == "row":
+            return places
+        face_row = _FACE * FORMATS[self.dtype].itemsize
+        half, side, row, within = np.unravel_index(places, (self.page_bytes // (TILE * face_row), 2, _FACE, face_row))
+        return np.asarray(((half * _FACE + row) * 2 + side) * face_row + within)
+
     def _reordered(self, pages: Array, middle: tuple[int, int]) -> Array:
         if self.layout == "row":
             return pages

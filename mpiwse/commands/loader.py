@@ -25,7 +25,7 @@ from mpiwse.machine.card import Card
 
 # A block lies at this address of every bank, below all tensors.
 BLOCK_ADDRESS = 0x180000
-_BLOCK_BYTES = 1024
+BLOCK_BYTES = 1024
 _WORDS_BESIDE_BLOCK = 7
 _TRACE_BYTES = 16
 # The card's default of `max_live` is for this many cores.
@@ -165,7 +165,7 @@ def _bytes_of(block: Any, words: int) -> bytes:
         "O"
     ):
         raise BadCall(f"a block is bytes, or a numpy array of numbers, not {block!r:.60}.")
-    whole(getattr(block, "nbytes", None) or len(block), "the bytes of a block", 1, _BLOCK_BYTES)
+    whole(getattr(block, "nbytes", None) or len(block), "the bytes of a block", 1, BLOCK_BYTES)
     if words > _WORDS_BESIDE_BLOCK:
         raise BadCall(f"a block takes a7 and a8, which leaves {_WORDS_BESIDE_BLOCK} argument words, not {words}.")
     return block.tobytes() if isinstance(block, np.ndarray) else bytes(block)

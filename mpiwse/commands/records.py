@@ -70,7 +70,7 @@ class Event(NamedTuple):
 
 
 class Hazard(NamedTuple):
-    # "pages", "exclusive", "port" or "registers".
+    # "pages", "exclusive", "port" or "registers"; or for C++ kernels "barrier", "alignment" or "overrun".
     kind: str
     text: str
 

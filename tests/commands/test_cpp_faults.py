@@ -142,10 +142,10 @@ def test_the_end_of_the_kernels_process_is_an_error_and_none_is_left_behind():
     assert workers() == before
 
 
-def load_text(folder, text, **program):
-    (path := folder / "writer.cpp").write_text(text)
+def load_text(folder, text, encoding="utf-8", role="writer", **program):
+    (path := folder / f"{role}.cpp").write_text(text, encoding)
     with km.Session(grid=(2, 1)) as session:
-        run = session.load(km.Program("one", with_idle(writer=path), **program), deadline=0.001)
+        run = session.load(km.Program("one", with_idle(**{role: path}), **program), deadline=0.001)
         return run.wait(run.submit(0, result=True)).result
 
 
@@ -154,14 +154,22 @@ def load_text(folder, text, **program):
     [
         ("void kernel_main() { km::Writer w; w.frob(); }", km.ProgramError, r"(?s)writer.cpp:1:\d+: error.*frob"),
         ("void kernel_main() { sfpu_magic(); }", km.ProgramError, "it is not emulated"),
-        ("void main_kernel() {}", km.ProgramError, "kernel_main"),
+        ("void main_kernel() {}", km.ProgramError, "must define kernel_main"),
+        ("#ifdef TRISC_MATH\n#if 1\n#else\n#endif\n#else\n#endif", km.ProgramError, "writer.cpp:5: compute runs once"),
+        ("#if !defined(TRISC_PACK)\n#endif", km.ProgramError, "writer.cpp:1: compute runs once"),
+        ("#include <assert.h>\nvoid kernel_main() { assert(2 < 1); }", km.KernelFailed, "assertion `2 < 1` fails"),
+        (
+            "void kernel_main() { int a; noc_async_write(size_t(&a), 0, 4); }",
+            km.KernelFailed,
+            "local or static variable",
+        ),
         ('#include "lost.h"', km.ProgramError, "lost.h"),
         ("uint32_t x = get_compile_time_arg_val(0); void kernel_main() {}", km.ProgramError, "too few words"),
         ('#include "komorebi/device/overlays/km_overlay.hpp"', km.ProgramError, "Overlays are not emulated"),
         ('#include "komorebi/device/km_x280.hpp"', km.ProgramError, "X280 threads are not emulated"),
         ('#include "komorebi/device/links/km_link.hpp"', km.ProgramError, "Several cards are not emulated"),
         ("void kernel_main() {}", km.KernelFailed, "returns without calling run"),
-        ("void other(); void kernel_main() { other(); }", km.KernelFailed, "undefined symbol"),
+        ("void other(); void kernel_main() { other(); }", km.KernelFailed, r"undefined symbol: other\(\)"),
         ("volatile char big[99999]; void kernel_main() { big[1] = 1; }", km.KernelFailed, "static variables take"),
         ("void kernel_main() {\nfor (;;); }", km.KernelFailed, r"(?s)start-up failed.*still running at writer.cpp:2"),
     ],
@@ -171,9 +179,21 @@ def test_a_kernel_that_cannot_start_is_refused(folder, text, error, message):
         load_text(folder, text)
 
 
+def test_a_source_in_utf_16_is_named(folder):
+    with pytest.raises(km.ProgramError, match=r"writer\.cpp is saved as UTF-16"):
+        load_text(folder, "void kernel_main() {}", "utf-16")
+
+
+def test_compute_has_the_code_of_all_three_threads(folder):
+    lines = [f"#ifdef TRISC_{thread}\nthreads += 1;\n#endif" for thread in ("UNPACK", "MATH", "PACK")]
+    text = "void kernel_main() { int threads = 0;\n" + "\n".join(lines) + "\nget_read_ptr(threads * X); }"
+    with pytest.raises(km.KernelFailed, match="has no buffer 6"):
+        load_text(folder, text, role="compute", defines={"X": 2, "A": 1, "F": 1})
+
+
 def test_an_error_in_a_shared_header_is_shown_once(folder):
     (folder / "shared.h").write_text("int broken = ;\n")
-    (folder / "all.cpp").write_text('#include "shared.h"\n')
+    (folder / "all.cpp").write_text('#include "shared.h"\nvoid kernel_main() {}')
     with km.Session() as session, pytest.raises(km.ProgramError) as error:
         session.load(km.Program("one", dict.fromkeys(ROLES, "all.cpp")))
     assert str(error.value).count("shared.h:1:14: error") == 1

@@ -121,6 +121,27 @@ def test_cores_write_to_each_others_l1():
     assert took < 131 + 60 * 0.5
 
 
+@pytest.mark.parametrize("way", ["semaphore", "retried poll", "own loop"])
+def test_a_wait_for_another_cores_write_ends_at_its_time(way):
+    def script():
+        with km.Session() as session:
+            run, _, rows = load_scalar(session)
+            words = [rows.address, 20 * 1024, ["semaphore", "retried poll", "own loop"].index(way)]
+            event = run.wait(run.submit("relay", (58, 4), words, exclusive=True))
+            return event.microseconds * session.clock_hz / 1e6, session.read(rows).view(np.uint32)[58:62, 1].tolist()
+
+    cycles, retries = alike_on_ranks(script, *[2] * (way == "retried poll"))
+    assert cycles - 3500 == pytest.approx(4 * 20 * 1024, rel=0.03)
+    assert retries == pytest.approx([0, 5, 10, 15] if way == "retried poll" else [0] * 4, abs=1)
+
+
+def test_kernels_share_no_inline_variable_and_no_state_of_the_c_library(scalar):
+    session, run, _, rows = scalar
+    run.wait(run.submit("own", (0, 3), [rows.address, 7]))
+    first, *others = session.read(rows).view(np.uint32)[:3].tolist()
+    assert (first[:2], first[3], others) == ([1, 1], 3 + 29, [first] * 2)
+
+
 def test_a_corner_of_a_wafer_runs_them_too():
     with km.Session(machine="wse3", grid=(20, 30)) as session:
         run, _, rows = load_scalar(session)
@@ -248,6 +269,16 @@ def test_a_missing_barrier_is_a_hazard(which, text):
     with pytest.warns(km.HazardWarning, match=text):
         _, is_right = copy(1, 4, which)
     assert which == 2 or not is_right
+
+
+def test_a_transfer_past_the_end_of_its_buffer_is_a_hazard():
+    with km.Session() as session:
+        source = random_tiles(session, 1, "float32")
+        program = tiles_program(source, source)
+        program.buffers[-1] = km.Buffer(1, "bfloat16", 2048, 1)
+        run = session.load(program)
+        with pytest.warns(km.HazardWarning, match="4096 bytes on core 0 that passes the end of buffer 1"):
+            run.wait(run.submit("copy", (0, 1), [source.address, 1, source.address]))
 
 
 def test_cores_share_a_page_by_parts():

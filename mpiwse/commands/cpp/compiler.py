@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from mpiwse.commands.cpp.headers import empty_headers, require_readable
 from mpiwse.commands.cpp.rewriting import with_card_integers, with_prices
 from mpiwse.commands.errors import ProgramError
 from mpiwse.common.cache import cache_root, read_cached, write_cached
@@ -34,25 +35,15 @@ _KERNEL = (
     "-gdwarf-4",
     *("-fstack-clash-protection", "-fstack-protector-strong"),
 )
-# A pointer may be cast to a word, every block gets its call, and two lines that do the same stay apart.
-_FOR_GCC = ("-fpermissive", "-fno-crossjumping", "-fno-tree-tail-merge")
+# A pointer may be cast to a word, every block gets its call, two lines that do the same stay apart, and the three
+# kernels share no inline variable.
+_FOR_GCC = ("-fpermissive", "-fno-crossjumping", "-fno-tree-tail-merge", "-fno-gnu-unique")
 _FOR_CLANG = (
     *("-fms-extensions", "-fsanitize-coverage=no-prune"),
     *("-mllvm", "-enable-tail-merge=false", "-mllvm", "-simplifycfg-sink-common=false"),
 )
-_WRAPPED = ("memcpy", "memmove", "memset", "exit", "__stack_chk_fail")
+_WRAPPED = ("memcpy", "memmove", "memset", "rand", "srand", "exit", "__assert_fail", "__stack_chk_fail")
 _LINK_KERNEL = ("-shared", "-Wl,-z,now,-z,relro,-Bsymbolic", *(f"-Wl,--wrap={name}" for name in _WRAPPED))
-# The headers of Komorebi and of tt-metal. What is emulated of them is in ours, which every kernel gets.
-_THEIRS = re.compile(
-    r"(komorebi|api|compute_kernel_api|debug|hostdevcommon|accessor|internal|tt-metalium)/[\w/]+\.h(pp)?"
-    r"|(dataflow_api|compute_kernel_api|risc_common)\.h"
-)
-_REFUSED_HEADERS = {
-    r"overlay": "Overlays",
-    r"x280": "X280 threads",
-    r"chain": "Chains",
-    r"links/|km_(link|far|relay|transport)": "Several cards",
-}
 _MOST_MESSAGE_LINES = 60
 
 
@@ -137,7 +128,7 @@ def _runtime(compiler: Compiler) -> bytes:
         options.append("-fcf-protection=none")
     try:
         return _cached(
-            [compiler.macros, *options, *(path.read_text() for path in files)],
+            [compiler.macros, *compiler.command, *options, *(path.read_text() for path in files)],
             lambda: _linked(compiler, *options, "-x", "c++", "-", "-ldl", text=text),
         )
     except _Failed as error:
@@ -158,7 +149,8 @@ def _kernel(compiler: Compiler, source: Source, defines: Mapping[str, str], inst
 
     rewriting = Path(__file__).with_name("rewriting.py").read_text()
     return _cached(
-        [compiler.macros, *options, *_LINK_KERNEL, repr(instruction_cycles), rewriting, text], compile_and_link
+        [compiler.macros, *compiler.command, *options, *_LINK_KERNEL, repr(instruction_cycles), rewriting, text],
+        compile_and_link,
     )
 
 
@@ -168,23 +160,21 @@ def _preprocessed(compiler: Compiler, source: Source, defines: Mapping[str, str]
         "MPIWSE_KERNEL": source.role.capitalize(),
         **({} if source.role == "compute" else {"MPIWSE_MOVER": str(int(source.role == "writer"))}),
     }
-    words = [*options, *(f"-D{name}={value}" for name, value in (own | dict(defines)).items())]
-    words += ["-include", str(INCLUDE / "mpiwse/before.hpp"), "-include", str(source.path), "-x", "c++", "-"]
     after = '#include "mpiwse/after.hpp"\n'
+    require_readable(source.path)
     with tempfile.TemporaryDirectory() as folder:
-        # A header that is found has an absolute path here.
-        for name in set(_run(compiler.command, "-M", "-MG", *words, text=after).split()):
-            if _THEIRS.fullmatch(name):
-                _require_emulated(name, source)
-                (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
-                path.touch()
-        return _run(compiler.command, "-E", f"-I{folder}", *words, text=after).replace(folder, "")
-
-
-def _require_emulated(header: str, source: Source) -> None:
-    for pattern, feature in _REFUSED_HEADERS.items():
-        if header.startswith("komorebi/") and re.search(pattern, header):
-            raise ProgramError(f"{feature} are not emulated, and {source.path} includes {header}.")
+        # After our headers, whose names are not the program's concern.
+        Path(folder, "defines").write_text("".join(f"#define {name} {value}\n" for name, value in defines.items()))
+        words = [*options, *(f"-D{name}={value}" for name, value in own.items()), "-x", "c++", "-"]
+        for path in (INCLUDE / "mpiwse/before.hpp", Path(folder, "defines"), source.path):
+            words += ["-include", str(path)]
+        for header in empty_headers(_run(compiler.command, "-M", "-MG", *words, text=after), source.path, INCLUDE):
+            (path := Path(folder, header)).parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        text = _run(compiler.command, "-E", f"-I{folder}", *words, text=after).replace(folder, "")
+    if not re.search(r"\b(kernel_main|km_program)\b", text.partition('/mpiwse/after.hpp"')[0]):
+        raise ProgramError(f"{source.path} must define kernel_main, or else km_program.")
+    return text
 
 
 def _cached(identity: list[str], make: Callable[[], bytes]) -> bytes:

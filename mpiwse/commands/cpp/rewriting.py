@@ -11,6 +11,11 @@ _TOKEN = re.compile(
     r"|(?P<number>\b(?:0[xX][\da-fA-F']+|0[bB][01']+|\d[\d']*)(?:[uU][lL]|[lL][uU]?)\b)|[\d.][\w.']*|\w+",
     re.DOTALL,
 )
+_OF_INT = {
+    "labs": "abs",
+    **{f"__builtin_{name}l": f"__builtin_{name}" for name in ("clz", "ctz", "clrsb", "ffs", "parity", "popcount")},
+    **{f"{sign}int_fast{bits}_t": f"{sign}int32_t" for sign in ("", "u") for bits in (8, 16, 32)},
+}
 _HOOK = "__sanitizer_cov_trace_pc"
 _INSTRUCTION = re.compile(r"\s+[a-z]")
 # The runtime has a function that spends each of these.
@@ -29,13 +34,11 @@ def with_card_integers(preprocessed: str, own_headers: Path) -> str:
 
 def _narrowed(token: re.Match[str]) -> str:
     if token["number"]:
-        return re.sub(
-            "[lL]", " ", token[0].replace("lu", "u ").replace("LU", "U ").replace("Lu", "u ").replace("lU", "U ")
-        )
+        return re.sub("[lL]", "", token[0]) + " "
     words = (token["type"] or "").split()
     if words.count("long") == 1 and "double" not in words:
         return token[0].replace("long", "    " if "int" in words else "int ")
-    return token[0]
+    return _OF_INT.get(token[0], token[0])
 
 
 def with_prices(assembly: str, instruction_cycles: float) -> str:

@@ -16,7 +16,7 @@ from mpiwse.commands.device.cpp_worker import FAULT, GIVE_UP, HAZARD, Died, Orde
 from mpiwse.commands.device.grid import STATE_TABLE
 from mpiwse.commands.device.lanes import NEVER, Lanes
 from mpiwse.commands.device.memory import Memory
-from mpiwse.commands.device.pages import read_rows, write_rows
+from mpiwse.commands.device.pages import move_parts, read_rows, write_rows
 from mpiwse.commands.device.server import LETTERS, Request
 from mpiwse.commands.device.tasks import Failure
 from mpiwse.commands.formats import Array, Paging
@@ -24,23 +24,47 @@ from mpiwse.commands.records import PLACES
 from mpiwse.commands.sources import ROLES
 
 _EXCLUSIVE, _RESULT = 2, 4
+_LEAST_MARGIN, _MARGIN_SHARE = 64, 64
 _NOTHING = np.zeros(0, np.uint8)
 _NO_NUMBERS = np.zeros(0, np.int64)
 
 
 class _Needs(NamedTuple):
-    """What some ranks need after a round."""
+    """What some ranks need after a round. The numbers are those of `Reply`."""
 
-    batches: frozenset[tuple[int, int]] = frozenset()
+    # Their batches' keys, each with whether it has parts of pages.
+    batches: frozenset[tuple[int, int, bool]] = frozenset()
     has_letters: bool = False
     has_failed: bool = False
     unfinished: int = 0
-    asleep: int = 0
     busy: int = 0
     latest: int = 0
+    earliest: int = NEVER
+    landing: int = NEVER
 
     def merged(self, other: "_Needs") -> "_Needs":
-        return _Needs._make((self.batches | other.batches, *map(max, self[1:], other[1:])))
+        most, least = map(max, self[1:-2], other[1:-2]), map(min, self[-2:], other[-2:])
+        return _Needs._make((self.batches | other.batches, *most, *least))
+
+
+class _Horizon:
+    """Where kernels write to each other's L1, none looks at its own much later than another core could still write.
+
+    What it then misses, it sees at its next look. The margin grows while nothing lands, so long waits take few rounds.
+    """
+
+    def __init__(self, is_needed: bool) -> None:
+        self.time = 0 if is_needed else NEVER
+        self._quiet_since = NEVER
+
+    def advance(self, needs: _Needs) -> int:
+        if self.time < NEVER:
+            self._quiet_since = min(self._quiet_since, needs.earliest)
+            margin = max(_LEAST_MARGIN, (needs.earliest - self._quiet_since) // _MARGIN_SHARE)
+            self.time = min(needs.earliest + margin, needs.landing + _LEAST_MARGIN)
+            if needs.landing < self.time:
+                self._quiet_since = needs.landing
+        return self.time
 
 
 class CppKernels:
@@ -95,10 +119,10 @@ class CppKernels:
         worker, steps, taking = self._worker, lanes.steps, np.flatnonzero(lanes.clock < NEVER)
         assert worker
         order: tuple[tuple[int, ...], list[Array]] | None = None
-        troubles, failure = [], None
+        troubles, failure, horizon = [], None, _Horizon(self._loaded.writes_to_cores)
         while True:
             try:
-                reply = worker.ask(order[0], *order[1]) if order else self._begin(worker, lanes)
+                reply = worker.ask(order[0], *order[1]) if order else self._begin(worker, lanes, horizon.time)
             except Died as death:
                 steps.agree(_Needs(has_failed=True), _Needs.merged)
                 return 0, Failure(str(death))
@@ -107,15 +131,18 @@ class CppKernels:
             if len(reply.troubles):
                 troubles.append(reply.troubles)
                 failure = _report(lanes, reply.troubles)
-            own = _Needs(frozenset(reply.batches), bool(len(reply.envelopes)), bool(failure), *reply[:4])
+            batches = frozenset((*key, self._has_parts(key[1], each[0])) for key, each in reply.batches.items())
+            own = _Needs(batches, bool(len(reply.envelopes)), bool(failure), *reply[:5])
             needs = steps.agree(own, _Needs.merged)
             if needs.has_failed:
                 return 0, failure
-            if needs.batches or needs.has_letters:
-                pages = [self._serve(lanes, key, reply) for key in sorted(needs.batches)]
+            if needs.batches or needs.earliest < NEVER:
+                keys = sorted({key[:2] for key in needs.batches})
+                pages = [self._serve(lanes, key, (*key, True) in needs.batches, reply) for key in keys]
                 if needs.has_letters:
                     self._post(lanes, reply)
-                order = (Order.GO,), [self._take_letters(), *(each for each in pages if each is not None)]
+                parts = [self._take_letters(), *(each for each in pages if each is not None)]
+                order = (Order.GO, horizon.advance(needs)), parts
             elif needs.unfinished:
                 order = self._at_rest(needs), []
             else:
@@ -130,7 +157,7 @@ class CppKernels:
         self._has_letters |= bool(letters)
         return np.concatenate(letters) if letters else _NOTHING
 
-    def _begin(self, worker: Worker, lanes: Lanes) -> Reply:
+    def _begin(self, worker: Worker, lanes: Lanes, horizon: int) -> Reply:
         command, memory, (sequence, slot) = lanes.command, self._memory, lanes.ticket
         if command.handler == START:
             words = _NOTHING
@@ -147,7 +174,7 @@ class CppKernels:
         line = [sequence, header, lanes.group.start | command.cores << 16, a[0]]
         line += [sequence, *a[1:4], sequence, *a[4:7], sequence, *a[7:10]]
         return worker.ask(
-            (Order.BEGIN, lanes.held.start, lanes.deadline, self._loaded.is_dynamic(command.handler)),
+            (Order.BEGIN, lanes.held.start, lanes.deadline, self._loaded.is_dynamic(command.handler), horizon),
             self._take_letters(),
             np.array(line, np.int64).astype(np.uint32),
             lanes.clock,
@@ -156,26 +183,27 @@ class CppKernels:
 
     def _at_rest(self, needs: _Needs) -> tuple[int, ...]:
         """Nothing is on its way to any core."""
-        if needs.asleep:
-            return (Order.WAKE,)
         if (dynamic := self._loaded.dynamic) and not needs.busy:
             return Order.END_MESSAGES, needs.latest + self._costs.ending_messages(dynamic.idle_cycles)
         return (Order.EXPIRE,)
 
-    def _serve(self, lanes: Lanes, key: tuple[int, int], reply: Reply) -> Array | None:
-        """Gives the pages, if this rank reads any."""
+    def _has_parts(self, address: int, accesses: Array) -> bool:
+        return bool(accesses["bytes"].min() < self._memory.tensors[address].paging.page_bytes)
+
+    def _serve(self, lanes: Lanes, key: tuple[int, int], has_parts: bool, reply: Reply) -> Array | None:
+        """Gives the bytes, if this rank reads any."""
         (is_read, address), paging = key, self._memory.tensors[key[1]].paging
         if key not in reply.batches:
             lanes.steps.ask({})
             return None
         accesses, data = reply.batches[key]
+        pages, cores = accesses["page"], accesses["core"]
+        if has_parts:
+            spans = np.stack([accesses["offset"], accesses["bytes"]], 1)
+            return move_parts(lanes, address, pages, cores, spans, None if is_read else data)
         if is_read:
-            return paging.in_faces(read_rows(lanes, address, accesses["page"], accesses["core"]))
-        rows, mask = paging.from_faces(data.reshape(len(accesses), -1)), None
-        if (accesses["bytes"] < paging.page_bytes).any():
-            within = np.arange(paging.page_bytes) - accesses["offset"][:, None]
-            mask = paging.from_faces((within >= 0) & (within < accesses["bytes"][:, None]))
-        write_rows(lanes, address, accesses["page"], accesses["core"], rows, mask)
+            return paging.in_faces(read_rows(lanes, address, pages, cores))
+        write_rows(lanes, address, pages, cores, paging.from_faces(data.reshape(len(pages), -1)))
         return None
 
     def _post(self, lanes: Lanes, reply: Reply) -> None:

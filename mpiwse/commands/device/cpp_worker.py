@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpiwse.commands.costs import Costs
-from mpiwse.commands.cpp_loader import LoadedCpp
+from mpiwse.commands.cpp_loader import LoadedCpp, block_address
 from mpiwse.commands.formats import FORMATS, Array
 from mpiwse.commands.program import FIDELITIES, LAST_BUFFER, unpacks_whole
 from mpiwse.commands.records import COUNTS
@@ -30,21 +30,23 @@ ACCESS = np.dtype([(name, "<i8") for name in ("page", "core", "offset", "bytes")
 # No system has larger pages.
 _PAGE = 2**16
 _DEST_TILES = 16
+_STATUS_BYTES = 64
 
 
 class Order(IntEnum):
-    LAYOUT, TENSORS, BEGIN, GO, WAKE, END_MESSAGES, EXPIRE, SETTLE, COUNTS = range(9)
+    LAYOUT, TENSORS, BEGIN, GO, END_MESSAGES, EXPIRE, SETTLE, COUNTS = range(8)
 
 
 class Reply(NamedTuple):
     """What a round has left."""
 
-    # Counts of kernels: all that are not done, and those in a poll that only another core could end.
+    # The kernels that are not done, the cores that are not waiting for a message, and compute's latest clock.
     unfinished: int
-    asleep: int
-    # The cores that are not waiting for a message, and the latest clock of a compute kernel.
     busy: int
     latest: int
+    # When anything can next happen, and when a letter or a transfer next lands. Either may be never.
+    earliest: int
+    landing: int
     read_bytes: int
     written_bytes: int
     result: int
@@ -54,7 +56,7 @@ class Reply(NamedTuple):
     # Letters by receiver: each one's receiver and first byte, and their bytes.
     envelopes: Array
     letters: Array
-    # By whether it reads, and the tensor's address: the accesses, and a whole page for each write.
+    # By whether it reads, and the tensor's address: the accesses, and the bytes of the writes.
     batches: dict[tuple[int, int], tuple[Array, Array]]
 
 
@@ -95,8 +97,8 @@ class Worker:
     def ask(self, head: Iterable[int], *parts: Any) -> Reply:
         """Runs a round."""
         status, troubles, ends, envelopes, letters, *rest = self._answer(head, *parts)
-        *numbers, result = status[:56].view(np.int64).tolist()
-        keys = map(tuple, status[56:].view(np.int64).reshape(-1, 2).tolist())
+        *numbers, result = status[:_STATUS_BYTES].view(np.int64).tolist()
+        keys = map(tuple, status[_STATUS_BYTES:].view(np.int64).reshape(-1, 2).tolist())
         batches = dict(zip(keys, zip([each.view(ACCESS) for each in rest[::2]], rest[1::2], strict=True), strict=True))
         arrays = troubles.view(TROUBLE), ends.view(np.int64), envelopes.view(np.int64).reshape(-1, 2), letters
         return Reply._make((*numbers, result, *arrays, batches))
@@ -151,6 +153,7 @@ def _settings(loaded: LoadedCpp, costs: Costs) -> dict[str, Any]:
         "depth": loaded.depth,
         "wait_limit": costs.of_seconds(loaded.wait),
         "banks": card.dram_banks,
+        "block_address": block_address(card),
         "l1_start": card.reserved_bytes,
         "l1_stop": card.memory_bytes,
         # Bodies of messages are aligned, and the packets' row has room to spare.

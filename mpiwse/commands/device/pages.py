@@ -56,14 +56,31 @@ def read_rows(lanes: Lanes, address: int, pages: Array, cores: Array) -> Array:
     return rows
 
 
-def write_rows(lanes: Lanes, address: int, pages: Array, cores: Array, rows: Array, mask: Array | None = None) -> None:
-    """One step. A `mask` has the bytes of each row that are written."""
-    lanes.steps.ask(
-        {
-            home: Request(address, pages[at], cores[at], rows[at], mask=None if mask is None else mask[at])
-            for home, at in by_home(lanes.tile.memory.dram_homes(pages))
-        }
-    )
+def write_rows(lanes: Lanes, address: int, pages: Array, cores: Array, rows: Array) -> None:
+    """One step."""
+    parts = by_home(lanes.tile.memory.dram_homes(pages))
+    lanes.steps.ask({home: Request(address, pages[at], cores[at], rows[at]) for home, at in parts})
+
+
+def move_parts(
+    lanes: Lanes, address: int, pages: Array, cores: Array, spans: Array, data: Array | None
+) -> Array | None:
+    """One step, for parts of pages. It writes `data`, which has their bytes one after another, or else gives those."""
+    homes = lanes.tile.memory.dram_homes(pages)
+    of_bytes = dict(by_home(homes.astype(np.int32).repeat(spans[:, 1])))
+    requests = {
+        home: Request(
+            address, pages[at], cores[at], None if data is None else data[of_bytes.get(home, slice(0))], spans=spans[at]
+        )
+        for home, at in by_home(homes)
+    }
+    answers = lanes.steps.ask(requests)
+    if data is not None:
+        return None
+    read = np.empty(spans[:, 1].sum(), np.uint8)
+    for home, at in of_bytes.items():
+        read[at] = answers[home]
+    return read
 
 
 def _item(

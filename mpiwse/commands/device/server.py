@@ -34,8 +34,8 @@ class Request(NamedTuple):
     port: int | None = None
     receivers: Array | None = None
     times: Array | None = None
-    # For writes of which some are parts of pages: the bytes that are written.
-    mask: Array | None = None
+    # For parts of pages: each one's first byte, in the card's order, and its length. `data` is then flat.
+    spans: Array | None = None
 
 
 class Asking(NamedTuple):
@@ -74,7 +74,8 @@ class Server:
         if request.data is not None:
             return None, self._watch.take_found()
         table = self._memory.table(request.table)
-        return table.rows[table.local(request.pages)], self._watch.take_found()
+        at = table.local(request.pages) if request.spans is None else self._bytes_of(request, request.spans)
+        return table.rows[at], self._watch.take_found()
 
     def end(self, end: End) -> None:
         if end.step == self._step:
@@ -82,13 +83,16 @@ class Server:
                 self._held = {}
             self._release()
 
+    def _bytes_of(self, request: Request, spans: Array) -> tuple[Array, Array]:
+        """The row and the column of each."""
+        (paging, table), (offsets, lengths) = self._memory.tensors[int(request.table)], spans.T
+        columns = np.arange(lengths.sum()) + (offsets - lengths.cumsum() + lengths).repeat(lengths)
+        return table.local(request.pages).repeat(lengths), paging.in_rows(columns)
+
     def _release(self) -> None:
         held, self._held, self._step = [self._held[rank] for rank in sorted(self._held)], {}, None
-        requests = [asked.request for asked in held]
-        if any(request.mask is not None for request in requests):
-            requests = [r if r.mask is not None else r._replace(mask=np.ones_like(r.data, bool)) for r in requests]
         # They differ only if the ranks have taken different ways through the kernel.
-        for _, alike in groupby(requests, lambda r: (r.table, r.data is None, r.port)):
+        for _, alike in groupby((asked.request for asked in held), lambda r: (r.table, r.data is None, r.port)):
             self._apply(Request._make(map(_joined, zip(*alike, strict=True))), held[0].moment)
 
     def _apply(self, request: Request, moment: Moment) -> None:
@@ -100,12 +104,11 @@ class Server:
         if request.data is None:
             self._watch.reading(moment, table, local, request.cores)
             return
-        if request.mask is not None:
+        if request.spans is not None:
             # Cores may share a page by parts, which the watch cannot tell apart.
-            if (whole := request.mask.all(1)).any():
+            if (whole := request.spans[:, 1] == table.rows.shape[1]).any():
                 self._watch.writing(moment, table, local[whole], request.cores[whole])
-            rows, columns = np.nonzero(request.mask)
-            table.rows[local[rows], columns] = request.data[rows, columns]
+            table.rows[self._bytes_of(request, request.spans)] = request.data
             return
         self._watch.writing(moment, table, local, request.cores)
         table.rows[local] = request.data

@@ -36,8 +36,6 @@ static uint32_t recurse(uint32_t depth) {
 
 static __attribute__((noinline)) uint32_t huge_frame(uint32_t index) { volatile uint32_t frame[1 << 20]; return frame[index] = 1; }
 
-static uint64_t buffer_of(uint32_t core) { return km::Writer().core_noc(core, get_read_ptr(0)); }
-
 template <class Kernel>
 static void err(Kernel& kernel, uint32_t role, const km_command_t& command) {
     const uint32_t zero = command.a9;
@@ -64,7 +62,7 @@ static void err(Kernel& kernel, uint32_t role, const km_command_t& command) {
         case kHandlerIntoFirmware: noc_async_read_page(0, km::Tensor<0>(command.a2), 64); break;
         case kHandlerEmptyLoop: while (!zero) {} break;
         case kHandlerBusyLoop: while (!zero) sink[0] = sink[0] + 1; break;
-        case kHandlerFlood: while (!zero) noc_async_write(get_read_ptr(0), buffer_of(command.a0 + 1), 8192); break;
+        case kHandlerFlood: while (!zero) noc_async_write(1 << 20, km::Writer().core_noc(command.a0 + 1, 1 << 20), 8192); break;
         case kHandlerTooLong: kernel.wait_front(0, 3); break;
         case kHandlerPollInVain: km::Reader().wait([&] { return sink[0] == 1; }); break;
     }

@@ -46,13 +46,7 @@ void advance(uint32_t cb, uint32_t pages, bool at_front) {
     } else {
         buffer.filled += pages, buffer.packed = 0;
     }
-    wake(*core, now);
-}
-
-bool has_now(uint32_t cb, uint32_t pages, bool at_front) {
-    const Time time = pages_ready(cb, pages, at_front);
-    fiber->has_read_clock |= time < kNever;
-    return time <= now;
+    wake(*core);
 }
 
 }  // namespace
@@ -98,8 +92,8 @@ void cb_reserve_back(uint32_t cb, uint32_t pages) {
 
 void cb_push_back(uint32_t cb, uint32_t pages) { advance(cb, pages, false); }
 void cb_pop_front(uint32_t cb, uint32_t pages) { advance(cb, pages, true); }
-bool cb_pages_reservable_at_back(uint32_t cb, uint32_t pages) { return has_now(cb, pages, false); }
-bool cb_pages_available_at_front(uint32_t cb, uint32_t pages) { return has_now(cb, pages, true); }
+bool cb_pages_reservable_at_back(uint32_t cb, uint32_t pages) { return pages_ready(cb, pages, false) <= now; }
+bool cb_pages_available_at_front(uint32_t cb, uint32_t pages) { return pages_ready(cb, pages, true) <= now; }
 uint32_t get_write_ptr(uint32_t cb) { return address_of(cb, false); }
 uint32_t get_read_ptr(uint32_t cb) { return address_of(cb, true); }
 uint32_t get_tile_size(uint32_t cb) { return kTileValues * value_bytes(Format(layout_of(cb).format)); }

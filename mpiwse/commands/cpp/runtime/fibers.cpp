@@ -1,4 +1,5 @@
 // Runs a core's three kernels in the order of their clocks, each with its own stack and statics, and catches their faults.
+#include <cxxabi.h>
 #include <dlfcn.h>
 #include <link.h>
 #include <signal.h>
@@ -7,6 +8,8 @@
 #include <ucontext.h>
 #include <unistd.h>
 #include <unwind.h>
+
+#include <exception>
 
 #include "machine.hpp"
 
@@ -157,7 +160,9 @@ void load_kernel(Role role, const char* path) {
     Library& library = libraries[role];
     void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!handle) {
-        library.error = std::string("it cannot be loaded") + (dlerror() + strlen(path));
+        const char *why = dlerror() + strlen(path), *symbol = strrchr(why, ' ') + 1;
+        const char* name = abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr);
+        library.error = "it cannot be loaded" + std::string(why, symbol) + (name ? name : symbol);
         return;
     }
     link_map* map;
@@ -172,7 +177,7 @@ void load_kernel(Role role, const char* path) {
 
 void prepare_process() {
     const uintptr_t page = sysconf(_SC_PAGESIZE);
-    window.start = settings.l1_start / page * page;
+    window.start = settings.block_address / page * page;
     window.bytes = settings.l1_stop - window.start;
     if (window.start < kLowestMapping || !window.show(nullptr, 0)) {
         l1_bias = uintptr_t(1) << 32;
@@ -186,6 +191,7 @@ void prepare_process() {
     // The handler of a fault never returns, and so never unblocks its signal.
     action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART;
     for (int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT}) sigaction(number, &action, nullptr);
+    std::set_terminate([] { fault("the C++ library throws an exception"); });
     rank_process = getppid();
     action.sa_sigaction = on_tick;
     sigaction(SIGVTALRM, &action, nullptr);
@@ -230,8 +236,8 @@ void run_core(Core& it) {
             if (!event->second.has_data) return;
             apply(it, event->second);
             it.events.erase(event);
-            wake(it, due);
-        } else if (next) {
+            wake(it);
+        } else if (next && !(next->is_looking && next->clock >= known_until)) {
             horizon = std::min({second + kSlack, due, next->end});
             resume(*next);
         } else {
@@ -241,10 +247,9 @@ void run_core(Core& it) {
 }
 
 // A blocked fiber looks again from its own clock, and finds the time at which its wait ends.
-void wake(Core& it, Time time) {
+void wake(Core& it) {
     for (Fiber& each : it.fibers) {
-        if (each.state == Fiber::kAsleep) each.clock = std::max(each.clock, time);
-        if (each.state == Fiber::kAsleep || each.state == Fiber::kBlocked) {
+        if (each.state == Fiber::kBlocked) {
             each.state = Fiber::kReady;
             horizon = std::min(horizon, each.clock + kSlack);
         }
@@ -259,6 +264,18 @@ void take_turns() {
 
 void block_fiber() { switch_to_scheduler(); }
 
+void look() {
+    fiber->is_looking = true;
+    if (now >= known_until) switch_to_scheduler();
+    fiber->is_looking = false;
+}
+
+// A pointer to one, cut to 32 bits.
+bool is_a_variable(uint32_t address) {
+    const Library& library = libraries[fiber->role];
+    return address - uint32_t(uintptr_t(fiber->stack)) < kStackBytes || address - uint32_t(library.base) < library.end - library.base;
+}
+
 bool give_up(uint32_t cause, uint32_t where, const std::string& why, int port, uint32_t wanted) {
     if (!std::exchange(fiber->has_given_up, true)) {
         this_round.troubles.push_back(record_of_give_up(cause, where, why, port, wanted));
@@ -267,7 +284,7 @@ bool give_up(uint32_t cause, uint32_t where, const std::string& why, int port, u
     if (!core->is_stopping) {
         core->is_stopping = true;
         for (Fiber& each : core->fibers) each.end = std::min(each.end, std::max(now, each.clock) + kGrace);
-        wake(*core, now);
+        wake(*core);
     }
     return false;
 }
@@ -291,7 +308,7 @@ void run_commands(Callback<bool, const km_command_t&> body) {
                 give_up(km::kGaveDeadline, kWhereMessage, "its body returned before next() gave an empty packet");
             }
         }
-        fiber->is_in_body = fiber->is_polling_quietly = false;
+        fiber->is_in_body = false;
         fiber->where = kWhereRunning;
     }
 }
@@ -331,22 +348,3 @@ void fault(const std::string& text) {
 }
 
 }  // namespace mpiwse
-
-// What the compiler's instrumentation calls. compiler.py makes each block of a kernel pay for its instructions.
-extern "C" {
-#define X(cycles) void mpiwse_spend_##cycles() { mpiwse::spend(cycles); }
-X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16) X(32) X(256)
-#undef X
-
-#define X(name, text) void name() { mpiwse::fault(text); }
-X(__ubsan_handle_divrem_overflow_abort, "an integer is divided by zero")
-X(__ubsan_handle_out_of_bounds_abort, "an index lies outside its array")
-X(__ubsan_handle_missing_return, "a function ends without returning its value")
-X(__wrap___stack_chk_fail, "a write past a local array has spoilt the stack")
-X(__wrap_exit, "the kernel calls exit")
-#undef X
-
-void* __wrap_memcpy(void* to, const void* from, size_t bytes) { return memmove(to, from, bytes), mpiwse::spend(mpiwse::copying(bytes)), to; }
-void* __wrap_memmove(void* to, const void* from, size_t bytes) { return __wrap_memcpy(to, from, bytes); }
-void* __wrap_memset(void* to, int value, size_t bytes) { return memset(to, value, bytes), mpiwse::spend(mpiwse::copying(bytes)), to; }
-}

@@ -41,7 +41,7 @@ constexpr uint32_t value_bytes(Format it) { return it == kUint8 ? 1 : it == kBfl
 // The command line has each as name=value.
 #define MPIWSE_SETTINGS(X)                                                                                       \
     X(first_core) X(cores) X(all_cores) X(width) X(panel_width) X(depth) X(wait_limit) X(banks) X(l1_file)       \
-    X(l1_start) X(l1_stop) X(l1_stride) X(dram_read) X(dram) X(port) X(multicast) X(mark) X(message) X(flush)    \
+    X(block_address) X(l1_start) X(l1_stop) X(l1_stride) X(dram_read) X(dram) X(port) X(multicast) X(mark) X(message) X(flush)    \
     X(delivery) X(matrix) X(vector) X(left_bits) X(right_bits) X(has_fp32_dest) X(has_float16) X(dest_tiles)     \
     X(message_bytes) X(body_bytes) X(packet_messages) X(packets_address) X(max_live) X(counters)
 #define MPIWSE_RATES(X) X(hop_cycles) X(ramp_cycles) X(link) X(core_read) X(core_write) X(instruction)
@@ -74,8 +74,7 @@ struct Trouble {
 
 struct Fiber {
     jmp_buf context, escape;
-    // Asleep is in a poll that nothing on its own core can end.
-    enum State { kDone, kReady, kBlocked, kAsleep } state = kDone;
+    enum State { kDone, kReady, kBlocked } state = kDone;
     Role role;
     uint8_t* stack = nullptr;
     Bytes statics;
@@ -83,7 +82,8 @@ struct Fiber {
     // When its NoC is free, and when its transfers so far have landed, have left, and are acknowledged.
     Time read_free = 0, reads_landed = 0, writes_left = 0, writes_done = 0;
     uint32_t where = kWhereRunning;
-    bool is_in_body = false, has_expired = false, has_read_clock = false, is_polling_quietly = false, has_block = false;
+    uint64_t random_state = 1;
+    bool is_in_body = false, has_expired = false, is_looking = false, has_block = false;
     bool has_given_up = false;
 };
 
@@ -202,7 +202,7 @@ struct Access {
     int64_t page, core, offset, bytes;
 };
 
-// One round's accesses of one tensor. `data` has a whole page for each write.
+// One round's accesses of one tensor. `data` has the bytes of the writes.
 struct Batch {
     std::vector<Access> accesses;
     Bytes data;
@@ -224,6 +224,8 @@ inline km_command_t command;
 inline Bytes block;
 inline bool is_dynamic;
 inline Time deadline;
+// All that other cores write to a core's L1 before this time has reached it, or nearly so.
+inline Time known_until;
 inline Round this_round;
 
 // The fiber that is running, its clock, and the time at which something else on its core must go first.
@@ -237,9 +239,11 @@ void prepare_process();
 void begin_command(Core& core, Time start);
 void run_core(Core& core);
 void end_command(Core& core);
-void wake(Core& core, Time time);
+void wake(Core& core);
 void take_turns();
 void block_fiber();
+void look();
+bool is_a_variable(uint32_t address);
 [[noreturn]] void leave_body();
 [[noreturn]] void fault(const std::string& text);
 // Gives whether a signal has interrupted the kernel's own code.

@@ -11,7 +11,7 @@ using namespace mpiwse;
 
 namespace {
 
-enum Order { kLayout, kTensors, kBegin, kGo, kWake, kEndMessages, kExpire, kSettle, kCounts };
+enum Order { kLayout, kTensors, kBegin, kGo, kEndMessages, kExpire, kSettle, kCounts };
 
 FILE *orders, *replies;
 std::vector<Core> cores;
@@ -114,14 +114,11 @@ void begin(int64_t first, const std::vector<Time>& clocks) {
 void take_pages(const Bytes* pages) {
     for (auto& [key, batch] : this_round.batches) {
         if (!key.first) continue;
-        const size_t page_bytes = pages->size() / batch.accesses.size();
-        for (size_t index = 0; index < batch.accesses.size(); index++) {
-            const Access& access = batch.accesses[index];
-            const uint8_t* from = pages->data() + index * page_bytes + access.offset;
-            batch.landings[index]->data.assign(from, from + access.bytes);
+        const uint8_t* from = pages++->data();
+        for (size_t index = 0; index < batch.accesses.size(); from += batch.accesses[index++].bytes) {
+            batch.landings[index]->data.assign(from, from + batch.accesses[index].bytes);
             batch.landings[index]->has_data = true;
         }
-        pages++;
     }
 }
 
@@ -133,23 +130,28 @@ void take_letters(const Bytes& bytes) {
     }
 }
 
-// Nothing on any rank can go on by itself. These fibers hear that no one will end their wait.
-void expire(Fiber::State state) {
+// Nothing on any rank can go on by itself. The blocked fibers hear that no one will end their wait.
+void expire() {
     for (Core* each : group) {
         for (Fiber& it : each->fibers) {
-            if (it.state == state) it.state = Fiber::kReady, it.has_expired = true;
+            if (it.state == Fiber::kBlocked) it.state = Fiber::kReady, it.has_expired = true;
         }
     }
 }
 
 void reply() {
-    int64_t unfinished = 0, asleep = 0, busy = 0, latest = 0;
+    int64_t unfinished = 0, busy = 0, latest = 0, earliest = kNever, landing = kNever;
+    for (const auto& [letter, data] : this_round.letters) landing = std::min(landing, letter.time);
     for (const Core* each : group) {
-        for (const Fiber& it : each->fibers) unfinished += it.state != Fiber::kDone, asleep += it.state == Fiber::kAsleep;
+        for (const Fiber& it : each->fibers) {
+            unfinished += it.state != Fiber::kDone;
+            if (it.state == Fiber::kReady) earliest = std::min(earliest, it.clock);
+        }
+        if (!each->events.empty()) landing = std::min(landing, each->events.begin()->first);
         busy += !each->channels.mail.is_idle || each->is_stopping;
         latest = std::max(latest, each->fibers[kCompute].clock);
     }
-    std::vector<int64_t> status = {unfinished, asleep, busy, latest, this_round.read_bytes, this_round.written_bytes};
+    std::vector<int64_t> status = {unfinished, busy, latest, std::min(earliest, landing), landing, this_round.read_bytes, this_round.written_bytes};
     status.push_back(group.empty() ? 0 : group[0]->result);
     for (const auto& [key, batch] : this_round.batches) status.insert(status.end(), {key.first, key.second});
 
@@ -193,13 +195,12 @@ int main(int count, char** words) {
             case kTensors: tensors = table<DramTensor>(parts[1]); continue;
             case kBegin:
                 end_last_command();
-                deadline = head[2], is_dynamic = head[3], block = parts[4];
-                if (!block.empty()) block.resize(KM_BLOCK_BYTES);
+                deadline = head[2], is_dynamic = head[3], known_until = head[4], block = parts[4];
                 memcpy(&command, parts[2].data(), sizeof command);
                 begin(head[1], table<Time>(parts[3]));
                 take_letters(parts[1]);
                 break;
-            case kGo: take_letters(parts[1]), take_pages(parts.data() + 2); break;
+            case kGo: known_until = head[1], take_letters(parts[1]), take_pages(parts.data() + 2); break;
             case kSettle:
                 end_last_command();
                 take_letters(parts[1]);
@@ -208,10 +209,9 @@ int main(int count, char** words) {
                 }
                 break;
             case kCounts: send_counts(); continue;
-            case kWake: expire(Fiber::kAsleep); break;
-            case kExpire: expire(Fiber::kBlocked); break;
+            case kExpire: expire(); break;
             case kEndMessages:
-                for (Core* each : group) each->channels.mail.end = head[1], wake(*each, 0);
+                for (Core* each : group) each->channels.mail.end = head[1], wake(*each);
                 break;
         }
         this_round = {};

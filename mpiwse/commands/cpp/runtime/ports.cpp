@@ -121,11 +121,9 @@ bool km::reduce_arrive(const km::Core&, const km_command_t&, const Arrival& arri
 }
 
 bool km::reduce_emit(const km::Core&, const km_command_t&, const Arrival& arrival, const Group& group, uint32_t form, uint32_t cb, uint32_t pages) {
-    if (group.rank == 0) return give_up(kGaveBadItem, kWhereEmit, "rank 0 of a reduce has no core to send to");
-    const bool is_repeated = earlier_turns(group);
-    if (form == kReduceOwner) return send_part(arrival, cb, pages, group.base, 0, group.rank - 1, is_repeated);
-    const uint32_t round = __builtin_ctz(group.rank);
-    return send_part(arrival, cb, pages, group.core(group.rank - (1u << round)), round, round, is_repeated);
+    const ReduceStep step = reduce_send(group, form);
+    if (step.root) return give_up(kGaveBadItem, kWhereEmit, "rank 0 of a reduce has no core to send to");
+    return send_part(arrival, cb, pages, step.to, step.port, step.slot, earlier_turns(group));
 }
 
 bool km::all_reduce_arrive(const km::Core& reader, const km_command_t& command, const Arrival& arrival, const Group& group, uint32_t form) {

@@ -57,9 +57,8 @@ void depart(Core& it, const Event& event) {
     const DramTensor& tensor = *tensor_at(event.other);
     Batch& batch = this_round.batches[{false, tensor.address}];
     const Access& access = batch.accesses.emplace_back(access_to(tensor, event.other, event.bytes));
-    it.sent_bytes += tensor.page_bytes + sizeof access;
-    batch.data.resize(batch.data.size() + tensor.page_bytes);
-    std::copy_n(from, access.bytes, batch.data.end() - tensor.page_bytes + std::min(access.offset, tensor.page_bytes));
+    it.sent_bytes += access.bytes + sizeof access;
+    batch.data.insert(batch.data.end(), from, from + access.bytes);
 }
 
 void open_letter(Core& it, const Letter& letter, const Bytes& data) {
@@ -76,10 +75,18 @@ void open_letter(Core& it, const Letter& letter, const Bytes& data) {
     }
 }
 
-bool is_done_at(Time time) {
-    fiber->has_read_clock = true;
-    spend(1);
-    return now >= time;
+// The card would do either, and spoil data without a word.
+void check_in_l1(uint32_t address, uint32_t bytes, uint64_t other) {
+    in_l1(address, bytes);
+    if ((address ^ other) % 16) {
+        hazard(*core, "alignment", format("has a transfer on core %u whose two addresses differ in their low four bits. The card would move other bytes.", core->args.me));
+    }
+    for (uint32_t cb = 0; cb < kBuffers; cb++) {
+        const int64_t within = address - layouts[cb].address, size = layouts[cb].pages * layouts[cb].page_bytes;
+        if (within >= 0 && within < size && within + bytes > aligned_page(size)) {
+            hazard(*core, "overrun", format("has a transfer of %u bytes on core %u that passes the end of buffer %u, whose pages have %ld.", bytes, core->args.me, cb, layouts[cb].page_bytes));
+        }
+    }
 }
 
 template <class Ready>
@@ -90,7 +97,8 @@ void wait_for_word(Ready ready) {
 }  // namespace
 
 uint8_t* in_l1(uint32_t address, uint64_t bytes) {
-    if (address < settings.l1_start || address + bytes > uint64_t(settings.l1_stop)) {
+    if (address < settings.block_address || address + bytes > uint64_t(settings.l1_stop)) {
+        if (is_a_variable(address)) fault("it gives the address of a local or static variable, which is not in L1. Use a buffer or a tensor");
         fault(format("%lu bytes at address %#x are outside the program's L1, which is from %#lx to %#lx", bytes, address, settings.l1_start, settings.l1_stop));
     }
     return core->l1 + address;
@@ -116,7 +124,7 @@ void receive(Core& it, const Letter& letter, const uint8_t* data) {
     Bytes bytes(data, data + letter.bytes);
     if (letter.kind == Letter::kMessage) {
         it.channels.mail.queue.emplace(letter.time, std::move(bytes));
-        wake(it, 0);
+        wake(it);
     } else {
         it.events.emplace(letter.time, Event{Event::kLetter, kRoles, 0, 0, 0, 0, true, letter, std::move(bytes)});
     }
@@ -165,9 +173,11 @@ void write_pages(const Pages& tensor, uint32_t first, uint32_t count, uint32_t f
 
 using namespace mpiwse;
 
+uint64_t get_noc_addr(uint32_t address) { return core_address(core->args.me, address); }
+
 void noc_async_read(uint64_t from, uint32_t to, uint32_t bytes, uint8_t) {
     require_mover();
-    in_l1(to, bytes);
+    check_in_l1(to, bytes, from);
     spend_until(fiber->read_free - kMostQueued);
     Event event = {Event::kLanding, fiber->role, to, bytes};
     fiber->read_free = std::max(now, fiber->read_free) + moving(bytes, settings.core_read);
@@ -190,7 +200,7 @@ void noc_async_read(uint64_t from, uint32_t to, uint32_t bytes, uint8_t) {
 
 void noc_async_write(uint32_t from, uint64_t to, uint32_t bytes, uint8_t) {
     require_mover();
-    in_l1(from, bytes);
+    check_in_l1(from, bytes, to);
     spend_until(fiber->writes_left - kMostQueued);
     const bool is_to_core = to & kOfCore;
     is_to_core ? void(in_l1(to, bytes)) : require_in_one_page(to, bytes);
@@ -204,9 +214,9 @@ void noc_async_write(uint32_t from, uint64_t to, uint32_t bytes, uint8_t) {
 void noc_async_read_barrier(uint8_t) { spend_until(fiber->reads_landed); }
 void noc_async_writes_flushed(uint8_t) { spend_until(fiber->writes_left); }
 void noc_async_write_barrier(uint8_t) { spend_until(fiber->writes_done); }
-bool ncrisc_noc_reads_flushed(uint32_t) { return is_done_at(fiber->reads_landed); }
-bool ncrisc_noc_nonposted_writes_sent(uint32_t) { return is_done_at(fiber->writes_left); }
-bool ncrisc_noc_nonposted_writes_flushed(uint32_t) { return is_done_at(fiber->writes_done); }
+bool ncrisc_noc_reads_flushed(uint32_t) { return now >= fiber->reads_landed; }
+bool ncrisc_noc_nonposted_writes_sent(uint32_t) { return now >= fiber->writes_left; }
+bool ncrisc_noc_nonposted_writes_flushed(uint32_t) { return now >= fiber->writes_done; }
 
 void noc_semaphore_inc(uint64_t address, uint32_t by, uint8_t) {
     require_mover();

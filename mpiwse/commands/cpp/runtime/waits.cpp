@@ -11,13 +11,6 @@ constexpr Time kLimitUnit = 1024, kClockCycles = 4;
 // After so many turns a poll takes longer steps, which leave its end within a part in 256.
 constexpr uint32_t kExactTurns = 1 << 16;
 
-bool can_change_without_letters() {
-    for (const Fiber& other : core->fibers) {
-        if (&other != fiber && other.state == Fiber::kReady && !other.is_polling_quietly) return true;
-    }
-    return !core->events.empty();
-}
-
 }  // namespace
 
 std::string format(const char* pattern, ...) {
@@ -72,28 +65,17 @@ uint32_t wait_until(Callback<Time> when, uint32_t times) {
 
 uint32_t poll(Callback<bool> ready, uint32_t limit, uint32_t where) {
     const Time start = now, end = limit ? start + limit * kLimitUnit : kNever;
-    uint32_t code = km::kGaveNone, quiet_turns = 0;
-    bool is_restless = false;
+    uint32_t code = km::kGaveNone;
     fiber->where = where;
-    for (uint32_t turn = 0; fiber->has_read_clock = false, !ready(); turn++) {
+    for (uint32_t turn = 0; look(), !ready(); turn++) {
         if (core->is_stopping || now >= end) {
             code = now >= end ? km::kGaveLimit : km::kGaveStop;
             if (code == km::kGaveStop) give_up(code, where);
             break;
         }
-        fiber->is_polling_quietly = !fiber->has_read_clock;
-        quiet_turns = fiber->has_read_clock || can_change_without_letters() ? 0 : quiet_turns + 1;
-        // Its clock must not run on while a letter for it may be some rounds away.
-        if (quiet_turns > 1 && !is_restless) {
-            fiber->state = Fiber::kAsleep;
-            block_fiber();
-            now = std::min(now, end), quiet_turns = 0;
-            is_restless = std::exchange(fiber->has_expired, false);
-        }
         spend(kClockCycles + (turn < kExactTurns ? 0 : (now - start) / 256));
     }
-    fiber->where = kWhereRunning, fiber->is_polling_quietly = false;
-    wake(*core, now);
+    fiber->where = kWhereRunning;
     return code;
 }
 
@@ -116,14 +98,18 @@ uint32_t program_argument(uint32_t index) {
 }
 
 km::Block block_of_command() {
-    if (!block.empty() && !std::exchange(fiber->has_block, true)) spend(settings.dram_read + moving(command.a8, settings.core_read));
-    return {reinterpret_cast<const uint32_t*>(block.data()), block.empty() ? 0 : command.a8};
+    if (!block.empty() && !std::exchange(fiber->has_block, true)) {
+        std::copy(block.begin(), block.end(), core->l1 + settings.block_address);
+        spend(settings.dram_read + moving(block.size(), settings.core_read));
+    }
+    return {km::l1(settings.block_address), uint32_t(block.size())};
 }
 
 }  // namespace mpiwse
 
+void invalidate_l1_cache() { mpiwse::look(); }
+
 uint64_t km::wall64() {
-    mpiwse::fiber->has_read_clock = true;
     mpiwse::spend(mpiwse::kClockCycles);
     return mpiwse::now;
 }

@@ -7,6 +7,10 @@ void kernel_main() {
         if (km::handler(command) == kHandlerSpin) {
             for (volatile uint32_t turn = 0; turn < command.a1;) turn = turn + 1;
         }
+        if (km::handler(command) == kHandlerOwn) km::l1(command.a0)[0] = next_number();
+        if (km::handler(command) == kHandlerRelay) {
+            for (const uint32_t start = km::wall(); km::wall() - start < command.a1;);
+        }
         // With nothing to wait on but the word itself.
         if (km::handler(command) == kHandlerFlag) {
             while (km::l1(command.a0)[0] == 0) invalidate_l1_cache();

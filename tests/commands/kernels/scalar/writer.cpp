@@ -1,3 +1,6 @@
+#include <climits>
+#include <cstdlib>
+
 #include "api/dataflow/dataflow_api.h"
 #include "komorebi/device/km_worker.hpp"
 #include "handlers.h"
@@ -60,11 +63,30 @@ void kernel_main() {
                 volatile uint32_t* words = km::l1(command.a0);
                 const uint32_t next = group.core((group.rank + 1) % group.size);
                 if (group.rank) noc_semaphore_wait(words + 1, 1);
-                words[2] = words[0] + writer.me();
-                noc_async_write(command.a0 + 8, writer.core_noc(next, command.a0), 4);
+                words[0] = words[0] + writer.me();
+                noc_async_write(command.a0, writer.core_noc(next, command.a0), 4);
                 noc_semaphore_inc(writer.core_noc(next, command.a0 + 4), 1);
                 if (!group.rank && !writer.wait([&] { return words[1] == 1; })) return false;
                 writer.result(words[0]);
+                break;
+            }
+            // Each core waits for the one before it, in the way a2, works for a1 cycles, and tells the next.
+            case kHandlerRelay: {
+                volatile uint32_t* words = km::l1(command.a0);
+                auto is_told = [&] { return words[0] != 0; };
+                if (group.rank && command.a2 == 0) noc_semaphore_wait(words, 1);
+                while (group.rank && command.a2 == 1 && writer.poll(is_told, 4) == km::kGaveLimit) words[1] = words[1] + 1;
+                while (group.rank && command.a2 == 2 && !is_told()) invalidate_l1_cache();
+                writer.poll([] { return false; }, command.a1 / 1024);
+                noc_semaphore_inc(writer.core_noc(writer.me() + 1, command.a0), 1);
+                break;
+            }
+            case kHandlerOwn: {
+                unsigned long all = ULONG_MAX;
+                uint_fast32_t wraps = all;
+                km::l1(command.a0)[1] = next_number();
+                km::l1(command.a0)[2] = rand();
+                km::l1(command.a0)[3] = (all == ULONG_MAX) + (++wraps == 0) + (long(LONG_MAX) > 0) + __builtin_clzl(command.a1);
                 break;
             }
             case kHandlerPoke: noc_semaphore_inc(writer.core_noc(command.a1, command.a0), command.a2); break;

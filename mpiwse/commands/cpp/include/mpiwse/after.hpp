@@ -1,14 +1,14 @@
 // Comes after a kernel's source, which defines `kernel_main`, or else `km_program` for the runtime's loop to call.
 namespace mpiwse {
 
-template <class Kernel>
-auto enter(Kernel* kernel) -> decltype(km_program(*kernel, km_command_t{}), void()) {
+template <class ItsRole>
+auto enter(ItsRole* kernel) -> decltype(km_program(*kernel, km_command_t{}), void()) {
     kernel->run([&](const km_command_t& command) { return km_program(*kernel, command); });
 }
 
 // The empty pack puts off the search for the name until this is the one that is chosen.
-template <class... None>
-void enter(const void*, None... none) {
+template <class... NoTypes>
+void enter(const void*, NoTypes... none) {
     kernel_main(none...);
 }
 

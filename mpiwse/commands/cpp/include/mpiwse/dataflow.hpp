@@ -36,7 +36,7 @@ void noc_semaphore_wait(volatile uint32_t* word, uint32_t value);
 void noc_semaphore_wait_min(volatile uint32_t* word, uint32_t value);
 inline void noc_semaphore_set(volatile uint32_t* word, uint32_t value) { *word = value; }
 
-inline uint64_t get_noc_addr(uint32_t address) { return mpiwse::core_address(mpiwse::start_arguments().me, address); }
+uint64_t get_noc_addr(uint32_t address);
 inline uint64_t get_noc_addr(uint32_t page, const mpiwse::Pages& tensor, uint32_t offset = 0, uint8_t = 0) {
     return tensor.get_noc_addr(page, offset);
 }

@@ -1,6 +1,7 @@
 // What every kernel sees: the command, its group, and the three kernels' loops. The runtime defines what is only declared.
 #pragma once
 
+#include <limits.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -10,10 +11,19 @@
 #define INT64_C(value) value##LL
 #define UINT64_C(value) value##ULL
 
+#undef LONG_MIN
+#undef LONG_MAX
+#undef ULONG_MAX
+#define LONG_MIN INT_MIN
+#define LONG_MAX INT_MAX
+#define ULONG_MAX UINT_MAX
+
 #define tt_l1_ptr
 #define tt_reg_ptr
 #define FORCE_INLINE inline __attribute__((always_inline))
 #define ALWI FORCE_INLINE
+// The card checks these only under its debugger.
+#define ASSERT(...) ((void)0)
 
 #define KM_HANDLER_NOP 0
 #define KM_HANDLER_USER_MAX 239
@@ -48,7 +58,7 @@ bool cb_pages_available_at_front(uint32_t cb, uint32_t pages);
 uint32_t get_write_ptr(uint32_t cb);
 uint32_t get_read_ptr(uint32_t cb);
 uint32_t get_tile_size(uint32_t cb);
-inline void invalidate_l1_cache() { asm volatile("" ::: "memory"); }
+void invalidate_l1_cache();
 
 namespace km {
 

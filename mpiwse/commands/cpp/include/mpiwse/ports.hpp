@@ -22,6 +22,18 @@ constexpr uint32_t reduce_wants(const Group& group, uint32_t form, uint32_t port
     return group.rank % (2u << port) == 0 && group.rank + (1u << port) < group.size;
 }
 
+// Where a rank sends its part, unless it is the root. `to` is a core's number.
+struct ReduceStep {
+    bool root;
+    uint32_t to, port, slot;
+};
+
+constexpr ReduceStep reduce_send(const Group& group, uint32_t form) {
+    if (group.rank == 0 || form == kReduceOwner) return {group.rank == 0, group.base, 0, group.rank ? group.rank - 1 : 0};
+    const uint32_t round = __builtin_ctz(group.rank);
+    return {false, group.core(group.rank - (1u << round)), round, round};
+}
+
 constexpr uint32_t reduce_slots(const Group& group, uint32_t form) {
     if (form == kReduceOwner || group.size < 2) return group.size - 1;
     return 32 - __builtin_clz(group.size - 1);
