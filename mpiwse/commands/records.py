@@ -162,10 +162,10 @@ def not_reported(records: Array) -> str:
     only_waited = np.array([waits for _, waits in PLACES.values()])[records["place"]]
     named = CoreStates(records[np.argsort(only_waited, kind="stable")[:_NAMED_CORES]])
     more = f"; and {len(records) - len(named):,} more" if len(records) > len(named) else ""
-    return "; ".join(map(_describe, named)) + more
+    return "; ".join(map(describe, named)) + more
 
 
-def _describe(core: dict[str, Any]) -> str:
+def describe(core: dict[str, Any]) -> str:
     if not any(map(core.get, ROLES)):
         return f"core {core['core']} {core['kernel']} {_give_up(core)}"
     kernels = (f"{role} {_give_up(core[role]) if core[role] else f'waits in {_IDLE_PLACES[role]}'}" for role in ROLES)

@@ -13,6 +13,7 @@ from tests.processes import ROOT, mpiwse
 
 pytestmark = [needs_compiler, pytest.mark.filterwarnings("error::mpiwse.commands.HazardWarning")]
 OPERATIONS = "add subtract multiply rows columns transpose row_sums column_maxima gate scaled_root packed_onto copied"
+OPERATIONS += " faces_swapped faces_transposed reciprocal_sums moved"
 
 
 def load_scalar(session):
@@ -219,7 +220,7 @@ def test_tile_operations_agree_with_numpy(dtype):
 
     # Few bits, so that the matrix unit cuts none.
     a, b = np.random.default_rng(1).integers(-60, 60, (2, 32, 32)) / 16
-    b[0, 0], first = 0.5, np.arange(32) == 0
+    b[::16], first, faces = 0.5, np.arange(32) == 0, a.reshape(2, 16, 2, 16)
     expected = {
         "add": a + b,
         "subtract": a - b,
@@ -232,11 +233,40 @@ def test_tile_operations_agree_with_numpy(dtype):
         "scaled_root": 3 * rounded(np.sqrt(abs(a))),
         "packed_onto": 2 * a,
         "copied": a,
+        "faces_swapped": faces.swapaxes(0, 2).reshape(32, 32),
+        "faces_transposed": faces.swapaxes(1, 3).reshape(32, 32),
+        "reciprocal_sums": np.where(first, 1 / rounded(a.sum(1, keepdims=True) / 2), 0),
+        "moved": b,
     }
     results = operate(dtype, [a, b], OPERATIONS)
     for name, values in expected.items():
         assert np.array_equal(results[name], rounded(values)), name
     assert np.allclose(results["gate"], a / (1 + np.exp(-a)) * b, rtol=2**-6)
+    b[16, 20] = 0
+    with pytest.raises(km.KernelFailed, match="scaler needs one value"):
+        operate(dtype, [a, b], "row_sums")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("void f(int n) { MATH((n = 1)); PACK(({ ++n; })); }", r"MATH\(\) and PACK\(\) each give `n`"),
+        ("void f() { exp_tile_init<true, 0x3F000000>(); }", "exp_tile_init"),
+    ],
+)
+def test_what_would_give_other_values_than_the_card_does_not_compile(tmp_path, text, message):
+    (path := tmp_path / "compute.cpp").write_text(f"{text}\nvoid kernel_main() {{}}")
+    with km.Session(grid=(1, 1)) as session, pytest.raises(km.ProgramError, match=message):
+        session.load(km.Program("refused", with_idle(compute=path)))
+
+
+def test_a_function_costs_more_than_an_addition():
+    with km.Session() as session:
+        source, target = random_tiles(session, 128), session.empty((32, 32), "bfloat16", "tile")
+        run = session.load(tiles_program(source, target))
+        words = [source.address, 128, target.address, OPERATIONS.split().index("gate")]
+        # Komorebi's gate example, which also takes silu(a) * b of 64 tiles.
+        assert run.wait(run.submit("operation", (0, 1), words)).microseconds == pytest.approx(75.0, rel=0.25)
 
 
 def test_float32_keeps_its_bits_only_if_it_is_unpacked_whole():
@@ -317,7 +347,7 @@ def test_both_movers_carry_one_stream():
         assert 1.6 < one / both < 2
 
 
-def load_channels(session, window=2, line_of=lambda core: [0] * 11):
+def load_channels(session, window=2, line_of=lambda core: [0] * 14):
     source, target = random_tiles(session, 130), session.empty((120, 32, 32), "bfloat16", "tile")
     sizes = {0: 1, 1: 12, 2: window, 3: 1, 16: 1}
     program = km.Program(
@@ -369,7 +399,7 @@ def test_reduces_are_those_of_python_kernels():
 def test_broadcasts_down_each_column(window):
     def line_of(core):
         row, column = divmod(core, 12)
-        return [1, 120 << 16, row, 9, column, column | 1 << 16, column | 9 << 16, 0, 2, window, 1]
+        return [1, 120 << 16, row, 9, column, column | 1 << 16, column | 9 << 16, 0, 2, window, 1, 2**32 - 1, 0, 0]
 
     def script():
         with km.Session() as session:

@@ -84,6 +84,7 @@ def test_every_name_resolves(km):
         ("session.load({program: (0, 8)})", "several programs"),
         ("km.merge(program, program)", "several programs"),
         ("run.chain([])", "chains"),
+        ("km.session.compute_config({})", "tt-metal's devices"),
         ("km.handler(print)", "class notation"),
         ("km.engines.stream.Stream().encode()", "as bytes"),
         ("run.upload(b'0', kind='graph')", "as bytes"),
@@ -204,7 +205,7 @@ def test_the_layout_agrees_with_what_python_kernels_see(km, session, along, noc)
     assert nocs.panels == [(0, 5), (6, 11)]
     for rank, (core, mine) in enumerate(words.items()):
         part = group.partition(range(103), rank)
-        sender, second = (12 * (mine[key] >> 16) + (mine[key] & 0xFFFF) for key in ("sender", "mc_start"))
+        sender, second = mine["sender"], 12 * (mine["mc_start"] >> 16) + (mine["mc_start"] & 0xFFFF)
         assert seen.read()[core].tolist() == [sender, part.start, len(part)]
         if sender:
             assert sender + mine["rank"] * (second - sender) == core
@@ -261,6 +262,10 @@ def test_a_timeout_can_be_written_as_json(km, program, ranks):
     assert [(core["core"], core["reader"], core["writer"]["where"]) for core in cores] == [(61, None, "stall")]
     assert (given_up, result["error_name"]) == (1, "deadline")
     assert [core["core"] for core in states if core["writer"]] == [61]
+    fine, stalled = map(km.errors.describe_core, states[60:62])
+    assert fine == "core 60 has given nothing up"
+    assert stalled.startswith("core 61 ")
+    assert "writer gave up (deadline) in stall" in stalled
 
 
 def test_forgetting_hides_no_failure(km, session, program):
@@ -317,7 +322,7 @@ struct Mixed { uint32_t a; float b; };
 #endif
 """)
     found = km.abi.constants(header, known=km.abi.headers().constants)
-    assert found == {"KM_TEST_ROWS": 7, "kMask": 502, "kWords": 25, "kFirst": 0, "kFifth": 4, "kSixth": 5, "kSide": 2}
+    assert found == {"KM_TEST_ROWS": 7, "kMask": 502, "kWords": 31, "kFirst": 0, "kFifth": 4, "kSixth": 5, "kSide": 2}
     assert km.abi.struct_fields(header, "words_t") == ["a", "b", "d"]
     for name in ("Mixed", "Absent"):
         with pytest.raises(km.abi.HeaderError, match=name):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import xxhash
 
 from mpiwse.commands.cpp.headers import empty_headers, require_readable
-from mpiwse.commands.cpp.rewriting import with_card_integers, with_prices
+from mpiwse.commands.cpp.rewriting import with_card_integers, with_one_thread, with_prices
 from mpiwse.commands.errors import ProgramError
 from mpiwse.common.cache import cache_root, read_cached, write_cached
 
@@ -141,6 +141,7 @@ def _kernel(compiler: Compiler, source: Source, defines: Mapping[str, str], inst
     if compiler.version_of("__clang_major__") >= 13 or compiler.version_of("__GNUC__") >= 10:
         options.append("-fno-finite-loops")
     text = with_card_integers(_preprocessed(compiler, source, defines, options), INCLUDE)
+    text = with_one_thread(text, source.path)
 
     def compile_and_link() -> bytes:
         assembly = _run(compiler.command, *options, "-S", "-x", "c++-cpp-output", "-", "-o", "-", text=text)

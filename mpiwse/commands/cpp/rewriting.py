@@ -1,7 +1,9 @@
-"""The two changes to a kernel on its way through the compiler: the card's integers, and a price for each block."""
+"""The changes to a kernel on its way through the compiler: the card's integers, one thread, and each block's price."""
 
 import re
 from pathlib import Path
+
+from mpiwse.commands.errors import ProgramError
 
 # With the flag 3, what follows is from a system header.
 _LINE_MARKER = re.compile(r'^(# \d+ "(.*)"[ \d]*)$', re.MULTILINE)
@@ -16,6 +18,9 @@ _OF_INT = {
     **{f"__builtin_{name}l": f"__builtin_{name}" for name in ("clz", "ctz", "clrsb", "ffs", "parity", "popcount")},
     **{f"{sign}int_fast{bits}_t": f"{sign}int32_t" for sign in ("", "u") for bits in (8, 16, 32)},
 }
+_ON_THREAD = re.compile(r"\bMPIWSE_ON_(UNPACK|MATH|PACK)\b(.*?)\bMPIWSE_ON_ALL\b", re.DOTALL)
+_ASSIGNED = re.compile(r"(?<![\w.>*])(\w+)\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)|(?:\+\+|--)(\w+)\b(?!\[|->)")
+_DECLARED = re.compile(r"\b(?!else\b|do\b)\w+[\s*&]+(\w+)\s*[=;{]")
 _HOOK = "__sanitizer_cov_trace_pc"
 _INSTRUCTION = re.compile(r"\s+[a-z]")
 # The runtime has a function that spends each of these.
@@ -39,6 +44,19 @@ def _narrowed(token: re.Match[str]) -> str:
     if words.count("long") == 1 and "double" not in words:
         return token[0].replace("long", "    " if "int" in words else "int ")
     return _OF_INT.get(token[0], token[0])
+
+
+def with_one_thread(preprocessed: str, source: Path) -> str:
+    """Each of compute's threads has its own variables on the card. Here they share them, so only one may change any."""
+    owners: dict[str, str] = {}
+    for thread, code in _ON_THREAD.findall(preprocessed):
+        for name in sorted({"".join(found) for found in _ASSIGNED.findall(code)} - set(_DECLARED.findall(code))):
+            if owners.setdefault(name, thread) != thread:
+                raise ProgramError(
+                    f"{source}: {owners[name]}() and {thread}() each give `{name}` a value of their own. "
+                    "Code that tells compute's three threads apart is not emulated, since compute runs once."
+                )
+    return re.sub(r"\bMPIWSE_ON_[A-Z]+ ?", "", preprocessed)
 
 
 def with_prices(assembly: str, instruction_cycles: float) -> str:

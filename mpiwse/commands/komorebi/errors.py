@@ -12,6 +12,7 @@ CARDS = "several cards or islands"
 PROGRAMS = "several programs in a run"
 CHAINS = "chains"
 CLASSES = "programs in the class notation"
+DEVICES = "tt-metal's devices"
 BYTES = "uploads as bytes"
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from mpiwse.commands.errors import BadCall, unknown_choice
-from mpiwse.commands.words import several, whole
+from mpiwse.commands.words import MASK, several, whole
 
 XY = tuple[int, int]
 BROADCAST_NONE = 0xFF
@@ -150,8 +150,8 @@ def broadcast_args(
         whole(window, "a broadcast's window", 1, _MOST_WINDOW)
         whole(pages, "the pages of a broadcast's block", 1)
     shared = {"broadcast": number, "group": _word((group.first, group.count)), "rank": BROADCAST_NONE}
-    shared |= dict.fromkeys(("receivers", "sender", "mc_start", "mc_end"), 0)
-    shared |= {"noc": noc, "cb": cb, "window": window, "pages": pages}
+    shared |= dict.fromkeys(("receivers", "sender", "mc_start", "mc_end", "fed", "from"), 0)
+    shared |= {"noc": noc, "cb": cb, "window": window, "pages": pages, "next": MASK}
     words = {core: dict(shared) for core in group.indices}
     for line in broadcasts(grid, grid_panels, rect, along, noc, length):
         cores = [y * grid[0] + x for x, y in line.cores]
@@ -159,7 +159,7 @@ def broadcast_args(
         for rank, core in enumerate(cores):
             if core not in words:
                 raise BadCall(f"core {core} of rectangle {rect} is not in {group}.")
-            words[core].update(rank=rank, receivers=len(cores) - 1, sender=_word(noc_xy[line.sender]))
+            words[core].update(rank=rank, receivers=len(cores) - 1, sender=cores[0])
             words[core].update(mc_start=start, mc_end=end)
     return words
 

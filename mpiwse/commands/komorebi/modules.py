@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from mpiwse.commands.komorebi.errors import CHAINS, CLASSES, OVERLAYS, PROGRAMS, absent, refusing
+from mpiwse.commands.komorebi.errors import CHAINS, CLASSES, DEVICES, OVERLAYS, PROGRAMS, absent, refusing
 
 # Of KohakuBlueleaf/Komorebi: the version, and the commit whose docs/reference/host.md is followed.
 REVISION = "0.2.0", "0107e23a"
@@ -30,7 +30,7 @@ MODULES: dict[str, dict[str, str]] = {
     "komorebi.engines": {},
     "komorebi.engines.graph": {"errors": "NO_NODE", "komorebi.engines": "Graph"},
     "komorebi.engines.stream": {"komorebi.engines": "Stream"},
-    "komorebi.errors": _ERRORS,
+    "komorebi.errors": _ERRORS | {"komorebi.records": "describe_core"},
     "komorebi.formats": {
         "komorebi.formats": "FACE TILE bf16_bits bf16_values from_bytes half_bits itemsize padded_shape page_bytes "
         "tile_bytes tilize to_bytes transposed_tiles untilize"
@@ -50,6 +50,7 @@ _REFUSED = {
     "komorebi.chain": CHAINS,
     "komorebi.handler": CLASSES,
     "komorebi.overlay.constants": OVERLAYS,
+    "komorebi.session.compute_config": DEVICES,
 }
 
 

@@ -29,6 +29,11 @@ def wrap(delta: Any) -> Array:
     return np.asarray(delta, np.int64) & 0xFFFFFFFF
 
 
+def describe_core(core: dict[str, Any]) -> str:
+    """One of a timeout's `cores`, of `run.state()` or of `run.inspect()`."""
+    return records.describe(core) if core["gave_up"] else f"core {core['core']} has given nothing up"
+
+
 def with_roles(core: dict[str, Any]) -> Figures:
     """With each kernel's give-up. That of a Python kernel goes to the one that would have waited on the card."""
     whole = {key: core[key] for key in ("gave_up", "where", "port", "wanted")}

@@ -10,7 +10,7 @@ from mpiwse.commands.allocator import Allocation
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.formats import TILE, Array
 from mpiwse.commands.komorebi import formats, layout
-from mpiwse.commands.komorebi.errors import CARDS, PROGRAMS, THREADS, Partial, refusal, require_unused
+from mpiwse.commands.komorebi.errors import CARDS, DEVICES, PROGRAMS, THREADS, Partial, refusal, require_unused
 from mpiwse.commands.komorebi.run import Run
 from mpiwse.commands.words import seconds, several, whole
 from mpiwse.machine.card import DEFAULT_CARD, load_card
@@ -63,7 +63,7 @@ class Session(session.Session, Partial):
         if len(chosen) != 1:
             raise refusal(f"Session(cards={cards!r:.60})", CARDS)
         require_unused("Session", CARDS, islands=None if islands == 1 else islands)
-        require_unused("Session", "tt-metal's devices", device=device)
+        require_unused("Session", DEVICES, device=device)
         whole(chosen[0], "a card's number")
         if pll_mhz is not None:
             whole(pll_mhz, "pll_mhz", 15, 1750)

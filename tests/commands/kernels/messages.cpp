@@ -20,7 +20,7 @@ void km_program(km::Compute& compute, const km_command_t& command) {
             const uint32_t left = packet[index][2], state = packet[index][3];
             const km::Body body = packet.body(index);
             if (messages.handler() == kHandlerRest) {
-                row[1] += state + (body.bytes ? body.words()[15] : 0);
+                row[1] += state + (body ? body.words()[15] : 0);
                 if (command.a3 != kDropped) messages.consume();
                 if (command.a3 == kTwice) messages.consume();
                 continue;

@@ -10,8 +10,8 @@ constexpr uint32_t kMostWindow = 8, kMostBlocks = 32767;
 bool refuse(const std::string& why) { return give_up(km::kGaveBadBroadcast, km::kWhereBroadcastBegin, why); }
 
 uint32_t member(const km::BroadcastArgs& args, uint32_t rank) {
-    auto number = [](uint32_t place) { return uint32_t((place >> 16) * settings.width + (place & 0xFFFF)); };
-    return number(args.sender) + rank * (number(args.mc_start) - number(args.sender));
+    const uint32_t second = (args.mc_start >> 16) * settings.width + (args.mc_start & 0xFFFF);
+    return args.sender + rank * (second - args.sender);
 }
 
 // A wait that counts in the broadcast's figures.
@@ -25,7 +25,7 @@ bool wait_in(const km::BroadcastArgs& args, uint32_t where, When when, Why why) 
 
 bool is_valid(const km::BroadcastArgs& args) {
     if (args.group != command.group) return refuse(format("its words are for group (%u, %u)", args.group & 0xFFFF, args.group >> 16));
-    if (args.rank == km::kBroadcastOutside) return true;
+    if (args.rank == km::kBroadcastNone) return true;
     if (args.broadcast > 1 || args.rank > args.receivers || args.receivers >= km::count(command) || member(args, args.rank) != core->args.me ||
         !km::in_group(command, member(args, 0)) || !km::in_group(command, member(args, args.receivers))) {
         return refuse("its words are not those that layout.broadcast_args gives for this core");

@@ -98,6 +98,10 @@ uint32_t get_write_ptr(uint32_t cb) { return address_of(cb, false); }
 uint32_t get_read_ptr(uint32_t cb) { return address_of(cb, true); }
 uint32_t get_tile_size(uint32_t cb) { return kTileValues * value_bytes(Format(layout_of(cb).format)); }
 
+bool km::item_fits(uint32_t cb, uint32_t address, uint32_t pages) {
+    return address + pages * layout_of(cb).page_bytes <= layouts[cb].address + layouts[cb].pages * layouts[cb].page_bytes;
+}
+
 bool km::copy_l1(const km::Core&, uint32_t to, uint32_t to_cb, uint32_t from, uint32_t from_cb, uint32_t words) {
     for (auto [address, cb] : {std::pair(to, to_cb), std::pair(from, from_cb)}) {
         const BufferLayout& layout = layout_of(cb);

@@ -43,7 +43,7 @@ constexpr uint32_t value_bytes(Format it) { return it == kUint8 ? 1 : it == kBfl
     X(first_core) X(cores) X(all_cores) X(width) X(panel_width) X(depth) X(wait_limit) X(banks) X(l1_file)       \
     X(block_address) X(l1_start) X(l1_stop) X(l1_stride) X(dram_read) X(dram) X(port) X(multicast) X(mark) X(message) X(flush)    \
     X(delivery) X(matrix) X(vector) X(left_bits) X(right_bits) X(has_fp32_dest) X(has_float16) X(dest_tiles)     \
-    X(message_bytes) X(body_bytes) X(packet_messages) X(packets_address) X(max_live) X(counters)
+    X(message_bytes) X(body_bytes) X(packet_messages) X(packets_address) X(max_live) X(counters) X(tile_function)
 #define MPIWSE_RATES(X) X(hop_cycles) X(ramp_cycles) X(link) X(core_read) X(core_write) X(instruction)
 
 struct Settings {

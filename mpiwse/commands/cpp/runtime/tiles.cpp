@@ -107,7 +107,7 @@ float* source(int which, uint32_t cb, uint32_t tile, int64_t bits = kSourceBits)
 }
 
 void combine(EltwiseBinaryType operation, BroadcastType along, const float* a, const float* b, bool accumulates, float* out) {
-    const uint32_t mask = along == BroadcastType::NONE ? 0x3FF : along == BroadcastType::ROW ? 0x1F : along == BroadcastType::COL ? 0x3E0 : 0;
+    const uint32_t mask = along == BroadcastType::NONE ? kRow | kColumn : along == BroadcastType::ROW ? kColumn : along == BroadcastType::COL ? kRow : 0;
     for (uint32_t index = 0; index < kTileValues; index++) {
         const float x = a[index], y = b[index & mask];
         const float value = operation == ELWADD ? x + y : operation == ELWSUB ? x - y : cut(x, settings.right_bits) * cut(y, settings.left_bits);
@@ -130,21 +130,25 @@ void evaluate(Vector operation, const float* left, Right right, float* out) {
         MPIWSE_UNARY(X) MPIWSE_BINARY(X)
 #undef X
     }
-    spend(settings.vector);
+    // Those that the card evaluates by a series, or by iteration.
+    const bool is_function = (operation >= Vector::recip_tile && operation <= Vector::gelu_tile) ||
+                             operation == Vector::div_binary_tile || operation == Vector::power_binary_tile;
+    spend(is_function ? settings.tile_function : settings.vector);
 }
 
 }  // namespace
 
 Modes& modes() { return core->modes; }
 
-void unpack(uint32_t cb, uint32_t tile, uint32_t dst, bool is_transposed) {
+void unpack(uint32_t cb, uint32_t tile, uint32_t dst, uint32_t transposed_bits) {
     Register& into = dest(dst);
     load(cb, tile_of(cb, get_read_ptr(cb), tile), into);
     if (layouts[cb].format == kFloat32) {
         for (float& value : into.values) value = held(layouts[cb].unpacks_whole ? value : cut(value, kSourceBits));
     }
-    for (uint32_t index = 0; is_transposed && index < kTileValues; index++) {
-        if (index < transposed(index)) std::swap(into.words[index], into.words[transposed(index)]);
+    for (uint32_t index = 0; transposed_bits && index < kTileValues; index++) {
+        const uint32_t other = (index & ~transposed_bits) | (transposed(index) & transposed_bits);
+        if (index < other) std::swap(into.words[index], into.words[other]);
     }
     spend(settings.matrix);
 }
@@ -158,6 +162,11 @@ void pack(uint32_t dst, uint32_t cb, bool is_placed, uint32_t tile) {
     }
     const uint32_t back = get_write_ptr(cb);
     uint8_t* to = tile_of(cb, back, is_placed ? tile : core->buffers[cb].packed++);
+    if (core->modes.masked) {
+        static Register results;
+        for (uint32_t index = 0; index < kTileValues; index++) results.words[index] = index & core->modes.masked ? 0 : from->words[index];
+        from = &results;
+    }
     if (core->modes.packs_onto) {
         static Register sum;
         load(cb, to, sum);
@@ -210,9 +219,12 @@ void with_register(EltwiseBinaryType operation, EltwiseBinaryReuseDestType side,
 // The results lie in the first column, the first row or the first value, where they meet what is there.
 void reduce(PoolType pool, ReduceDim along, uint32_t cb, uint32_t scaler_cb, uint32_t tile, uint32_t scaler_tile, uint32_t dst) {
     const bool is_fresh = dest(dst).holds == Register::kZeros, is_max = pool == PoolType::MAX;
-    const float *values = source(0, cb, tile), scale = source(1, scaler_cb, scaler_tile)[0];
+    const float *values = source(0, cb, tile), *scales = source(1, scaler_cb, scaler_tile), scale = scales[0];
+    for (uint32_t column = 0; column < kSide; column++) {
+        if (scales[column] != scale || scales[kTileValues / 2 + column] != scale) fault("a reduce's scaler needs one value all along the first row of each face");
+    }
     float* out = as_floats(dest(dst)).values;
-    const uint32_t mask = along == ReduceDim::REDUCE_ROW ? 0x3E0 : along == ReduceDim::REDUCE_COL ? 0x1F : 0;
+    const uint32_t mask = (kRow | kColumn) ^ reduced_bits(along);
     std::map<uint32_t, double> results;
     for (uint32_t index = 0; index < kTileValues; index++) {
         // A scalar is reduced along both axes, and scaled each time.

@@ -14,11 +14,11 @@ static void cast(km::Reader& reader, const km_command_t& command) {
     km::Broadcast line(reader, command, 0);
     if (!line.included()) return;
     uint32_t words = 0;
-    for (uint32_t block = 0; block < command.a3; block++) {
+    for (uint32_t block = 0; block < command.a3; block = line.blocks()) {
         if (line.sender()) {
             const uint32_t address = line.reserve(block);
-            if (!address) return;
-            km::read_pages(reader, command, km::Tensor<0>(command.a0), reader.me() % 12 + block, 1, address);
+            if (!address || !km::item_fits(kLine, address, 1) || km::item_fits(kLine, address, line.window() + 1)) return;
+            km::read_pages(reader, command, km::Tensor<0>(command.a0), reader.me() % 12 + block, line.pages(), address);
         }
         if (!(line.sender() ? line.cast(block, reader.me() + block) : line.arrive(block))) return;
         words = 3 * words + line.word();

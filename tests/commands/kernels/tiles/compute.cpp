@@ -12,11 +12,22 @@ static void operate(uint32_t operation) {
         case kTranspose: return transpose_wh_tile(kIn, 1, 0);
         case kRowSums: return reduce_tile<PoolType::SUM, ReduceDim::REDUCE_ROW>(kIn, kIn, 0, 1, 0);
         case kColumnMaxima: return reduce_tile<PoolType::MAX, ReduceDim::REDUCE_COL>(kIn, kIn, 0, 1, 0);
+        case kReciprocalSums:
+            reduce_init<PoolType::SUM, ReduceDim::REDUCE_ROW>(kIn, kIn, kOut);
+            return reduce_tile<PoolType::SUM, ReduceDim::REDUCE_ROW>(kIn, kIn, 0, 1, 0), recip_tile(0);
     }
-    copy_init(kIn);
+    copy_init(kIn, operation == kFacesSwapped, operation == kFacesTransposed);
     copy_tile(kIn, 0, 0);
+    if (operation == kMoved) copy_tile(kIn, 1, 1), copy_dest_values<DataFormat::Float16_b>(1, 0);
     if (operation == kGate) silu_tile(0), mul_reuse_dest_tiles<EltwiseBinaryReuseDestType::DEST_TO_SRCA>(kIn, 1, 0);
     if (operation == kScaledRoot) abs_tile(0), sqrt_tile(0), mul_unary_tile(0, 0x40400000);
+}
+
+// Threads may each have a variable of one name, and write to one array.
+void mark(uint32_t* words, uint32_t count) {
+    UNPACK(({ for (uint32_t word = 0; word < count; word++) words[word] = count == 1; }));
+    PACK(({ for (uint32_t word : {1, 2}) words[word]++; }));
+    MATH(({ uint32_t word = 3; words[word] += count >= 2; }));
 }
 
 void kernel_main() {
@@ -39,6 +50,7 @@ void kernel_main() {
         if (handler == kHandlerOperation && command.a3 == kPackedOnto) {
             pack_reconfig_l1_acc(1), pack_tile<true>(0, kOut, 0), pack_reconfig_l1_acc(0);
         }
+        reduce_uninit();
         cb_push_back(kOut, 1);
         tile_regs_release();
     });

@@ -10,4 +10,5 @@ constexpr uint32_t kHandlerCopy = 4;
 constexpr uint32_t kHandlerParts = 5;
 
 constexpr uint32_t kIn = 0, kOut = 16, kThrough = 1;
-enum Operation { kAdd, kSubtract, kMultiply, kRows, kColumns, kTranspose, kRowSums, kColumnMaxima, kGate, kScaledRoot, kPackedOnto, kCopied };
+enum Operation { kAdd, kSubtract, kMultiply, kRows, kColumns, kTranspose, kRowSums, kColumnMaxima, kGate, kScaledRoot, kPackedOnto, kCopied,
+                 kFacesSwapped, kFacesTransposed, kReciprocalSums, kMoved };

@@ -1,4 +1,8 @@
 // Comes before a kernel's source. Komorebi and tt-metal move their headers between revisions, so those are empty here.
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
 #include "arguments.hpp"
 #include "broadcast.hpp"
 #include "messages.hpp"

@@ -5,7 +5,7 @@
 
 namespace km {
 
-// The words that `komorebi.layout.broadcast_args` gives a core. The sender and the first and last receiver are x | y << 16.
+// The words that `komorebi.layout.broadcast_args` gives a core. The first and last receiver are x | y << 16.
 struct BroadcastArgs {
     uint32_t broadcast;
     uint32_t group;
@@ -18,18 +18,23 @@ struct BroadcastArgs {
     uint32_t cb;
     uint32_t window;
     uint32_t pages;
+    // These join the parts on several cards.
+    uint32_t next, fed, from;
 };
 
-constexpr uint32_t kBroadcastArgs = 11;
-constexpr uint32_t kBroadcastOutside = 0xFF;
+constexpr uint32_t kBroadcastArgs = 14;
+constexpr uint32_t kBroadcastNone = 0xFF;
 
 class Broadcast {
   public:
     Broadcast(const Core& core, const km_command_t& command, uint32_t first_argument);
     bool ok() const { return is_ok_; }
-    bool included() const { return is_ok_ && args_.rank != kBroadcastOutside; }
+    bool included() const { return is_ok_ && args_.rank != kBroadcastNone; }
     bool sender() const { return is_ok_ && args_.rank == 0; }
     uint32_t rank() const { return args_.rank; }
+    uint32_t pages() const { return args_.pages; }
+    uint32_t window() const { return args_.window; }
+    uint32_t blocks() const { return blocks_; }
     uint32_t word() const { return word_; }
     const BroadcastArgs& args() const { return args_; }
     void valid_when_sent() { is_acknowledged_ = false; }

@@ -3,9 +3,12 @@
 
 #include "kernel.hpp"
 
-#define UNPACK(...) __VA_ARGS__
-#define MATH(...) __VA_ARGS__
-#define PACK(...) __VA_ARGS__
+// rewriting.py checks what lies between the marks, and removes them.
+#define UNPACK(...) MPIWSE_ON_UNPACK __VA_ARGS__ MPIWSE_ON_ALL
+#define MATH(...) MPIWSE_ON_MATH __VA_ARGS__ MPIWSE_ON_ALL
+#define PACK(...) MPIWSE_ON_PACK __VA_ARGS__ MPIWSE_ON_ALL
+
+enum class DataFormat { Float32, Float16, Float16_b, Int32, UInt32, UInt16 };
 
 namespace ckernel {
 enum class SrcOrder { Regular, Reverse };
@@ -34,9 +37,18 @@ namespace mpiwse {
 enum class Vector { MPIWSE_UNARY(X) MPIWSE_BINARY(X) };
 #undef X
 
+// Bits of a value's index, row by row: those of its column and its row, and of its face and its place in that.
+constexpr uint32_t kColumn = 0x1F, kRow = 0x3E0, kFace = 0x210, kInFace = 0x1EF;
+
+constexpr uint32_t reduced_bits(ReduceDim along) {
+    return along == ReduceDim::REDUCE_ROW ? kColumn : along == ReduceDim::REDUCE_COL ? kRow : kRow | kColumn;
+}
+
 // What the latest init call has asked of the matrix unit and the packer.
 struct Modes {
-    bool accumulates, transposes_right, transposes_copy, packs_onto;
+    bool accumulates, transposes_right, packs_onto;
+    // Bits of the index: those that a copy transposes, and those for which the packer writes zero.
+    uint32_t transposed_in_copy, masked;
 };
 Modes& modes();
 
@@ -46,19 +58,23 @@ void on_integers(EltwiseBinaryType operation, uint32_t left, uint32_t right, uin
 void on_buffers(EltwiseBinaryType, BroadcastType, uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst);
 void with_register(EltwiseBinaryType, EltwiseBinaryReuseDestType, uint32_t cb, uint32_t tile, uint32_t dst);
 void reduce(PoolType, ReduceDim, uint32_t cb, uint32_t scaler_cb, uint32_t tile, uint32_t scaler_tile, uint32_t dst);
-void unpack(uint32_t cb, uint32_t tile, uint32_t dst, bool transposed);
+void unpack(uint32_t cb, uint32_t tile, uint32_t dst, uint32_t transposed_bits);
 void pack(uint32_t dst, uint32_t cb, bool is_placed, uint32_t tile);
 }  // namespace mpiwse
 
 // Calls that only set the card's units up for formats, which each operation here takes from its buffers.
 #define MPIWSE_SETS_UP(name) \
     template <auto..., class... Any> inline void name(Any...) {}
-MPIWSE_SETS_UP(compute_kernel_hw_startup) MPIWSE_SETS_UP(binary_op_init_common) MPIWSE_SETS_UP(unary_op_init_common)
-MPIWSE_SETS_UP(init_sfpu) MPIWSE_SETS_UP(reconfig_data_format) MPIWSE_SETS_UP(reconfig_data_format_srca)
+MPIWSE_SETS_UP(reconfig_data_format) MPIWSE_SETS_UP(reconfig_data_format_srca) MPIWSE_SETS_UP(rounding_op_tile_init)
 MPIWSE_SETS_UP(reconfig_data_format_srcb) MPIWSE_SETS_UP(pack_reconfig_data_format) MPIWSE_SETS_UP(fill_tile_init)
-MPIWSE_SETS_UP(binop_with_scalar_tile_init) MPIWSE_SETS_UP(copy_dest_values_init) MPIWSE_SETS_UP(init_bcast)
-MPIWSE_SETS_UP(reduce_init) MPIWSE_SETS_UP(reduce_uninit) MPIWSE_SETS_UP(binary_dest_reuse_tiles_init)
-MPIWSE_SETS_UP(transpose_init) MPIWSE_SETS_UP(transpose_wh_init) MPIWSE_SETS_UP(transpose_wh_init_short)
+MPIWSE_SETS_UP(binop_with_scalar_tile_init) MPIWSE_SETS_UP(copy_dest_values_init)
+MPIWSE_SETS_UP(binary_dest_reuse_tiles_init) MPIWSE_SETS_UP(transpose_init) MPIWSE_SETS_UP(transpose_wh_init_short)
+
+// The full inits also configure the unpacker and the packer afresh.
+#define X(name) \
+    template <auto..., class... Any> inline void name(Any...) { mpiwse::modes().transposed_in_copy = mpiwse::modes().masked = 0; }
+X(compute_kernel_hw_startup) X(binary_op_init_common) X(unary_op_init_common) X(init_sfpu) X(init_bcast) X(transpose_wh_init)
+#undef X
 
 void tile_regs_acquire();
 inline void tile_regs_commit() {}
@@ -67,14 +83,17 @@ void tile_regs_release();
 inline void acquire_dst() { tile_regs_acquire(); }
 inline void release_dst() { tile_regs_release(); }
 
-inline void copy_init(uint32_t, uint32_t transpose = 0, uint32_t = 0) { mpiwse::modes().transposes_copy = transpose; }
+inline void copy_init(uint32_t, uint32_t of_faces = 0, uint32_t in_faces = 0) {
+    mpiwse::modes().transposed_in_copy = (of_faces ? mpiwse::kFace : 0) | (in_faces ? mpiwse::kInFace : 0);
+}
 inline void copy_tile_init(uint32_t cb = 0) { copy_init(cb); }
-inline void copy_tile_to_dst_init_short(uint32_t cb = 0, uint32_t transpose = 0) { copy_init(cb, transpose); }
-inline void copy_tile_to_dst_init_short_with_dt(uint32_t, uint32_t cb, uint32_t transpose = 0) { copy_init(cb, transpose); }
-inline void copy_tile(uint32_t cb, uint32_t tile, uint32_t dst) { mpiwse::unpack(cb, tile, dst, mpiwse::modes().transposes_copy); }
-inline void transpose_tile(uint32_t cb, uint32_t tile, uint32_t dst) { mpiwse::unpack(cb, tile, dst, true); }
+inline void copy_tile_to_dst_init_short(uint32_t cb = 0, uint32_t of_faces = 0, uint32_t in_faces = 0) { copy_init(cb, of_faces, in_faces); }
+inline void copy_tile_to_dst_init_short_with_dt(uint32_t, uint32_t cb, uint32_t of_faces = 0) { copy_init(cb, of_faces); }
+inline void copy_tile(uint32_t cb, uint32_t tile, uint32_t dst) { mpiwse::unpack(cb, tile, dst, mpiwse::modes().transposed_in_copy); }
+inline void transpose_tile(uint32_t cb, uint32_t tile, uint32_t dst) { mpiwse::unpack(cb, tile, dst, mpiwse::kFace | mpiwse::kInFace); }
 inline void transpose_wh_tile(uint32_t cb, uint32_t tile, uint32_t dst) { transpose_tile(cb, tile, dst); }
 void copy_dest_values(uint32_t from, uint32_t to);
+template <DataFormat> inline void copy_dest_values(uint32_t from, uint32_t to) { copy_dest_values(from, to); }
 void fill_tile(uint32_t dst, float value);
 
 template <bool out_of_order = false>
@@ -84,8 +103,9 @@ inline void pack_tile_block(uint32_t dst, uint32_t cb, uint32_t tiles) {
 }
 inline void pack_reconfig_l1_acc(uint32_t is_on) { mpiwse::modes().packs_onto = is_on; }
 
-#define X(name, value)                \
-    MPIWSE_SETS_UP(name##_tile_init)  \
+// The one flag chooses among the card's approximations. Any other argument, such as exp's scale, changes the function.
+#define X(name, value)                                        \
+    template <bool = false> inline void name##_tile_init() {} \
     template <bool = false> inline void name##_tile(uint32_t dst) { mpiwse::on_registers(mpiwse::Vector::name##_tile, dst, dst, dst); }
 MPIWSE_UNARY(X)
 #undef X
@@ -130,13 +150,18 @@ X(add, ELWADD) X(sub, ELWSUB) X(mul, ELWMUL)
 template <EltwiseBinaryType operation, EltwiseBinaryReuseDestType side>
 inline void binary_dest_reuse_tiles(uint32_t cb, uint32_t tile, uint32_t dst) { mpiwse::with_register(operation, side, cb, tile, dst); }
 
+// Until the uninit, the packer writes zero in place of all but the results.
+template <PoolType, ReduceDim along>
+inline void reduce_init(uint32_t, uint32_t, uint32_t) { mpiwse::modes().masked = mpiwse::reduced_bits(along); }
+inline void reduce_uninit(uint32_t = 0) { mpiwse::modes().masked = 0; }
+
 template <PoolType pool, ReduceDim along>
 inline void reduce_tile(uint32_t cb, uint32_t scaler_cb, uint32_t tile, uint32_t scaler_tile, uint32_t dst) {
     mpiwse::reduce(pool, along, cb, scaler_cb, tile, scaler_tile, dst);
 }
 
 inline void matmul_init(uint32_t, uint32_t, uint32_t transpose = 0) { mpiwse::modes().transposes_right = transpose; }
-inline void mm_init(uint32_t left, uint32_t right, uint32_t, uint32_t transpose = 0) { matmul_init(left, right, transpose); }
+inline void mm_init(uint32_t left, uint32_t right, uint32_t, uint32_t transpose = 0) { compute_kernel_hw_startup(), matmul_init(left, right, transpose); }
 inline void mm_init_short(uint32_t left, uint32_t right, uint32_t transpose = 0) { matmul_init(left, right, transpose); }
 inline void matmul_block_init(uint32_t left, uint32_t right, uint32_t transpose = 0, uint32_t = 1, uint32_t = 1, uint32_t = 1) {
     matmul_init(left, right, transpose);

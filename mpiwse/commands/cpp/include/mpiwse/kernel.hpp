@@ -242,6 +242,7 @@ class Compute : public mpiwse::Kernel {
     bool reserve_back(uint32_t cb, uint32_t pages) const { return mpiwse::reserve_back(cb, pages); }
 };
 
+bool item_fits(uint32_t cb, uint32_t address, uint32_t pages);
 bool copy_l1(const Core& core, uint32_t to, uint32_t to_cb, uint32_t from, uint32_t from_cb, uint32_t words);
 
 }  // namespace km

@@ -5,8 +5,12 @@
 
 namespace km {
 
+// The runtime's arguments that come before compute's own. There are none here.
+constexpr uint32_t kMessagesCArgs = 0;
+
 struct Body {
     uint32_t address = 0, bytes = 0;
+    explicit operator bool() const { return bytes != 0; }
     volatile uint32_t* words() const { return l1(address); }
 };
 
