@@ -11,22 +11,35 @@ uint32_t end_of(uint32_t cb, bool at_front) {
     return at_front ? buffer.front : (buffer.front + buffer.filled) % pages;
 }
 
-uint32_t address_of(uint32_t cb, bool at_front) { return layout_of(cb).address + end_of(cb, at_front) * layouts[cb].page_bytes; }
-uint32_t pages_at(uint32_t cb, bool at_front) { return at_front ? core->buffers[cb].filled : layouts[cb].pages - core->buffers[cb].filled; }
-bool passes_end(uint32_t cb, uint32_t pages, bool at_front) { return end_of(cb, at_front) + int64_t(pages) > layout_of(cb).pages; }
+uint32_t address_of(uint32_t cb, bool at_front) {
+    return layout_of(cb).address + end_of(cb, at_front) * layouts[cb].page_bytes;
+}
+uint32_t pages_at(uint32_t cb, bool at_front) {
+    return at_front ? core->buffers[cb].filled : layouts[cb].pages - core->buffers[cb].filled;
+}
+bool passes_end(uint32_t cb, uint32_t pages, bool at_front) {
+    return end_of(cb, at_front) + int64_t(pages) > layout_of(cb).pages;
+}
 
 std::string past_the_end(uint32_t cb, uint32_t pages, bool at_front) {
-    return format("an item of %u pages from page %u passes the end of buffer %u, which has %ld", pages, end_of(cb, at_front), cb, layouts[cb].pages);
+    return format(
+        "an item of %u pages from page %u passes the end of buffer %u, which has %ld", pages, end_of(cb, at_front), cb,
+        layouts[cb].pages
+    );
 }
 
 std::string lack(uint32_t cb, uint32_t pages, bool at_front) {
-    return format("buffer %u has %u %s pages of the %u needed", cb, pages_at(cb, at_front), at_front ? "filled" : "free", pages);
+    return format(
+        "buffer %u has %u %s pages of the %u needed", cb, pages_at(cb, at_front), at_front ? "filled" : "free", pages
+    );
 }
 
 bool wait_for(uint32_t cb, uint32_t pages, bool at_front, uint32_t times) {
     const uint32_t where = fiber->role != kCompute ? km::kWhereData : at_front ? km::kWhereCInput : km::kWhereCOutput;
     if (passes_end(cb, pages, at_front)) return give_up(km::kGaveBadItem, where, past_the_end(cb, pages, at_front));
-    return wait(where, [&] { return pages_ready(cb, pages, at_front); }, [&] { return lack(cb, pages, at_front); }, times);
+    return wait(
+        where, [&] { return pages_ready(cb, pages, at_front); }, [&] { return lack(cb, pages, at_front); }, times
+    );
 }
 
 void advance(uint32_t cb, uint32_t pages, bool at_front) {
@@ -34,9 +47,13 @@ void advance(uint32_t cb, uint32_t pages, bool at_front) {
     if (passes_end(cb, pages, at_front) || pages > pages_at(cb, at_front)) {
         // On the card only the packer hears that a reserve has failed.
         if (core->is_stopping) return;
-        fault(format("%s: %s", call, (passes_end(cb, pages, at_front) ? past_the_end : lack)(cb, pages, at_front).c_str()));
+        fault(
+            format("%s: %s", call, (passes_end(cb, pages, at_front) ? past_the_end : lack)(cb, pages, at_front).c_str())
+        );
     }
-    require_landed(cb, address_of(cb, at_front), pages * layouts[cb].page_bytes, at_front ? Event::kDeparture : Event::kLanding);
+    require_landed(
+        cb, address_of(cb, at_front), pages * layouts[cb].page_bytes, at_front ? Event::kDeparture : Event::kLanding
+    );
     Buffer& buffer = core->buffers[cb];
     buffer.stamps.resize(layouts[cb].pages);
     std::fill_n(buffer.stamps.begin() + end_of(cb, at_front), pages, now);
@@ -61,14 +78,16 @@ Time pages_ready(uint32_t cb, uint32_t pages, bool at_front) {
     if (pages > pages_at(cb, at_front)) return kNever;
     const std::vector<Time>& stamps = core->buffers[cb].stamps;
     Time latest = 0;
-    for (uint32_t page = 0; page < pages && !stamps.empty(); page++) latest = std::max(latest, stamps[(first + page) % stamps.size()]);
+    for (uint32_t page = 0; page < pages && !stamps.empty(); page++)
+        latest = std::max(latest, stamps[(first + page) % stamps.size()]);
     return latest;
 }
 
 // After a give-up, what was filled counts as popped, so that a kernel which tracks its own place stays right.
 void clear_buffers(Core& it) {
     for (uint32_t cb = 0; cb < kBuffers; cb++) {
-        if (Buffer& buffer = it.buffers[cb]; layouts[cb].pages) buffer = {uint32_t((buffer.front + buffer.filled) % layouts[cb].pages)};
+        if (Buffer& buffer = it.buffers[cb]; layouts[cb].pages)
+            buffer = {uint32_t((buffer.front + buffer.filled) % layouts[cb].pages)};
     }
     for (const BroadcastArea& area : it.channels.broadcasts) {
         if (area.is_open && area.args.window) it.buffers[area.args.cb] = {};
@@ -99,13 +118,15 @@ uint32_t get_read_ptr(uint32_t cb) { return address_of(cb, true); }
 uint32_t get_tile_size(uint32_t cb) { return kTileValues * value_bytes(Format(layout_of(cb).format)); }
 
 bool km::item_fits(uint32_t cb, uint32_t address, uint32_t pages) {
-    return address + pages * layout_of(cb).page_bytes <= layouts[cb].address + layouts[cb].pages * layouts[cb].page_bytes;
+    return address + pages * layout_of(cb).page_bytes <=
+           layouts[cb].address + layouts[cb].pages * layouts[cb].page_bytes;
 }
 
 bool km::copy_l1(const km::Core&, uint32_t to, uint32_t to_cb, uint32_t from, uint32_t from_cb, uint32_t words) {
     for (auto [address, cb] : {std::pair(to, to_cb), std::pair(from, from_cb)}) {
         const BufferLayout& layout = layout_of(cb);
-        if (address < layout.address || address + 4 * int64_t(words) > layout.address + layout.pages * layout.page_bytes) {
+        if (address < layout.address ||
+            address + 4 * int64_t(words) > layout.address + layout.pages * layout.page_bytes) {
             return give_up(kGaveBadItem, kWhereData, format("copy_l1 leaves buffer %u", cb));
         }
     }

@@ -28,6 +28,7 @@ using Time = int64_t;
 using Bytes = std::vector<uint8_t>;
 constexpr Time kNever = Time(1) << 60;
 constexpr uint32_t kBuffers = 29, kTileValues = 1024, kHandlerStart = 254;
+constexpr size_t kStackBytes = 128 << 10, kGuardBytes = 64 << 10;
 // A core that has sent so much waits for the next round, which bounds a round's memory.
 constexpr size_t kMostSent = 256 << 10;
 // Ours, beside Komorebi's codes.
@@ -36,15 +37,20 @@ constexpr uint32_t kGaveBadDest = 26, kWhereMessage = 27, kWhereRunning = 255;
 enum Role { kReader, kCompute, kWriter, kRoles };
 // In the order of FORMATS in formats.py.
 enum Format { kBfloat16, kFloat32, kFloat16, kInt32, kUint32, kUint16, kUint8 };
-constexpr uint32_t value_bytes(Format it) { return it == kUint8 ? 1 : it == kBfloat16 || it == kFloat16 || it == kUint16 ? 2 : 4; }
+constexpr uint32_t value_bytes(Format it) {
+    return it == kUint8 ? 1 : it == kBfloat16 || it == kFloat16 || it == kUint16 ? 2 : 4;
+}
 
 // The command line has each as name=value.
-#define MPIWSE_SETTINGS(X)                                                                                       \
-    X(first_core) X(cores) X(all_cores) X(width) X(panel_width) X(depth) X(wait_limit) X(banks) X(l1_file)       \
-    X(block_address) X(l1_start) X(l1_stop) X(l1_stride) X(dram_read) X(dram) X(port) X(multicast) X(mark) X(message) X(flush)    \
-    X(delivery) X(matrix) X(vector) X(left_bits) X(right_bits) X(has_fp32_dest) X(has_float16) X(dest_tiles)     \
-    X(message_bytes) X(body_bytes) X(packet_messages) X(packets_address) X(max_live) X(counters) X(tile_function)
+// clang-format off
+#define MPIWSE_SETTINGS(X)                                                                                            \
+    X(first_core) X(cores) X(all_cores) X(width) X(panel_width) X(depth) X(wait_limit) X(banks) X(l1_file)            \
+    X(block_address) X(l1_start) X(l1_stop) X(l1_stride) X(dram_read) X(dram) X(port) X(multicast) X(mark)            \
+    X(message) X(flush) X(delivery) X(matrix) X(vector) X(left_bits) X(right_bits) X(has_fp32_dest) X(has_float16)    \
+    X(dest_tiles) X(message_bytes) X(body_bytes) X(packet_messages) X(packets_address) X(max_live) X(counters)        \
+    X(tile_function)
 #define MPIWSE_RATES(X) X(hop_cycles) X(ramp_cycles) X(link) X(core_read) X(core_write) X(instruction)
+// clang-format on
 
 struct Settings {
 #define X(name) int64_t name;
@@ -233,9 +239,19 @@ inline Core* core;
 inline Fiber* fiber;
 inline Time now, horizon;
 
-// fibers.cpp
+// libraries.cpp
 void load_kernel(Role role, const char* path);
+void swap_statics(Fiber& next);
+void call_kernel();
+bool is_a_variable(uint32_t address);
+// Gives whether a signal has interrupted the kernel's own code.
+bool trace_calls(Trouble& trouble);
+
+// signals.cpp
 void prepare_process();
+void show_l1();
+
+// fibers.cpp
 void begin_command(Core& core, Time start);
 void run_core(Core& core);
 void end_command(Core& core);
@@ -243,11 +259,8 @@ void wake(Core& core);
 void take_turns();
 void block_fiber();
 void look();
-bool is_a_variable(uint32_t address);
 [[noreturn]] void leave_body();
 [[noreturn]] void fault(const std::string& text);
-// Gives whether a signal has interrupted the kernel's own code.
-bool trace_calls(Trouble& trouble);
 bool give_up(uint32_t cause, uint32_t where, const std::string& why = "", int port = -1, uint32_t wanted = 0);
 
 inline void spend(Time cycles) {

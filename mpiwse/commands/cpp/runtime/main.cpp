@@ -1,4 +1,5 @@
-// The process that runs one rank's kernels, so that nothing which they do can harm the rank. cpp_worker.py is its other end.
+// The process that runs one rank's kernels, so that nothing which they do can harm the rank. cpp_worker.py is its other
+// end.
 //
 // Each message is a count of parts, their lengths, and their bytes. The first part of an order starts with its kind.
 #include <signal.h>
@@ -45,7 +46,9 @@ struct Reply {
     std::vector<const void*> parts;
 
     template <class T>
-    void add(const std::vector<T>& rows) { lengths.push_back(rows.size() * sizeof(T)), parts.push_back(rows.data()); }
+    void add(const std::vector<T>& rows) {
+        lengths.push_back(rows.size() * sizeof(T)), parts.push_back(rows.data());
+    }
 
     void send() {
         const int64_t count = parts.size();
@@ -65,7 +68,8 @@ void set_up(int count, char** words) {
         given[std::string(words[index], value - words[index])] = value + 1;
     }
 #define X(name) settings.name = std::stod(given.at(#name));
-    MPIWSE_SETTINGS(X) MPIWSE_RATES(X)
+    MPIWSE_SETTINGS(X)
+    MPIWSE_RATES(X)
 #undef X
     orders = fdopen(std::stoi(given.at("socket")), "r"), replies = fdopen(dup(fileno(orders)), "w");
     setvbuf(replies, nullptr, _IOFBF, 1 << 18);
@@ -74,12 +78,20 @@ void set_up(int count, char** words) {
     for (int number : {SIGINT, SIGTERM, SIGUSR1}) signal(number, SIG_IGN);
 
     prepare_process();
-    void* l1 = mmap(nullptr, settings.cores * settings.l1_stride, PROT_READ | PROT_WRITE, MAP_SHARED, settings.l1_file, 0);
+    void* l1 =
+        mmap(nullptr, settings.cores * settings.l1_stride, PROT_READ | PROT_WRITE, MAP_SHARED, settings.l1_file, 0);
     if (l1 == MAP_FAILED) perror("mpiwse: the cores' L1"), _exit(1);
     cores = std::vector<Core>(settings.cores);
     for (size_t index = 0; index < cores.size(); index++) {
         const uint32_t units = std::min<int64_t>((settings.wait_limit + 1023) / 1024, UINT32_MAX);
-        cores[index].args = {uint32_t(settings.first_core + index), uint32_t(settings.all_cores), uint32_t(settings.depth), uint32_t(settings.width), units, 0};
+        cores[index].args = {
+            uint32_t(settings.first_core + index),
+            uint32_t(settings.all_cores),
+            uint32_t(settings.depth),
+            uint32_t(settings.width),
+            units,
+            0
+        };
         cores[index].l1 = static_cast<uint8_t*>(l1) + index * settings.l1_stride;
         for (Role role : {kReader, kCompute, kWriter}) cores[index].fibers[role].role = role;
     }
@@ -151,7 +163,13 @@ void reply() {
         busy += !each->channels.mail.is_idle || each->is_stopping;
         latest = std::max(latest, each->fibers[kCompute].clock);
     }
-    std::vector<int64_t> status = {unfinished, busy, latest, std::min(earliest, landing), landing, this_round.read_bytes, this_round.written_bytes};
+    std::vector<int64_t> status = {unfinished,
+                                   busy,
+                                   latest,
+                                   std::min(earliest, landing),
+                                   landing,
+                                   this_round.read_bytes,
+                                   this_round.written_bytes};
     status.push_back(group.empty() ? 0 : group[0]->result);
     for (const auto& [key, batch] : this_round.batches) status.insert(status.end(), {key.first, key.second});
 
@@ -162,12 +180,16 @@ void reply() {
     }
     // By receiver, so that each rank's are one stretch. The index has each letter's receiver and first byte.
     auto& letters = this_round.letters;
-    std::stable_sort(letters.begin(), letters.end(), [](const auto& one, const auto& other) { return one.first.receiver < other.first.receiver; });
+    std::stable_sort(letters.begin(), letters.end(), [](const auto& one, const auto& other) {
+        return one.first.receiver < other.first.receiver;
+    });
     std::vector<int64_t> index;
     Bytes bytes;
     for (const auto& [letter, data] : letters) {
         index.insert(index.end(), {letter.receiver, int64_t(bytes.size())});
-        bytes.insert(bytes.end(), reinterpret_cast<const uint8_t*>(&letter), reinterpret_cast<const uint8_t*>(&letter + 1));
+        bytes.insert(
+            bytes.end(), reinterpret_cast<const uint8_t*>(&letter), reinterpret_cast<const uint8_t*>(&letter + 1)
+        );
         bytes.insert(bytes.end(), data.begin(), data.end());
     }
     Reply message;
@@ -205,7 +227,10 @@ int main(int count, char** words) {
                 end_last_command();
                 take_letters(parts[1]);
                 for (Core& each : cores) {
-                    if (std::all_of(each.fibers, each.fibers + kRoles, [](Fiber& it) { return it.state == Fiber::kDone; })) run_core(each);
+                    if (std::all_of(each.fibers, each.fibers + kRoles, [](Fiber& it) {
+                            return it.state == Fiber::kDone;
+                        }))
+                        run_core(each);
                 }
                 break;
             case kCounts: send_counts(); continue;

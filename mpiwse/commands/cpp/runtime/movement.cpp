@@ -11,10 +11,16 @@ bool km::move_streams(Moved& moved, const Stream* const* streams, uint32_t count
     for (uint32_t index = 0; index < count; index++) {
         const Stream& it = *streams[index];
         const Walk& walk = it.walk;
-        auto fits = [&](int64_t rows, uint32_t columns) { return (rows - 1) * walk.row_pitch + columns <= walk.tiles_per_block; };
-        if (!it.pattern.valid() || !walk.tiles_per_block || layout_of(it.pair.half(mover)).pages % walk.tiles_per_block ||
-            !fits(walk.rows, walk.columns) || !fits(walk.last_rows, walk.last_columns)) {
-            return give_up(kGaveBadItem, kWhereData, "a stream needs a valid pattern, whole blocks in each half, and rows that fit a block");
+        auto fits = [&](int64_t rows, uint32_t columns) {
+            return (rows - 1) * walk.row_pitch + columns <= walk.tiles_per_block;
+        };
+        if (!it.pattern.valid() || !walk.tiles_per_block ||
+            layout_of(it.pair.half(mover)).pages % walk.tiles_per_block || !fits(walk.rows, walk.columns) ||
+            !fits(walk.last_rows, walk.last_columns)) {
+            return give_up(
+                kGaveBadItem, kWhereData,
+                "a stream needs a valid pattern, whole blocks in each half, and rows that fit a block"
+            );
         }
     }
     // When the stream's next block can go, or -1 at its end.
@@ -22,7 +28,9 @@ bool km::move_streams(Moved& moved, const Stream* const* streams, uint32_t count
         const Stream& it = *streams[index];
         const uint64_t all = uint64_t(it.walk.blocks) * it.repetitions;
         while (blocks[index] < all && it.pattern.owner(blocks[index]) != mover) blocks[index]++;
-        return blocks[index] == all ? -1 : pages_ready(it.pair.half(mover), it.walk.tiles_per_block, it.direction == kMoveWrite);
+        return blocks[index] == all
+                   ? -1
+                   : pages_ready(it.pair.half(mover), it.walk.tiles_per_block, it.direction == kMoveWrite);
     };
     for (bool is_over = false;;) {
         auto soonest = [&] {
@@ -44,10 +52,13 @@ bool km::move_streams(Moved& moved, const Stream* const* streams, uint32_t count
             const uint32_t block = blocks[index]++ % walk.blocks, cb = it.pair.half(mover);
             const bool is_last = block + 1 == walk.blocks, writes = it.direction == kMoveWrite;
             for (uint32_t row = 0; row < (is_last ? walk.last_rows : walk.rows); row++) {
-                for (uint32_t column = 0; column < (is_last ? walk.last_columns : walk.columns); column++, moved.tiles++) {
-                    const uint32_t page = walk.first_page + block * walk.block_step + row * walk.row_step + column * walk.column_step;
+                for (uint32_t column = 0; column < (is_last ? walk.last_columns : walk.columns);
+                     column++, moved.tiles++) {
+                    const uint32_t page =
+                        walk.first_page + block * walk.block_step + row * walk.row_step + column * walk.column_step;
                     const uint32_t offset = (row * walk.row_pitch + column) * layouts[cb].page_bytes;
-                    writes ? write_pages(it.tensor, page, 1, get_read_ptr(cb) + offset) : read_pages(it.tensor, page, 1, get_write_ptr(cb) + offset);
+                    writes ? write_pages(it.tensor, page, 1, get_read_ptr(cb) + offset)
+                           : read_pages(it.tensor, page, 1, get_write_ptr(cb) + offset);
                 }
             }
             passing.push_back(index);

@@ -13,16 +13,23 @@ uint32_t slot_address(const km::Arrival& arrival, uint32_t slot) {
 bool has_slots(const km::Arrival& arrival, uint64_t slots, uint32_t where) {
     const int64_t pages = layout_of(arrival.cb).pages;
     if (arrival.pages != pages) {
-        return give_up(km::kGaveBadItem, where, format("the Arrival has %u pages, and buffer %u has %ld", arrival.pages, arrival.cb, pages));
+        return give_up(
+            km::kGaveBadItem, where,
+            format("the Arrival has %u pages, and buffer %u has %ld", arrival.pages, arrival.cb, pages)
+        );
     }
     if (slots * arrival.per <= arrival.pages) return true;
-    return give_up(km::kGaveBadItem, where, format("buffer %u has %u slots, and %lu are needed", arrival.cb, arrival.pages / arrival.per, slots));
+    return give_up(
+        km::kGaveBadItem, where,
+        format("buffer %u has %u slots, and %lu are needed", arrival.cb, arrival.pages / arrival.per, slots)
+    );
 }
 
 // The pages at the front of `cb`, once they are there.
 bool take_part(const km::Arrival& arrival, uint32_t cb, uint32_t pages, Bytes& part) {
     const int64_t bytes = pages * layout_of(cb).page_bytes, room = arrival.per * layout_of(arrival.cb).page_bytes;
-    if (bytes > room) return give_up(km::kGaveBadItem, km::kWhereEmit, format("a part has %ld bytes, and a slot %ld", bytes, room));
+    if (bytes > room)
+        return give_up(km::kGaveBadItem, km::kWhereEmit, format("a part has %ld bytes, and a slot %ld", bytes, room));
     if (!wait_front(cb, pages, km::kBehindPort)) return false;
     part.assign(core->l1 + get_read_ptr(cb), core->l1 + get_read_ptr(cb) + bytes);
     return true;
@@ -30,7 +37,10 @@ bool take_part(const km::Arrival& arrival, uint32_t cb, uint32_t pages, Bytes& p
 
 void post_part(const km::Arrival& arrival, const Bytes& part, uint32_t to, uint32_t port, uint32_t slot) {
     core_address(to, 0);
-    post({Letter::kEmit, to, port, slot_address(arrival, slot), arrival.cb, 0, 0, 0, now + between(core->args.me, to)}, part);
+    post(
+        {Letter::kEmit, to, port, slot_address(arrival, slot), arrival.cb, 0, 0, 0, now + between(core->args.me, to)},
+        part
+    );
 }
 
 // From the second turn of a reduce in one command, a sender waits for its receiver's credit.
@@ -47,7 +57,13 @@ bool arrive_at(const km::Arrival& arrival, uint32_t port, uint32_t wanted) {
         return false;
     }
     if (std::exchange(core->ports[port].arrived, {}).count > wanted) {
-        hazard(*core, "port", format("clears port %u of core %u, which has counted more than the %u that it waits for.", port, core->args.me, wanted));
+        hazard(
+            *core, "port",
+            format(
+                "clears port %u of core %u, which has counted more than the %u that it waits for.", port, core->args.me,
+                wanted
+            )
+        );
     }
     if (!reserve_back(arrival.cb, arrival.pages)) return false;
     for (auto& [address, slot] : core->slots) slot.is_pushed |= slot.port == port;
@@ -56,15 +72,20 @@ bool arrive_at(const km::Arrival& arrival, uint32_t port, uint32_t wanted) {
 }
 
 bool is_port(uint32_t port, uint32_t where) {
-    return port < KM_PORTS || give_up(km::kGaveBadItem, where, format("a core has %d ports, and no port %u", KM_PORTS, port));
+    return port < KM_PORTS ||
+           give_up(km::kGaveBadItem, where, format("a core has %d ports, and no port %u", KM_PORTS, port));
 }
 
-bool send_part(const km::Arrival& arrival, uint32_t cb, uint32_t pages, uint32_t to, uint32_t port, uint32_t slot, bool needs_credit) {
+bool send_part(
+    const km::Arrival& arrival, uint32_t cb, uint32_t pages, uint32_t to, uint32_t port, uint32_t slot,
+    bool needs_credit
+) {
     Bytes part;
     if (!has_slots(arrival, slot + uint64_t(1), km::kWhereEmit) || !take_part(arrival, cb, pages, part)) return false;
     if (needs_credit) {
         auto why = [&] { return format("core %u has not taken the last turn", to); };
-        if (!wait(km::kWhereEmit, [&] { return core->ports[port].credits.when(1); }, why, km::kBehindPort, port, 1)) return false;
+        if (!wait(km::kWhereEmit, [&] { return core->ports[port].credits.when(1); }, why, km::kBehindPort, port, 1))
+            return false;
         core->ports[port].credits.count--;
     }
     spend(settings.port + moving(part.size(), settings.link));
@@ -74,13 +95,22 @@ bool send_part(const km::Arrival& arrival, uint32_t cb, uint32_t pages, uint32_t
 }
 
 // The stretch of a row, within one panel, that a multicast reaches.
-int64_t run_of(int64_t number) { return number / settings.width * settings.width + number % settings.width / settings.panel_width; }
+int64_t run_of(int64_t number) {
+    return number / settings.width * settings.width + number % settings.width / settings.panel_width;
+}
 
 }  // namespace
 
 void land_at_port(Core& it, const Letter& letter) {
     if (!it.slots.insert_or_assign(letter.address, Slot{letter.channel, letter.value, false}).second) {
-        hazard(it, "port", format("emits to port %u of core %u before that core has taken the previous turn. The card's senders are never held back, so make this one wait for a reply.", letter.channel, it.args.me));
+        hazard(
+            it, "port",
+            format(
+                "emits to port %u of core %u before that core has taken the previous turn. The card's senders are "
+                "never held back, so make this one wait for a reply.",
+                letter.channel, it.args.me
+            )
+        );
     }
     it.ports[letter.channel].arrived.add(letter.time);
 }
@@ -95,7 +125,10 @@ void release_slots(uint32_t cb) {
 
 using namespace mpiwse;
 
-bool km::emit(const km::Core&, const km_command_t&, const Arrival& arrival, uint32_t cb, uint32_t pages, uint32_t to, uint32_t port, uint32_t slot) {
+bool km::emit(
+    const km::Core&, const km_command_t&, const Arrival& arrival, uint32_t cb, uint32_t pages, uint32_t to,
+    uint32_t port, uint32_t slot
+) {
     return is_port(port, kWhereEmit) && send_part(arrival, cb, pages, to, port, slot, false);
 }
 
@@ -103,7 +136,9 @@ bool km::arrive(const km::Core&, const km_command_t&, const Arrival& arrival, ui
     return is_port(port, kWherePort) && has_slots(arrival, 0, kWherePort) && arrive_at(arrival, port, wanted);
 }
 
-bool km::reduce_arrive(const km::Core&, const km_command_t&, const Arrival& arrival, const Group& group, uint32_t form) {
+bool km::reduce_arrive(
+    const km::Core&, const km_command_t&, const Arrival& arrival, const Group& group, uint32_t form
+) {
     const uint32_t slots = reduce_slots(group, form), is_repeated = earlier_turns(group);
     if (!has_slots(arrival, slots, kWherePort)) return false;
     for (uint32_t port = 0; port < (form == kReduceOwner ? 1 : slots); port++) {
@@ -120,17 +155,26 @@ bool km::reduce_arrive(const km::Core&, const km_command_t&, const Arrival& arri
     return true;
 }
 
-bool km::reduce_emit(const km::Core&, const km_command_t&, const Arrival& arrival, const Group& group, uint32_t form, uint32_t cb, uint32_t pages) {
+bool km::reduce_emit(
+    const km::Core&, const km_command_t&, const Arrival& arrival, const Group& group, uint32_t form, uint32_t cb,
+    uint32_t pages
+) {
     const ReduceStep step = reduce_send(group, form);
     if (step.root) return give_up(kGaveBadItem, kWhereEmit, "rank 0 of a reduce has no core to send to");
     return send_part(arrival, cb, pages, step.to, step.port, step.slot, earlier_turns(group));
 }
 
-bool km::all_reduce_arrive(const km::Core& reader, const km_command_t& command, const Arrival& arrival, const Group& group, uint32_t form) {
-    return reduce_arrive(reader, command, arrival, group, form) && (all_reduce_keeps(group) || arrive_at(arrival, 0, 1));
+bool km::all_reduce_arrive(
+    const km::Core& reader, const km_command_t& command, const Arrival& arrival, const Group& group, uint32_t form
+) {
+    return reduce_arrive(reader, command, arrival, group, form) &&
+           (all_reduce_keeps(group) || arrive_at(arrival, 0, 1));
 }
 
-bool km::all_reduce_emit(const km::Core& writer, const km_command_t& command, const Arrival& arrival, const Group& group, uint32_t form, uint32_t cb, uint32_t pages) {
+bool km::all_reduce_emit(
+    const km::Core& writer, const km_command_t& command, const Arrival& arrival, const Group& group, uint32_t form,
+    uint32_t cb, uint32_t pages
+) {
     if (!all_reduce_keeps(group)) return reduce_emit(writer, command, arrival, group, form, cb, pages);
     Bytes sum;
     if (!take_part(arrival, cb, pages, sum)) return false;

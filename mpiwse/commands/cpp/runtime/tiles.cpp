@@ -23,7 +23,8 @@ uint16_t to_bfloat16(float value) {
 
 float from_float16(uint16_t bits) {
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const float size = exponent == 31 ? (fraction ? NAN : INFINITY) : std::ldexp(float(fraction + (exponent ? 1024 : 0)), std::max(exponent, 1) - 25);
+    const float size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                                      : std::ldexp(float(fraction + (exponent ? 1024 : 0)), std::max(exponent, 1) - 25);
     return bits >> 15 ? -size : size;
 }
 
@@ -48,19 +49,23 @@ bool is_integer(uint32_t cb) { return layout_of(cb).format >= kInt32; }
 uint8_t* tile_of(uint32_t cb, uint32_t end, uint32_t tile) {
     const BufferLayout& layout = layout_of(cb);
     const int64_t address = end + int64_t(tile) * layout.page_bytes;
-    if (layout.page_bytes < get_tile_size(cb)) fault(format("a tile has %u bytes, and a page of buffer %u has %ld", get_tile_size(cb), cb, layout.page_bytes));
-    if (address >= layout.address + layout.pages * layout.page_bytes) fault(format("tile %u lies past the end of buffer %u", tile, cb));
+    if (layout.page_bytes < get_tile_size(cb))
+        fault(format("a tile has %u bytes, and a page of buffer %u has %ld", get_tile_size(cb), cb, layout.page_bytes));
+    if (address >= layout.address + layout.pages * layout.page_bytes)
+        fault(format("tile %u lies past the end of buffer %u", tile, cb));
     return core->l1 + address;
 }
 
 template <class Stored, class Value, class Convert>
 void load_as(const uint8_t* tile, Value* values, Convert convert) {
-    for (uint32_t index = 0; index < kTileValues; index++) values[index] = convert(reinterpret_cast<const Stored*>(tile)[in_faces(index)]);
+    for (uint32_t index = 0; index < kTileValues; index++)
+        values[index] = convert(reinterpret_cast<const Stored*>(tile)[in_faces(index)]);
 }
 
 template <class Stored, class Value, class Convert>
 void store_as(uint8_t* tile, const Value* values, Convert convert) {
-    for (uint32_t index = 0; index < kTileValues; index++) reinterpret_cast<Stored*>(tile)[in_faces(index)] = convert(values[index]);
+    for (uint32_t index = 0; index < kTileValues; index++)
+        reinterpret_cast<Stored*>(tile)[in_faces(index)] = convert(values[index]);
 }
 
 constexpr auto same = [](auto value) { return value; };
@@ -87,8 +92,10 @@ void store(uint32_t cb, uint8_t* tile, const Register& from) {
 }
 
 Register& dest(uint32_t index) {
-    if (!core->holds_registers) fault("a destination register is used outside tile_regs_acquire() and tile_regs_release()");
-    if (index >= settings.dest_tiles) fault(format("there is no destination register %u: this program has %ld", index, settings.dest_tiles));
+    if (!core->holds_registers)
+        fault("a destination register is used outside tile_regs_acquire() and tile_regs_release()");
+    if (index >= settings.dest_tiles)
+        fault(format("there is no destination register %u: this program has %ld", index, settings.dest_tiles));
     return core->registers[index];
 }
 
@@ -106,11 +113,18 @@ float* source(int which, uint32_t cb, uint32_t tile, int64_t bits = kSourceBits)
     return sources[which].values;
 }
 
-void combine(EltwiseBinaryType operation, BroadcastType along, const float* a, const float* b, bool accumulates, float* out) {
-    const uint32_t mask = along == BroadcastType::NONE ? kRow | kColumn : along == BroadcastType::ROW ? kColumn : along == BroadcastType::COL ? kRow : 0;
+void combine(
+    EltwiseBinaryType operation, BroadcastType along, const float* a, const float* b, bool accumulates, float* out
+) {
+    const uint32_t mask = along == BroadcastType::NONE  ? kRow | kColumn
+                          : along == BroadcastType::ROW ? kColumn
+                          : along == BroadcastType::COL ? kRow
+                                                        : 0;
     for (uint32_t index = 0; index < kTileValues; index++) {
         const float x = a[index], y = b[index & mask];
-        const float value = operation == ELWADD ? x + y : operation == ELWSUB ? x - y : cut(x, settings.right_bits) * cut(y, settings.left_bits);
+        const float value = operation == ELWADD   ? x + y
+                            : operation == ELWSUB ? x - y
+                                                  : cut(x, settings.right_bits) * cut(y, settings.left_bits);
         out[index] = held(accumulates ? out[index] + value : value);
     }
     spend(settings.matrix);
@@ -120,14 +134,15 @@ void combine(EltwiseBinaryType operation, BroadcastType along, const float* a, c
 template <class Right>
 void evaluate(Vector operation, const float* left, Right right, float* out) {
     switch (operation) {
-#define X(name, value)                                                                                          \
-    case Vector::name##_tile:                                                                                   \
-        for (uint32_t index = 0; index < kTileValues; index++) {                                                \
-            [[maybe_unused]] const double x = left[index], y = right(index);                                    \
-            out[index] = held(float(value));                                                                    \
-        }                                                                                                       \
+#define X(name, value)                                                       \
+    case Vector::name##_tile:                                                \
+        for (uint32_t index = 0; index < kTileValues; index++) {             \
+            [[maybe_unused]] const double x = left[index], y = right(index); \
+            out[index] = held(float(value));                                 \
+        }                                                                    \
         break;
-        MPIWSE_UNARY(X) MPIWSE_BINARY(X)
+        MPIWSE_UNARY(X)
+        MPIWSE_BINARY(X)
 #undef X
     }
     // Those that the card evaluates by a series, or by iteration.
@@ -158,20 +173,25 @@ void pack(uint32_t dst, uint32_t cb, bool is_placed, uint32_t tile) {
     if (core->is_stopping) return;
     const Register* from = &dest(dst);
     if (from->holds != Register::kZeros && (from->holds == Register::kIntegers) != is_integer(cb)) {
-        fault(format("a tile of %s is packed into buffer %u, which holds the other kind", is_integer(cb) ? "floats" : "integers", cb));
+        fault(format(
+            "a tile of %s is packed into buffer %u, which holds the other kind", is_integer(cb) ? "floats" : "integers",
+            cb
+        ));
     }
     const uint32_t back = get_write_ptr(cb);
     uint8_t* to = tile_of(cb, back, is_placed ? tile : core->buffers[cb].packed++);
     if (core->modes.masked) {
         static Register results;
-        for (uint32_t index = 0; index < kTileValues; index++) results.words[index] = index & core->modes.masked ? 0 : from->words[index];
+        for (uint32_t index = 0; index < kTileValues; index++)
+            results.words[index] = index & core->modes.masked ? 0 : from->words[index];
         from = &results;
     }
     if (core->modes.packs_onto) {
         static Register sum;
         load(cb, to, sum);
         for (uint32_t index = 0; index < kTileValues; index++) {
-            is_integer(cb) ? void(sum.words[index] += from->words[index]) : void(sum.values[index] += from->values[index]);
+            is_integer(cb) ? void(sum.words[index] += from->words[index])
+                           : void(sum.values[index] += from->values[index]);
         }
         from = &sum;
     }
@@ -192,7 +212,8 @@ void with_scalar(Vector operation, uint32_t dst, uint32_t float_bits) {
 
 void on_integers(EltwiseBinaryType operation, uint32_t left, uint32_t right, uint32_t out) {
     const Register &a = dest(left), &b = dest(right);
-    if (a.holds == Register::kFloats || b.holds == Register::kFloats) fault("arithmetic for integers is given a tile of floats");
+    if (a.holds == Register::kFloats || b.holds == Register::kFloats)
+        fault("arithmetic for integers is given a tile of floats");
     Register& result = dest(out);
     for (uint32_t index = 0; index < kTileValues; index++) {
         const uint32_t x = a.words[index], y = b.words[index];
@@ -203,13 +224,18 @@ void on_integers(EltwiseBinaryType operation, uint32_t left, uint32_t right, uin
 }
 
 // The matrix unit always adds a product to what the register holds.
-void on_buffers(EltwiseBinaryType operation, BroadcastType along, uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst) {
+void on_buffers(
+    EltwiseBinaryType operation, BroadcastType along, uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1,
+    uint32_t dst
+) {
     const bool accumulates = operation == ELWMUL || (along == BroadcastType::NONE && core->modes.accumulates);
     if (!accumulates) dest(dst).holds = Register::kFloats;
     combine(operation, along, source(0, cb0, tile0), source(1, cb1, tile1), accumulates, as_floats(dest(dst)).values);
 }
 
-void with_register(EltwiseBinaryType operation, EltwiseBinaryReuseDestType side, uint32_t cb, uint32_t tile, uint32_t dst) {
+void with_register(
+    EltwiseBinaryType operation, EltwiseBinaryReuseDestType side, uint32_t cb, uint32_t tile, uint32_t dst
+) {
     float *own = as_floats(dest(dst)).values, *other = source(0, cb, tile);
     std::transform(own, own + kTileValues, own, [](float value) { return cut(value, kSourceBits); });
     const bool is_first = side == EltwiseBinaryReuseDestType::DEST_TO_SRCA;
@@ -217,11 +243,14 @@ void with_register(EltwiseBinaryType operation, EltwiseBinaryReuseDestType side,
 }
 
 // The results lie in the first column, the first row or the first value, where they meet what is there.
-void reduce(PoolType pool, ReduceDim along, uint32_t cb, uint32_t scaler_cb, uint32_t tile, uint32_t scaler_tile, uint32_t dst) {
+void reduce(
+    PoolType pool, ReduceDim along, uint32_t cb, uint32_t scaler_cb, uint32_t tile, uint32_t scaler_tile, uint32_t dst
+) {
     const bool is_fresh = dest(dst).holds == Register::kZeros, is_max = pool == PoolType::MAX;
     const float *values = source(0, cb, tile), *scales = source(1, scaler_cb, scaler_tile), scale = scales[0];
     for (uint32_t column = 0; column < kSide; column++) {
-        if (scales[column] != scale || scales[kTileValues / 2 + column] != scale) fault("a reduce's scaler needs one value all along the first row of each face");
+        if (scales[column] != scale || scales[kTileValues / 2 + column] != scale)
+            fault("a reduce's scaler needs one value all along the first row of each face");
     }
     float* out = as_floats(dest(dst)).values;
     const uint32_t mask = (kRow | kColumn) ^ reduced_bits(along);
@@ -242,7 +271,8 @@ using namespace mpiwse;
 
 void tile_regs_acquire() {
     if (fiber->role != kCompute) fault("only the compute kernel has destination registers");
-    if (core->holds_registers && !core->is_stopping) fault("tile_regs_acquire() comes before the last one's tile_regs_release()");
+    if (core->holds_registers && !core->is_stopping)
+        fault("tile_regs_acquire() comes before the last one's tile_regs_release()");
     core->registers.resize(settings.dest_tiles);
     for (Register& each : core->registers) {
         if (each.holds != Register::kZeros) each = {};
@@ -268,11 +298,13 @@ void matmul_tiles(uint32_t left_cb, uint32_t right_cb, uint32_t left_tile, uint3
     const float* right = source(1, right_cb, right_tile, settings.right_bits);
     float* out = as_floats(dest(dst)).values;
     static double wide[kTileValues];
-    for (uint32_t index = 0; index < kTileValues; index++) wide[index] = right[core->modes.transposes_right ? transposed(index) : index];
+    for (uint32_t index = 0; index < kTileValues; index++)
+        wide[index] = right[core->modes.transposes_right ? transposed(index) : index];
     for (uint32_t row = 0; row < kSide; row++, left += kSide, out += kSide) {
         double sums[kSide] = {};
         for (uint32_t inner = 0; inner < kSide; inner++) {
-            for (uint32_t column = 0; column < kSide; column++) sums[column] += left[inner] * wide[inner * kSide + column];
+            for (uint32_t column = 0; column < kSide; column++)
+                sums[column] += left[inner] * wide[inner * kSide + column];
         }
         for (uint32_t column = 0; column < kSide; column++) out[column] = held(float(out[column] + sums[column]));
     }

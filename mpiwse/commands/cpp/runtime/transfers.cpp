@@ -11,7 +11,9 @@ constexpr uint64_t kOfCore = uint64_t(1) << 63;
 constexpr Time kMostQueued = 1 << 15;
 
 const DramTensor* tensor_at(uint32_t address) {
-    const auto after = std::upper_bound(tensors.begin(), tensors.end(), address, [](uint32_t at, const DramTensor& it) { return at < it.address; });
+    const auto after = std::upper_bound(tensors.begin(), tensors.end(), address, [](uint32_t at, const DramTensor& it) {
+        return at < it.address;
+    });
     if (after == tensors.begin()) return nullptr;
     const DramTensor& tensor = after[-1];
     const int64_t rows = (tensor.pages + settings.banks - 1) / settings.banks;
@@ -27,14 +29,21 @@ const DramTensor& require_tensor(uint32_t address) {
 Access access_to(const DramTensor& tensor, uint64_t noc_address, uint32_t bytes) {
     const int64_t within = uint32_t(noc_address) - tensor.address, stride = aligned_page(tensor.page_bytes);
     const int64_t bank = noc_address >> 32, offset = within % stride;
-    return {within / stride * settings.banks + bank, core->args.me, offset, std::clamp<int64_t>(tensor.page_bytes - offset, 0, bytes)};
+    return {
+        within / stride * settings.banks + bank, core->args.me, offset,
+        std::clamp<int64_t>(tensor.page_bytes - offset, 0, bytes)
+    };
 }
 
 void require_in_one_page(uint64_t noc_address, uint32_t bytes) {
     const DramTensor& tensor = require_tensor(noc_address);
     const Access access = access_to(tensor, noc_address, bytes);
-    if (int64_t(noc_address >> 32) >= settings.banks || access.page >= tensor.pages || access.offset + bytes > aligned_page(tensor.page_bytes)) {
-        fault(format("a transfer of %u bytes, from byte %ld of a page, leaves that page of the tensor at %#lx", bytes, access.offset, tensor.address));
+    if (int64_t(noc_address >> 32) >= settings.banks || access.page >= tensor.pages ||
+        access.offset + bytes > aligned_page(tensor.page_bytes)) {
+        fault(format(
+            "a transfer of %u bytes, from byte %ld of a page, leaves that page of the tensor at %#lx", bytes,
+            access.offset, tensor.address
+        ));
     }
 }
 
@@ -52,7 +61,10 @@ void require_mover() {
 void depart(Core& it, const Event& event) {
     const uint8_t* from = it.l1 + event.address;
     if (event.other & kOfCore) {
-        return post({Letter::kWrite, core_of(event.other), 0, uint32_t(event.other), 0, 0, 0, 0, event.lands}, Bytes(from, from + event.bytes));
+        return post(
+            {Letter::kWrite, core_of(event.other), 0, uint32_t(event.other), 0, 0, 0, 0, event.lands},
+            Bytes(from, from + event.bytes)
+        );
     }
     const DramTensor& tensor = *tensor_at(event.other);
     Batch& batch = this_round.batches[{false, tensor.address}];
@@ -79,12 +91,25 @@ void open_letter(Core& it, const Letter& letter, const Bytes& data) {
 void check_in_l1(uint32_t address, uint32_t bytes, uint64_t other) {
     in_l1(address, bytes);
     if ((address ^ other) % 16) {
-        hazard(*core, "alignment", format("has a transfer on core %u whose two addresses differ in their low four bits. The card would move other bytes.", core->args.me));
+        hazard(
+            *core, "alignment",
+            format(
+                "has a transfer on core %u whose two addresses differ in their low four bits. The card would move "
+                "other bytes.",
+                core->args.me
+            )
+        );
     }
     for (uint32_t cb = 0; cb < kBuffers; cb++) {
         const int64_t within = address - layouts[cb].address, size = layouts[cb].pages * layouts[cb].page_bytes;
         if (within >= 0 && within < size && within + bytes > aligned_page(size)) {
-            hazard(*core, "overrun", format("has a transfer of %u bytes on core %u that passes the end of buffer %u, whose pages have %ld.", bytes, core->args.me, cb, layouts[cb].page_bytes));
+            hazard(
+                *core, "overrun",
+                format(
+                    "has a transfer of %u bytes on core %u that passes the end of buffer %u, whose pages have %ld.",
+                    bytes, core->args.me, cb, layouts[cb].page_bytes
+                )
+            );
         }
     }
 }
@@ -98,14 +123,19 @@ void wait_for_word(Ready ready) {
 
 uint8_t* in_l1(uint32_t address, uint64_t bytes) {
     if (address < settings.block_address || address + bytes > uint64_t(settings.l1_stop)) {
-        if (is_a_variable(address)) fault("it gives the address of a local or static variable, which is not in L1. Use a buffer or a tensor");
-        fault(format("%lu bytes at address %#x are outside the program's L1, which is from %#lx to %#lx", bytes, address, settings.l1_start, settings.l1_stop));
+        if (is_a_variable(address))
+            fault("it gives the address of a local or static variable, which is not in L1. Use a buffer or a tensor");
+        fault(format(
+            "%lu bytes at address %#x are outside the program's L1, which is from %#lx to %#lx", bytes, address,
+            settings.l1_start, settings.l1_stop
+        ));
     }
     return core->l1 + address;
 }
 
 Time between(uint32_t one, uint32_t other) {
-    const int64_t width = settings.width, hops = std::abs(one % width - other % width) + std::abs(one / width - other / width);
+    const int64_t width = settings.width,
+                  hops = std::abs(one % width - other % width) + std::abs(one / width - other / width);
     return Time(hops * settings.hop_cycles + 2 * settings.ramp_cycles);
 }
 
@@ -138,34 +168,50 @@ void apply(Core& it, const Event& event) {
 
 void require_landed(uint32_t cb, uint32_t address, uint32_t bytes, Event::Kind kind) {
     for (const auto& [time, event] : core->events) {
-        if (event.kind == kind && time > now && event.address < address + bytes && address < event.address + event.bytes) {
-            const char* what = kind == Event::kLanding ? "pushes pages of buffer %u on core %u before a read into them has landed. Call noc_async_read_barrier() first."
-                                                       : "pops pages of buffer %u on core %u before a write from them has left. Call noc_async_write_barrier() first.";
+        if (event.kind == kind && time > now && event.address < address + bytes &&
+            address < event.address + event.bytes) {
+            const char* what = kind == Event::kLanding ? "pushes pages of buffer %u on core %u before a read into them "
+                                                         "has landed. Call noc_async_read_barrier() first."
+                                                       : "pops pages of buffer %u on core %u before a write from them "
+                                                         "has left. Call noc_async_write_barrier() first.";
             return hazard(*core, "barrier", format(what, cb, core->args.me));
         }
     }
 }
 
 uint64_t Pages::get_noc_addr(uint32_t page, uint32_t offset, uint8_t) const {
-    if (!is_dram) fault("page calls on a tensor in L1 are not emulated. A core reaches its own part with km::l1(address)");
+    if (!is_dram)
+        fault("page calls on a tensor in L1 are not emulated. A core reaches its own part with km::l1(address)");
     const DramTensor& tensor = require_tensor(bank_base_address);
-    const int64_t stride = aligned_page(page_size), number = (bank_base_address - tensor.address) / stride * settings.banks + page;
+    const int64_t stride = aligned_page(page_size),
+                  number = (bank_base_address - tensor.address) / stride * settings.banks + page;
     if (stride != aligned_page(tensor.page_bytes)) {
-        fault(format("the tensor at %#lx has pages of %ld bytes, and the kernel's compile_args say %u", tensor.address, tensor.page_bytes, page_size));
+        fault(format(
+            "the tensor at %#lx has pages of %ld bytes, and the kernel's compile_args say %u", tensor.address,
+            tensor.page_bytes, page_size
+        ));
     }
-    if (number >= tensor.pages) fault(format("it asks for page %ld of the tensor at %#lx, which has %ld", number, tensor.address, tensor.pages));
-    return uint64_t(page % settings.banks) << 32 | uint32_t(bank_base_address + page / settings.banks * stride + offset);
+    if (number >= tensor.pages)
+        fault(
+            format("it asks for page %ld of the tensor at %#lx, which has %ld", number, tensor.address, tensor.pages)
+        );
+    return uint64_t(page % settings.banks) << 32 |
+           uint32_t(bank_base_address + page / settings.banks * stride + offset);
 }
 
 void read_pages(const Pages& tensor, uint32_t first, uint32_t count, uint32_t to, uint32_t offset) {
     for (uint32_t page = 0; page < count; page++) {
-        noc_async_read(tensor.get_noc_addr(first + page, offset), to + page * aligned_page(tensor.page_size), tensor.page_size);
+        noc_async_read(
+            tensor.get_noc_addr(first + page, offset), to + page * aligned_page(tensor.page_size), tensor.page_size
+        );
     }
 }
 
 void write_pages(const Pages& tensor, uint32_t first, uint32_t count, uint32_t from) {
     for (uint32_t page = 0; page < count; page++) {
-        noc_async_write(from + page * aligned_page(tensor.page_size), tensor.get_noc_addr(first + page), tensor.page_size);
+        noc_async_write(
+            from + page * aligned_page(tensor.page_size), tensor.get_noc_addr(first + page), tensor.page_size
+        );
     }
 }
 
@@ -182,7 +228,8 @@ void noc_async_read(uint64_t from, uint32_t to, uint32_t bytes, uint8_t) {
     Event event = {Event::kLanding, fiber->role, to, bytes};
     fiber->read_free = std::max(now, fiber->read_free) + moving(bytes, settings.core_read);
     if (from & kOfCore) {
-        if (core_of(from) != core->args.me) fault("a read from another core's L1 is not emulated. Have that core write or emit");
+        if (core_of(from) != core->args.me)
+            fault("a read from another core's L1 is not emulated. Have that core write or emit");
         const uint8_t* source = in_l1(from, bytes);
         event.has_data = true, event.data.assign(source, source + bytes);
         fiber->reads_landed = std::max(fiber->reads_landed, fiber->read_free + between(0, 0));
@@ -204,7 +251,8 @@ void noc_async_write(uint32_t from, uint64_t to, uint32_t bytes, uint8_t) {
     spend_until(fiber->writes_left - kMostQueued);
     const bool is_to_core = to & kOfCore;
     is_to_core ? void(in_l1(to, bytes)) : require_in_one_page(to, bytes);
-    const Time left = fiber->writes_left = std::max(now, fiber->writes_left) + moving(bytes, is_to_core ? settings.link : settings.core_write);
+    const Time left = fiber->writes_left =
+        std::max(now, fiber->writes_left) + moving(bytes, is_to_core ? settings.link : settings.core_write);
     const Time way = is_to_core ? between(core->args.me, core_of(to)) : 0;
     fiber->writes_done = std::max(fiber->writes_done, left + (is_to_core ? 2 * way : settings.dram));
     schedule(left, {Event::kDeparture, fiber->role, from, bytes, to, left + way, true});
@@ -229,5 +277,9 @@ void noc_semaphore_inc(uint64_t address, uint32_t by, uint8_t) {
     post({Letter::kAdd, core_of(address), 0, uint32_t(address), by, 0, 0, 0, now + way});
 }
 
-void noc_semaphore_wait(volatile uint32_t* word, uint32_t value) { wait_for_word([=] { return *word == value; }); }
-void noc_semaphore_wait_min(volatile uint32_t* word, uint32_t value) { wait_for_word([=] { return *word >= value; }); }
+void noc_semaphore_wait(volatile uint32_t* word, uint32_t value) {
+    wait_for_word([=] { return *word == value; });
+}
+void noc_semaphore_wait_min(volatile uint32_t* word, uint32_t value) {
+    wait_for_word([=] { return *word >= value; });
+}

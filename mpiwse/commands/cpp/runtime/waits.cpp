@@ -23,15 +23,28 @@ std::string format(const char* pattern, ...) {
 }
 
 Trouble record_of_give_up(uint32_t cause, uint32_t where, const std::string& why, int port, uint32_t wanted) {
-    static const std::map<uint32_t, const char*> causes = {
-        {km::kGaveStop, "stop"}, {km::kGaveLimit, "limit"}, {km::kGaveBadBroadcast, "bad_broadcast"},
-        {km::kGaveDeadline, "deadline"}, {kGaveBadDest, "bad_dest"},
-    }, places = {
-        {km::kWhereNext, "next"}, {km::kWhereStall, "stall"}, {km::kWhereCInput, "cinput"}, {km::kWhereCOutput, "coutput"},
-        {km::kWhereBroadcastBegin, "broadcastbegin"}, {km::kWhereBroadcastDone, "broadcastdone"},
-        {km::kWhereBroadcastValid, "broadcastvalid"}, {km::kWhereBroadcastFree, "broadcastfree"}, {km::kWherePort, "port"},
-        {km::kWhereEmit, "emit"}, {kWhereMessage, "message"}, {kWhereRunning, "running"},
-    };
+    static const std::map<uint32_t, const char*> causes =
+                                                     {
+                                                         {km::kGaveStop, "stop"},
+                                                         {km::kGaveLimit, "limit"},
+                                                         {km::kGaveBadBroadcast, "bad_broadcast"},
+                                                         {km::kGaveDeadline, "deadline"},
+                                                         {kGaveBadDest, "bad_dest"},
+                                                     },
+                                                 places = {
+                                                     {km::kWhereNext, "next"},
+                                                     {km::kWhereStall, "stall"},
+                                                     {km::kWhereCInput, "cinput"},
+                                                     {km::kWhereCOutput, "coutput"},
+                                                     {km::kWhereBroadcastBegin, "broadcastbegin"},
+                                                     {km::kWhereBroadcastDone, "broadcastdone"},
+                                                     {km::kWhereBroadcastValid, "broadcastvalid"},
+                                                     {km::kWhereBroadcastFree, "broadcastfree"},
+                                                     {km::kWherePort, "port"},
+                                                     {km::kWhereEmit, "emit"},
+                                                     {kWhereMessage, "message"},
+                                                     {kWhereRunning, "running"},
+                                                 };
     Trouble trouble = {Trouble::kGiveUp, int32_t(core->args.me), fiber->role, port, int32_t(wanted)};
     why.copy(trouble.text, sizeof trouble.text);
     trace_calls(trouble);
@@ -51,7 +64,8 @@ void hazard(const Core& on, const char* kind, const std::string& text) {
 }
 
 uint32_t wait_until(Callback<Time> when, uint32_t times) {
-    const Time limit = times && settings.wait_limit * times < deadline - now ? now + settings.wait_limit * times : deadline;
+    const Time limit =
+        times && settings.wait_limit * times < deadline - now ? now + settings.wait_limit * times : deadline;
     const uint32_t late = limit < deadline ? km::kGaveLimit : km::kGaveDeadline;
     for (;;) {
         const Time time = when();

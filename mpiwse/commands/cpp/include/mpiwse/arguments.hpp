@@ -46,24 +46,30 @@ struct Tensor : TensorAccessor<TensorAccessorArgs<offset>> {
     static constexpr uint32_t next_compile_time_args_offset() { return offset + 2; }
 };
 
-inline bool read_pages(const Core&, const km_command_t&, const mpiwse::Pages& tensor, uint32_t first, uint32_t pages, uint32_t to) {
+inline bool read_pages(
+    const Core&, const km_command_t&, const mpiwse::Pages& tensor, uint32_t first, uint32_t pages, uint32_t to
+) {
     return mpiwse::read_pages(tensor, first, pages, to), true;
 }
 
-inline bool write_pages(const Core&, const km_command_t&, const mpiwse::Pages& tensor, uint32_t first, uint32_t pages, uint32_t from) {
+inline bool write_pages(
+    const Core&, const km_command_t&, const mpiwse::Pages& tensor, uint32_t first, uint32_t pages, uint32_t from
+) {
     return mpiwse::write_pages(tensor, first, pages, from), true;
 }
 
 template <uint32_t offset>
 bool read_pages(
-    const Core& core, const km_command_t& command, TensorAccessorArgs<offset>, uint32_t address, uint32_t first, uint32_t pages, uint32_t to
+    const Core& core, const km_command_t& command, TensorAccessorArgs<offset>, uint32_t address, uint32_t first,
+    uint32_t pages, uint32_t to
 ) {
     return read_pages(core, command, Tensor<offset>(address), first, pages, to);
 }
 
 template <uint32_t offset>
 bool write_pages(
-    const Core& core, const km_command_t& command, TensorAccessorArgs<offset>, uint32_t address, uint32_t first, uint32_t pages, uint32_t from
+    const Core& core, const km_command_t& command, TensorAccessorArgs<offset>, uint32_t address, uint32_t first,
+    uint32_t pages, uint32_t from
 ) {
     return write_pages(core, command, Tensor<offset>(address), first, pages, from);
 }

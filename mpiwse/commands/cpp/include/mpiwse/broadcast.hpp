@@ -54,7 +54,9 @@ class Broadcast {
     uint32_t word_ = 0, blocks_ = 0;
 };
 
-inline bool broadcast_receive(const mpiwse::Kernel& kernel, uint32_t cb, uint32_t pages) { return kernel.wait_front(cb, pages, 2); }
+inline bool broadcast_receive(const mpiwse::Kernel& kernel, uint32_t cb, uint32_t pages) {
+    return kernel.wait_front(cb, pages, 2);
+}
 inline void broadcast_done(uint32_t cb, uint32_t pages) { cb_pop_front(cb, pages); }
 
 // Pops what `finish` has added to fill the last window.

@@ -21,6 +21,7 @@ enum class ReduceDim { REDUCE_ROW, REDUCE_COL, REDUCE_SCALAR };
 using namespace ckernel;
 
 // The vector unit's operations on one register, and on two. `x` and `y` are floats; the runtime evaluates the rest.
+// clang-format off
 #define MPIWSE_UNARY(X)                                                                                             \
     X(abs, std::fabs(x)) X(negative, -x) X(square, x * x) X(relu, x < 0 ? 0 : x) X(sign, (x > 0) - (x < 0))         \
     X(recip, 1 / x) X(sqrt, std::sqrt(x)) X(rsqrt, 1 / std::sqrt(x)) X(exp, std::exp(x)) X(exp2, std::exp2(x))      \
@@ -31,6 +32,7 @@ using namespace ckernel;
 #define MPIWSE_BINARY(X)                                                                                            \
     X(add_binary, x + y) X(sub_binary, x - y) X(rsub_binary, y - x) X(mul_binary, x * y) X(div_binary, x / y)       \
     X(power_binary, std::pow(x, y)) X(binary_max, std::fmax(x, y)) X(binary_min, std::fmin(x, y))
+// clang-format on
 
 namespace mpiwse {
 #define X(name, value) name##_tile,
@@ -55,7 +57,9 @@ Modes& modes();
 void on_registers(Vector operation, uint32_t left, uint32_t right, uint32_t out);
 void with_scalar(Vector operation, uint32_t dst, uint32_t float_bits);
 void on_integers(EltwiseBinaryType operation, uint32_t left, uint32_t right, uint32_t out);
-void on_buffers(EltwiseBinaryType, BroadcastType, uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst);
+void on_buffers(
+    EltwiseBinaryType, BroadcastType, uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst
+);
 void with_register(EltwiseBinaryType, EltwiseBinaryReuseDestType, uint32_t cb, uint32_t tile, uint32_t dst);
 void reduce(PoolType, ReduceDim, uint32_t cb, uint32_t scaler_cb, uint32_t tile, uint32_t scaler_tile, uint32_t dst);
 void unpack(uint32_t cb, uint32_t tile, uint32_t dst, uint32_t transposed_bits);
@@ -65,15 +69,29 @@ void pack(uint32_t dst, uint32_t cb, bool is_placed, uint32_t tile);
 // Calls that only set the card's units up for formats, which each operation here takes from its buffers.
 #define MPIWSE_SETS_UP(name) \
     template <auto..., class... Any> inline void name(Any...) {}
-MPIWSE_SETS_UP(reconfig_data_format) MPIWSE_SETS_UP(reconfig_data_format_srca) MPIWSE_SETS_UP(rounding_op_tile_init)
-MPIWSE_SETS_UP(reconfig_data_format_srcb) MPIWSE_SETS_UP(pack_reconfig_data_format) MPIWSE_SETS_UP(fill_tile_init)
-MPIWSE_SETS_UP(binop_with_scalar_tile_init) MPIWSE_SETS_UP(copy_dest_values_init)
-MPIWSE_SETS_UP(binary_dest_reuse_tiles_init) MPIWSE_SETS_UP(transpose_init) MPIWSE_SETS_UP(transpose_wh_init_short)
+MPIWSE_SETS_UP(reconfig_data_format)
+MPIWSE_SETS_UP(reconfig_data_format_srca)
+MPIWSE_SETS_UP(rounding_op_tile_init)
+MPIWSE_SETS_UP(reconfig_data_format_srcb)
+MPIWSE_SETS_UP(pack_reconfig_data_format)
+MPIWSE_SETS_UP(fill_tile_init)
+MPIWSE_SETS_UP(binop_with_scalar_tile_init)
+MPIWSE_SETS_UP(copy_dest_values_init)
+MPIWSE_SETS_UP(binary_dest_reuse_tiles_init)
+MPIWSE_SETS_UP(transpose_init)
+MPIWSE_SETS_UP(transpose_wh_init_short)
 
 // The full inits also configure the unpacker and the packer afresh.
-#define X(name) \
-    template <auto..., class... Any> inline void name(Any...) { mpiwse::modes().transposed_in_copy = mpiwse::modes().masked = 0; }
-X(compute_kernel_hw_startup) X(binary_op_init_common) X(unary_op_init_common) X(init_sfpu) X(init_bcast) X(transpose_wh_init)
+#define X(name)                                                          \
+    template <auto..., class... Any> inline void name(Any...) {          \
+        mpiwse::modes().transposed_in_copy = mpiwse::modes().masked = 0; \
+    }
+X(compute_kernel_hw_startup)
+X(binary_op_init_common)
+X(unary_op_init_common)
+X(init_sfpu)
+X(init_bcast)
+X(transpose_wh_init)
 #undef X
 
 void tile_regs_acquire();
@@ -87,72 +105,106 @@ inline void copy_init(uint32_t, uint32_t of_faces = 0, uint32_t in_faces = 0) {
     mpiwse::modes().transposed_in_copy = (of_faces ? mpiwse::kFace : 0) | (in_faces ? mpiwse::kInFace : 0);
 }
 inline void copy_tile_init(uint32_t cb = 0) { copy_init(cb); }
-inline void copy_tile_to_dst_init_short(uint32_t cb = 0, uint32_t of_faces = 0, uint32_t in_faces = 0) { copy_init(cb, of_faces, in_faces); }
-inline void copy_tile_to_dst_init_short_with_dt(uint32_t, uint32_t cb, uint32_t of_faces = 0) { copy_init(cb, of_faces); }
-inline void copy_tile(uint32_t cb, uint32_t tile, uint32_t dst) { mpiwse::unpack(cb, tile, dst, mpiwse::modes().transposed_in_copy); }
-inline void transpose_tile(uint32_t cb, uint32_t tile, uint32_t dst) { mpiwse::unpack(cb, tile, dst, mpiwse::kFace | mpiwse::kInFace); }
+inline void copy_tile_to_dst_init_short(uint32_t cb = 0, uint32_t of_faces = 0, uint32_t in_faces = 0) {
+    copy_init(cb, of_faces, in_faces);
+}
+inline void copy_tile_to_dst_init_short_with_dt(uint32_t, uint32_t cb, uint32_t of_faces = 0) {
+    copy_init(cb, of_faces);
+}
+inline void copy_tile(uint32_t cb, uint32_t tile, uint32_t dst) {
+    mpiwse::unpack(cb, tile, dst, mpiwse::modes().transposed_in_copy);
+}
+inline void transpose_tile(uint32_t cb, uint32_t tile, uint32_t dst) {
+    mpiwse::unpack(cb, tile, dst, mpiwse::kFace | mpiwse::kInFace);
+}
 inline void transpose_wh_tile(uint32_t cb, uint32_t tile, uint32_t dst) { transpose_tile(cb, tile, dst); }
 void copy_dest_values(uint32_t from, uint32_t to);
 template <DataFormat> inline void copy_dest_values(uint32_t from, uint32_t to) { copy_dest_values(from, to); }
 void fill_tile(uint32_t dst, float value);
 
 template <bool out_of_order = false>
-inline void pack_tile(uint32_t dst, uint32_t cb, uint32_t tile = 0) { mpiwse::pack(dst, cb, out_of_order, tile); }
+inline void pack_tile(uint32_t dst, uint32_t cb, uint32_t tile = 0) {
+    mpiwse::pack(dst, cb, out_of_order, tile);
+}
 inline void pack_tile_block(uint32_t dst, uint32_t cb, uint32_t tiles) {
     for (uint32_t tile = 0; tile < tiles; tile++) pack_tile(dst + tile, cb);
 }
 inline void pack_reconfig_l1_acc(uint32_t is_on) { mpiwse::modes().packs_onto = is_on; }
 
 // The one flag chooses among the card's approximations. Any other argument, such as exp's scale, changes the function.
-#define X(name, value)                                        \
-    template <bool = false> inline void name##_tile_init() {} \
-    template <bool = false> inline void name##_tile(uint32_t dst) { mpiwse::on_registers(mpiwse::Vector::name##_tile, dst, dst, dst); }
+#define X(name, value)                                                    \
+    template <bool = false> inline void name##_tile_init() {}             \
+    template <bool = false> inline void name##_tile(uint32_t dst) {       \
+        mpiwse::on_registers(mpiwse::Vector::name##_tile, dst, dst, dst); \
+    }
 MPIWSE_UNARY(X)
 #undef X
-#define X(name, value)                \
-    MPIWSE_SETS_UP(name##_tile_init)  \
-    inline void name##_tile(uint32_t left, uint32_t right, uint32_t out) { mpiwse::on_registers(mpiwse::Vector::name##_tile, left, right, out); }
+#define X(name, value)                                                       \
+    MPIWSE_SETS_UP(name##_tile_init)                                         \
+    inline void name##_tile(uint32_t left, uint32_t right, uint32_t out) {   \
+        mpiwse::on_registers(mpiwse::Vector::name##_tile, left, right, out); \
+    }
 MPIWSE_BINARY(X)
 #undef X
-#define X(name) \
-    inline void name##_unary_tile(uint32_t dst, uint32_t bits) { mpiwse::with_scalar(mpiwse::Vector::name##_binary_tile, dst, bits); }
-X(add) X(sub) X(rsub) X(mul)
+#define X(name)                                                             \
+    inline void name##_unary_tile(uint32_t dst, uint32_t bits) {            \
+        mpiwse::with_scalar(mpiwse::Vector::name##_binary_tile, dst, bits); \
+    }
+X(add)
+X(sub)
+X(rsub)
+X(mul)
 #undef X
 
-#define MPIWSE_BROADCAST(name, operation, along, type)                                                             \
-    MPIWSE_SETS_UP(name##_bcast_##along##_init) MPIWSE_SETS_UP(name##_bcast_##along##_init_short)                  \
-    MPIWSE_SETS_UP(name##_tiles_bcast_##along##_init_short)                                                        \
+#define MPIWSE_BROADCAST(name, operation, along, type)                                                                 \
+    MPIWSE_SETS_UP(name##_bcast_##along##_init)                                                                        \
+    MPIWSE_SETS_UP(name##_bcast_##along##_init_short)                                                                  \
+    MPIWSE_SETS_UP(name##_tiles_bcast_##along##_init_short)                                                            \
     inline void name##_tiles_bcast_##along(uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst) { \
-        name##_tiles_bcast<BroadcastType::type>(cb0, cb1, tile0, tile1, dst);                                      \
+        name##_tiles_bcast<BroadcastType::type>(cb0, cb1, tile0, tile1, dst);                                          \
     }
-#define X(name, operation)                                                                                         \
-    inline void name##_init(uint32_t, uint32_t, bool accumulates = false) { mpiwse::modes().accumulates = accumulates; } \
-    inline void name##_tiles_init(uint32_t cb0, uint32_t cb1, bool accumulates = false) { name##_init(cb0, cb1, accumulates); } \
-    template <BroadcastType along>                                                                                 \
-    inline void name##_tiles_bcast(uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst) {     \
-        mpiwse::on_buffers(operation, along, cb0, cb1, tile0, tile1, dst);                                         \
-    }                                                                                                              \
-    inline void name##_tiles(uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst) {           \
-        name##_tiles_bcast<BroadcastType::NONE>(cb0, cb1, tile0, tile1, dst);                                      \
-    }                                                                                                              \
-    MPIWSE_BROADCAST(name, operation, rows, ROW) MPIWSE_BROADCAST(name, operation, cols, COL)                      \
-    MPIWSE_BROADCAST(name, operation, scalar, SCALAR) MPIWSE_SETS_UP(name##_reuse_dest_init)                       \
-    template <EltwiseBinaryReuseDestType side>                                                                     \
-    inline void name##_reuse_dest_tiles(uint32_t cb, uint32_t tile, uint32_t dst) {                                \
-        mpiwse::with_register(operation, side, cb, tile, dst);                                                     \
-    }                                                                                                              \
-    MPIWSE_SETS_UP(name##_int_tile_init)                                                                           \
-    template <auto...>                                                                                             \
-    inline void name##_int_tile(uint32_t left, uint32_t right, uint32_t out) { mpiwse::on_integers(operation, left, right, out); }
-X(add, ELWADD) X(sub, ELWSUB) X(mul, ELWMUL)
+#define X(name, operation)                                                                                     \
+    inline void name##_init(uint32_t, uint32_t, bool accumulates = false) {                                    \
+        mpiwse::modes().accumulates = accumulates;                                                             \
+    }                                                                                                          \
+    inline void name##_tiles_init(uint32_t cb0, uint32_t cb1, bool accumulates = false) {                      \
+        name##_init(cb0, cb1, accumulates);                                                                    \
+    }                                                                                                          \
+    template <BroadcastType along>                                                                             \
+    inline void name##_tiles_bcast(uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst) { \
+        mpiwse::on_buffers(operation, along, cb0, cb1, tile0, tile1, dst);                                     \
+    }                                                                                                          \
+    inline void name##_tiles(uint32_t cb0, uint32_t cb1, uint32_t tile0, uint32_t tile1, uint32_t dst) {       \
+        name##_tiles_bcast<BroadcastType::NONE>(cb0, cb1, tile0, tile1, dst);                                  \
+    }                                                                                                          \
+    MPIWSE_BROADCAST(name, operation, rows, ROW)                                                               \
+    MPIWSE_BROADCAST(name, operation, cols, COL)                                                               \
+    MPIWSE_BROADCAST(name, operation, scalar, SCALAR)                                                          \
+    MPIWSE_SETS_UP(name##_reuse_dest_init)                                                                     \
+    template <EltwiseBinaryReuseDestType side>                                                                 \
+    inline void name##_reuse_dest_tiles(uint32_t cb, uint32_t tile, uint32_t dst) {                            \
+        mpiwse::with_register(operation, side, cb, tile, dst);                                                 \
+    }                                                                                                          \
+    MPIWSE_SETS_UP(name##_int_tile_init)                                                                       \
+    template <auto...>                                                                                         \
+    inline void name##_int_tile(uint32_t left, uint32_t right, uint32_t out) {                                 \
+        mpiwse::on_integers(operation, left, right, out);                                                      \
+    }
+X(add, ELWADD)
+X(sub, ELWSUB)
+X(mul, ELWMUL)
 #undef X
 
 template <EltwiseBinaryType operation, EltwiseBinaryReuseDestType side>
-inline void binary_dest_reuse_tiles(uint32_t cb, uint32_t tile, uint32_t dst) { mpiwse::with_register(operation, side, cb, tile, dst); }
+inline void binary_dest_reuse_tiles(uint32_t cb, uint32_t tile, uint32_t dst) {
+    mpiwse::with_register(operation, side, cb, tile, dst);
+}
 
 // Until the uninit, the packer writes zero in place of all but the results.
 template <PoolType, ReduceDim along>
-inline void reduce_init(uint32_t, uint32_t, uint32_t) { mpiwse::modes().masked = mpiwse::reduced_bits(along); }
+inline void reduce_init(uint32_t, uint32_t, uint32_t) {
+    mpiwse::modes().masked = mpiwse::reduced_bits(along);
+}
 inline void reduce_uninit(uint32_t = 0) { mpiwse::modes().masked = 0; }
 
 template <PoolType pool, ReduceDim along>
@@ -161,9 +213,15 @@ inline void reduce_tile(uint32_t cb, uint32_t scaler_cb, uint32_t tile, uint32_t
 }
 
 inline void matmul_init(uint32_t, uint32_t, uint32_t transpose = 0) { mpiwse::modes().transposes_right = transpose; }
-inline void mm_init(uint32_t left, uint32_t right, uint32_t, uint32_t transpose = 0) { compute_kernel_hw_startup(), matmul_init(left, right, transpose); }
-inline void mm_init_short(uint32_t left, uint32_t right, uint32_t transpose = 0) { matmul_init(left, right, transpose); }
-inline void matmul_block_init(uint32_t left, uint32_t right, uint32_t transpose = 0, uint32_t = 1, uint32_t = 1, uint32_t = 1) {
+inline void mm_init(uint32_t left, uint32_t right, uint32_t, uint32_t transpose = 0) {
+    compute_kernel_hw_startup(), matmul_init(left, right, transpose);
+}
+inline void mm_init_short(uint32_t left, uint32_t right, uint32_t transpose = 0) {
+    matmul_init(left, right, transpose);
+}
+inline void matmul_block_init(
+    uint32_t left, uint32_t right, uint32_t transpose = 0, uint32_t = 1, uint32_t = 1, uint32_t = 1
+) {
     matmul_init(left, right, transpose);
 }
 void matmul_tiles(uint32_t left_cb, uint32_t right_cb, uint32_t left_tile, uint32_t right_tile, uint32_t dst);

@@ -40,7 +40,9 @@ uint64_t get_noc_addr(uint32_t address);
 inline uint64_t get_noc_addr(uint32_t page, const mpiwse::Pages& tensor, uint32_t offset = 0, uint8_t = 0) {
     return tensor.get_noc_addr(page, offset);
 }
-inline void noc_async_read_page(uint32_t page, const mpiwse::Pages& tensor, uint32_t to, uint32_t offset = 0, uint8_t = 0) {
+inline void noc_async_read_page(
+    uint32_t page, const mpiwse::Pages& tensor, uint32_t to, uint32_t offset = 0, uint8_t = 0
+) {
     mpiwse::read_pages(tensor, page, 1, to, offset);
 }
 inline void noc_async_write_page(

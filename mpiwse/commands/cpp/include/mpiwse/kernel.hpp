@@ -1,4 +1,5 @@
-// What every kernel sees: the command, its group, and the three kernels' loops. The runtime defines what is only declared.
+// What every kernel sees: the command, its group, and the three kernels' loops. The runtime defines what is only
+// declared.
 #pragma once
 
 #include <limits.h>
@@ -43,11 +44,13 @@ struct km_command_t {
 };
 
 namespace tt {
+// clang-format off
 enum CBIndex : uint8_t {
     c_0, c_1, c_2, c_3, c_4, c_5, c_6, c_7, c_8, c_9, c_10, c_11, c_12, c_13, c_14,
     c_15, c_16, c_17, c_18, c_19, c_20, c_21, c_22, c_23, c_24, c_25, c_26, c_27, c_28,
 };
-}
+// clang-format on
+}  // namespace tt
 
 void cb_reserve_back(uint32_t cb, uint32_t pages);
 void cb_push_back(uint32_t cb, uint32_t pages);
@@ -105,7 +108,8 @@ class Callback {
   public:
     template <class F>
     explicit Callback(F& callable)
-        : callable_(&callable), call_([](void* it, Arguments... each) { return Result((*static_cast<F*>(it))(each...)); }) {}
+        : callable_(&callable),
+          call_([](void* it, Arguments... each) { return Result((*static_cast<F*>(it))(each...)); }) {}
     Result operator()(Arguments... each) const { return call_(callable_, each...); }
 
   private:
@@ -139,7 +143,9 @@ class Kernel {
     const km::Args& args() const { return start_arguments(); }
     uint32_t arg(uint32_t index) const { return program_argument(index); }
     bool stop() const { return is_stopping(); }
-    bool wait_front(uint32_t cb, uint32_t pages, uint32_t times = 1) const { return mpiwse::wait_front(cb, pages, times); }
+    bool wait_front(uint32_t cb, uint32_t pages, uint32_t times = 1) const {
+        return mpiwse::wait_front(cb, pages, times);
+    }
 
     template <class Body>
     void run(Body body) {
@@ -197,7 +203,9 @@ constexpr Group digit_group(const km_command_t& command, uint32_t me, uint32_t s
     return {me - digit * stride, stride, radix, digit};
 }
 
-inline volatile uint32_t* l1(uint32_t address) { return reinterpret_cast<volatile uint32_t*>(mpiwse::l1_bias + address); }
+inline volatile uint32_t* l1(uint32_t address) {
+    return reinterpret_cast<volatile uint32_t*>(mpiwse::l1_bias + address);
+}
 uint64_t wall64();
 inline uint32_t wall() { return uint32_t(wall64()); }
 

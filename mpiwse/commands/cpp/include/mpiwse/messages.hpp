@@ -51,7 +51,9 @@ class Messages {
     bool send(uint32_t to, Line message, uint32_t handler, Body body = {});
     bool send(uint32_t to, Line message, Body body = {}) { return send(to, message, handler(), body); }
     template <class... Rest>
-    bool send_or_give_up(uint32_t to, Line message, Rest... rest) { return send(to, message, rest...) || has_no_quota(); }
+    bool send_or_give_up(uint32_t to, Line message, Rest... rest) {
+        return send(to, message, rest...) || has_no_quota();
+    }
 
   private:
     bool has_no_quota();

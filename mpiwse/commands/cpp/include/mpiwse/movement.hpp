@@ -34,7 +34,9 @@ struct BufferPair {
     constexpr uint32_t half(uint32_t mover) const { return mover == kMoverA ? mover_a : mover_b; }
 };
 
-constexpr uint32_t block_half(const BufferPair& pair, const Pattern& pattern, uint32_t block) { return pair.half(pattern.owner(block)); }
+constexpr uint32_t block_half(const BufferPair& pair, const Pattern& pattern, uint32_t block) {
+    return pair.half(pattern.owner(block));
+}
 
 struct Walk {
     uint32_t first_page, blocks, block_step, rows, row_step, columns, column_step, row_pitch;
@@ -54,11 +56,14 @@ struct Stream {
     BufferPair pair;
     Pattern pattern;
 
-    Stream(uint32_t direction, mpiwse::Pages tensor, Walk walk, uint32_t repetitions, BufferPair pair, Pattern pattern, uint32_t /*port*/ = 0)
+    Stream(
+        uint32_t direction, mpiwse::Pages tensor, Walk walk, uint32_t repetitions, BufferPair pair, Pattern pattern,
+        uint32_t /*port*/ = 0
+    )
         : direction(direction), tensor(tensor), walk(walk), repetitions(repetitions), pair(pair), pattern(pattern) {}
     Stream(
-        uint32_t direction, mpiwse::Pages tensor, uint32_t first_page, uint32_t tiles, uint32_t tiles_per_block, uint32_t repetitions,
-        BufferPair pair, Pattern pattern, uint32_t /*port*/ = 0
+        uint32_t direction, mpiwse::Pages tensor, uint32_t first_page, uint32_t tiles, uint32_t tiles_per_block,
+        uint32_t repetitions, BufferPair pair, Pattern pattern, uint32_t /*port*/ = 0
     )
         : Stream(direction, tensor, Walk::run(first_page, tiles, tiles_per_block), repetitions, pair, pattern) {}
 };
@@ -92,9 +97,13 @@ class Movement : public Reader {
         if (kMover == kMoverB) mpiwse::set_result(value);
     }
     template <class... Streams>
-    bool move(const Streams&... streams) const { return km::move(*this, streams...); }
+    bool move(const Streams&... streams) const {
+        return km::move(*this, streams...);
+    }
     template <class... Streams>
-    bool move(Moved& moved, const Streams&... streams) const { return km::move(moved, *this, streams...); }
+    bool move(Moved& moved, const Streams&... streams) const {
+        return km::move(moved, *this, streams...);
+    }
 };
 #endif
 

@@ -29,7 +29,8 @@ struct ReduceStep {
 };
 
 constexpr ReduceStep reduce_send(const Group& group, uint32_t form) {
-    if (group.rank == 0 || form == kReduceOwner) return {group.rank == 0, group.base, 0, group.rank ? group.rank - 1 : 0};
+    if (group.rank == 0 || form == kReduceOwner)
+        return {group.rank == 0, group.base, 0, group.rank ? group.rank - 1 : 0};
     const uint32_t round = __builtin_ctz(group.rank);
     return {false, group.core(group.rank - (1u << round)), round, round};
 }
@@ -39,14 +40,23 @@ constexpr uint32_t reduce_slots(const Group& group, uint32_t form) {
     return 32 - __builtin_clz(group.size - 1);
 }
 
-bool emit(const Core&, const km_command_t&, const Arrival&, uint32_t cb, uint32_t pages, uint32_t core, uint32_t port, uint32_t slot);
+bool emit(
+    const Core&, const km_command_t&, const Arrival&, uint32_t cb, uint32_t pages, uint32_t core, uint32_t port,
+    uint32_t slot
+);
 bool arrive(const Core&, const km_command_t&, const Arrival&, uint32_t port, uint32_t wanted);
-inline bool take(const mpiwse::Kernel& kernel, const Arrival& arrival) { return kernel.wait_front(arrival.cb, arrival.pages, kBehindPort); }
+inline bool take(const mpiwse::Kernel& kernel, const Arrival& arrival) {
+    return kernel.wait_front(arrival.cb, arrival.pages, kBehindPort);
+}
 inline void untake(const Arrival& arrival) { cb_pop_front(arrival.cb, arrival.pages); }
 
 bool reduce_arrive(const Core&, const km_command_t&, const Arrival&, const Group&, uint32_t form);
-bool reduce_emit(const Core&, const km_command_t&, const Arrival&, const Group&, uint32_t form, uint32_t cb, uint32_t pages);
-inline bool reduce_result(const Core& writer, uint32_t cb, uint32_t pages) { return writer.wait_front(cb, pages, kBehindPort); }
+bool reduce_emit(
+    const Core&, const km_command_t&, const Arrival&, const Group&, uint32_t form, uint32_t cb, uint32_t pages
+);
+inline bool reduce_result(const Core& writer, uint32_t cb, uint32_t pages) {
+    return writer.wait_front(cb, pages, kBehindPort);
+}
 
 // Calls `combine(slot)` for each part that arrives, in the order of the ranks.
 template <class Combine>
@@ -64,7 +74,9 @@ bool reduce(const Compute& compute, const Arrival& arrival, const Group& group, 
 
 constexpr bool all_reduce_keeps(const Group& group) { return group.rank == 0; }
 bool all_reduce_arrive(const Core&, const km_command_t&, const Arrival&, const Group&, uint32_t form);
-bool all_reduce_emit(const Core&, const km_command_t&, const Arrival&, const Group&, uint32_t form, uint32_t cb, uint32_t pages);
+bool all_reduce_emit(
+    const Core&, const km_command_t&, const Arrival&, const Group&, uint32_t form, uint32_t cb, uint32_t pages
+);
 
 template <class Take>
 bool all_reduce_take(const Compute& compute, const Arrival& arrival, const Group& group, Take from_slot_0) {
