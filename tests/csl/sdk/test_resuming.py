@@ -58,7 +58,8 @@ def wavelets_in_flight(path):
 @pytest.mark.long
 def test_a_launch_that_is_killed_with_wavelets_in_flight_ends_the_same_on_other_ranks(folder):
     cslc([str(STENCIL / "layout.csl"), "--arch=wse3", "--params=width:5,height:4,z:24", "--memcpy", "--channels=1"])
-    script = [STENCIL / "run.py", "--steps", "30"]
+    # Long enough for several saves within the launch, so that the test cannot miss them all.
+    script = [STENCIL / "run.py", "--steps", "400"]
     assert mpiwse("exec", "--checkpoint", "whole", "--report", "whole.json", *script).returncode == 0
 
     job = start([MPIWSE, "exec", "--checkpoint", "ck", "--every", "0.05s", *script], ranks=2)
