@@ -26,6 +26,7 @@ MOST_CORES = 4096
 START, EXIT = 254, 255
 UNSAVEABLE = "the stacks of C++ kernels hold addresses of this process"
 _ALIGNMENT = 64
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?")
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,6 @@ def with_kernels(loaded: Loaded, program: Program, card: Card) -> LoadedCpp:
 def _defines(given: Mapping[str, Any]) -> dict[str, str]:
     defines = {name: str(int(value) if isinstance(value, bool) else value) for name, value in given.items()}
     for name, value in defines.items():
-        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*(\([\w, .]*\))?", name)) or re.search(
-            "[\n\0]", value
-        ):
+        if not _MACRO.fullmatch(str(name)) or re.search(r"[\r\n\0]|\\$", value):
             raise BadProgram(f"a define is a macro's name and one line of text, not {name!r:.60}: {value!r:.60}.")
     return defines

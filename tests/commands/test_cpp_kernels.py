@@ -113,7 +113,7 @@ def test_cores_write_to_each_others_l1():
             total = run.wait(run.submit("ring", (30, 60), [rows.address], exclusive=True, result=True)).result
             took = session.microseconds - start
             # To a core that is in no command.
-            run.wait(run.submit("poke", (0, 1), [rows.address + 12, 119, 77], exclusive=True))
+            run.wait(run.submit("poke", (0, 1), [rows.address + 12, 119, 77]))
             return total, took, session.read(rows).view(np.uint32)[119].tolist()
 
     total, took, last = alike_on_ranks(script, 3)
@@ -309,6 +309,14 @@ def test_a_transfer_past_the_end_of_its_buffer_is_a_hazard():
         run = session.load(program)
         with pytest.warns(km.HazardWarning, match="4096 bytes on core 0 that passes the end of buffer 1"):
             run.wait(run.submit("copy", (0, 1), [source.address, 1, source.address]))
+
+
+def test_a_core_reads_what_it_has_written_to_itself():
+    with km.Session() as session:
+        source, target = random_tiles(session, 1), session.empty((32, 32), "bfloat16", "tile")
+        run = session.load(tiles_program(source, target))
+        run.wait(run.submit("within", (0, 1), [source.address, 0, target.address]))
+        assert np.array_equal(session.read(target), session.read(source))
 
 
 def test_cores_share_a_page_by_parts():

@@ -209,11 +209,9 @@ class CppKernels:
     def _post(self, lanes: Lanes, reply: Reply) -> None:
         requests = {}
         if len(reply.envelopes):
-            lanes.use_channel("a channel between cores")
-            homes, firsts = np.unique(lanes.steps.circle.tiles.homes(reply.envelopes[:, 0]), return_index=True)
-            for home, letters in zip(
-                homes.tolist(), np.split(reply.letters, reply.envelopes[firsts[1:], 1]), strict=True
-            ):
+            receivers, starts = reply.envelopes.T
+            homes, firsts = np.unique(lanes.steps.circle.tiles.homes(receivers), return_index=True)
+            for home, letters in zip(homes.tolist(), np.split(reply.letters, starts[firsts[1:]]), strict=True):
                 requests[home] = Request(LETTERS, _NO_NUMBERS, _NO_NUMBERS, letters)
         lanes.steps.ask(requests)
         lanes.steps.begin_epoch()

@@ -146,6 +146,17 @@ uint64_t core_address(uint32_t number, uint32_t address) {
 
 void post(Letter letter, Bytes data) {
     letter.bytes = data.size();
+    if (letter.kind > Letter::kAdd && !(km::flags(command) & KM_FLAG_EXCLUSIVE)) {
+        hazard(
+            *core, "exclusive",
+            "uses a port or a broadcast without exclusive=True. On the card, a command that overlaps it can land there."
+        );
+    }
+    // After a barrier the core may read what it has written to itself, which cannot wait for the next round.
+    if (letter.receiver == core->args.me && letter.kind != Letter::kMessage) {
+        horizon = std::min(horizon, letter.time);
+        return receive(*core, letter, data.data());
+    }
     if ((core->sent_bytes += sizeof letter + letter.bytes) > kMostSent) horizon = now;
     this_round.letters.emplace_back(letter, std::move(data));
 }

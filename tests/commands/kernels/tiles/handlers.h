@@ -8,6 +8,7 @@ constexpr uint32_t kHandlerOperation = 3;
 // These pass compute by. a3 leaves a barrier out.
 constexpr uint32_t kHandlerCopy = 4;
 constexpr uint32_t kHandlerParts = 5;
+constexpr uint32_t kHandlerWithin = 6;
 
 constexpr uint32_t kIn = 0, kOut = 16, kThrough = 1;
 enum Operation { kAdd, kSubtract, kMultiply, kRows, kColumns, kTranspose, kRowSums, kColumnMaxima, kGate, kScaledRoot, kPackedOnto, kCopied,

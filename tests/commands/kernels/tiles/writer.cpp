@@ -7,7 +7,7 @@ void kernel_main() {
     km::Writer writer;
     writer.run([&](const km_command_t& command) {
         const uint32_t handler = km::handler(command), cb = handler == kHandlerCopy ? kThrough : kOut;
-        const uint32_t tiles = handler == kHandlerCopy ? command.a1 : handler != kHandlerParts;
+        const uint32_t tiles = handler == kHandlerCopy ? command.a1 : handler < kHandlerCopy;
         for (uint32_t tile = 0; tile < tiles; tile++) {
             if (!writer.wait_front(cb, 1)) return false;
             const uint32_t page = (writer.me() - km::first(command)) * tiles + tile;
