@@ -7,7 +7,7 @@ from mpiwse.commands.errors import BadCall, L1BudgetError
 from mpiwse.commands.formats import Paging
 from mpiwse.machine.card import Card
 
-_L1_ALIGNMENT, _DRAM_ALIGNMENT = 16, 64
+L1_ALIGNMENT, DRAM_ALIGNMENT = 16, 64
 # Above any address in L1, so that a kernel that takes one for the other can be told.
 _DRAM_START = 2**21
 # What a program holds at the bottom of L1, and its bytes.
@@ -47,8 +47,8 @@ class Allocator:
     def _room_in_dram(self, paging: Paging, name: str) -> range:
         """The same addresses in every bank."""
         card, banks = self._card, self._card.dram_banks
-        size = -(-paging.pages // banks) * _aligned(paging.page_bytes, _DRAM_ALIGNMENT)
-        bottom = max(_DRAM_START, _aligned(card.memory_bytes, _DRAM_ALIGNMENT))
+        size = -(-paging.pages // banks) * aligned(paging.page_bytes, DRAM_ALIGNMENT)
+        bottom = max(_DRAM_START, aligned(card.memory_bytes, DRAM_ALIGNMENT))
         free = _gaps(self._in_dram, range(bottom, min(card.dram_bytes // banks, 2**32)))
         for gap in free:
             if len(gap) >= size:
@@ -60,7 +60,7 @@ class Allocator:
 
     def _room_in_l1(self, paging: Paging, name: str, program: Rows) -> range:
         """From the top down."""
-        size = _aligned(paging.page_bytes, _L1_ALIGNMENT)
+        size = aligned(paging.page_bytes, L1_ALIGNMENT)
         for gap in reversed(_gaps(self._in_l1, range(self._floor(program), self._card.memory_bytes))):
             if len(gap) >= size:
                 return gap[-size:]
@@ -77,7 +77,7 @@ class Allocator:
         return L1BudgetError(held + rows, self._card.memory_bytes - self._card.reserved_bytes)
 
 
-def _aligned(size: int, alignment: int) -> int:
+def aligned(size: int, alignment: int) -> int:
     return -(-size // alignment) * alignment
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mpiwse.commands.allocator import DRAM_ALIGNMENT, aligned
 from mpiwse.commands.cpp.compiler import Binaries, Source, build
 from mpiwse.commands.cpp.places import place_of
 from mpiwse.commands.errors import BadProgram
@@ -25,7 +26,6 @@ MOST_CORES = 4096
 # Every core runs these, up to its first command and after its last. No script can submit them.
 START, EXIT = 254, 255
 UNSAVEABLE = "the stacks of C++ kernels hold addresses of this process"
-_ALIGNMENT = 64
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?")
 
 
@@ -44,7 +44,7 @@ class LoadedCpp(Loaded):
         return True
 
     def l1_table(self) -> list[tuple[str, int]]:
-        return [(what, -(-size // _ALIGNMENT) * _ALIGNMENT) for what, size in super().l1_table()]
+        return [(what, aligned(size, DRAM_ALIGNMENT)) for what, size in super().l1_table()]
 
     def addresses(self, card: Card) -> list[int]:
         """Of each row of `l1_table`."""
@@ -76,7 +76,7 @@ class LoadedCpp(Loaded):
 
 def block_address(card: Card) -> int:
     """A command's block lies at the top of the L1 that the program does not have."""
-    return (card.reserved_bytes - BLOCK_BYTES) // _ALIGNMENT * _ALIGNMENT
+    return (card.reserved_bytes - BLOCK_BYTES) // DRAM_ALIGNMENT * DRAM_ALIGNMENT
 
 
 def with_kernels(loaded: Loaded, program: Program, card: Card) -> LoadedCpp:

@@ -14,7 +14,7 @@ from mpiwse.commands.words import several, whole
 
 Array = NDArray[Any]
 TILE = 32
-_FACE = 16
+FACE = 16
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FORMATS: dict[str, np.dtype[Any]] = {
     "bfloat16": BFLOAT16,
@@ -126,21 +126,21 @@ class Paging:
 
     def in_faces(self, pages: Array) -> Array:
         """Each tile as four faces of 16 by 16."""
-        return self._reordered(pages, (_FACE, 2))
+        return self._reordered(pages, (FACE, 2))
 
     def from_faces(self, pages: Array) -> Array:
-        return self._reordered(pages, (2, _FACE))
+        return self._reordered(pages, (2, FACE))
 
     def in_rows(self, places: Array) -> Array:
         """Where these bytes of a page in faces lie here."""
         if self.layout == "row":
             return places
-        face_row = _FACE * FORMATS[self.dtype].itemsize
-        half, side, row, within = np.unravel_index(places, (self.page_bytes // (TILE * face_row), 2, _FACE, face_row))
-        return np.asarray(((half * _FACE + row) * 2 + side) * face_row + within)
+        face_row = FACE * FORMATS[self.dtype].itemsize
+        half, side, row, within = np.unravel_index(places, (self.page_bytes // (TILE * face_row), 2, FACE, face_row))
+        return np.asarray(((half * FACE + row) * 2 + side) * face_row + within)
 
     def _reordered(self, pages: Array, middle: tuple[int, int]) -> Array:
         if self.layout == "row":
             return pages
-        face_row = _FACE * FORMATS[self.dtype].itemsize
+        face_row = FACE * FORMATS[self.dtype].itemsize
         return pages.reshape(-1, *middle, face_row).swapaxes(1, 2).reshape(pages.shape)

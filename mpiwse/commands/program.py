@@ -22,6 +22,7 @@ WORDS = 10
 MOST_DEPTH = 64
 LAST_BUFFER = 28
 _MOST_DYNAMIC = 4
+MOST_COUNTERS = 4
 # Significant bits that a matrix product keeps of its left and its right operand.
 FIDELITIES = {"LoFi": (7, 5), "HiFi2": (7, 10), "HiFi3": (11, 10), "HiFi4": (11, 10)}
 _COMPUTE_DEFAULTS = {"math_fidelity": "HiFi4", "fp32_dest_acc_en": False}
@@ -203,7 +204,7 @@ class Program:
             queue_messages and int(queue_messages),
             _within(bins, "bins", 1, 1024),
             _within(idle_cycles, "idle_cycles", 0),
-            _within(counters, "counters", 1, 4),
+            _within(counters, "counters", 1, MOST_COUNTERS),
             int(body_bytes),
         )
         return self

@@ -11,8 +11,8 @@ from mpiwse.commands.errors import unknown_choice
 from mpiwse.commands.formats import FORMATS, Array, narrow
 from mpiwse.commands.words import MASK, several, whole
 
-_MOST_BROADCASTS = 2
-_MOST_WINDOW = 8
+MOST_BROADCASTS = 2
+MOST_WINDOW = 8
 _MOST_BLOCKS = 32767
 
 
@@ -49,10 +49,10 @@ class Broadcast:
         # When each receiver took the last word, if the last cast had one.
         self._taken: Array | None = None
         lanes.use_channel("broadcast")
-        if number >= _MOST_BROADCASTS:
-            self._refuse(f"A command has at most {_MOST_BROADCASTS} broadcasts.")
-        if self._window > _MOST_WINDOW:
-            self._refuse(f"A window is at most {_MOST_WINDOW}.")
+        if number >= MOST_BROADCASTS:
+            self._refuse(f"A command has at most {MOST_BROADCASTS} broadcasts.")
+        if self._window > MOST_WINDOW:
+            self._refuse(f"A window is at most {MOST_WINDOW}.")
 
     def cast(self, block: Any = None, word: Any = None) -> tuple[Array | None, Array]:
         """Only the senders' lanes are read. Gives each lane its sender's block and word, and zeros outside a line."""

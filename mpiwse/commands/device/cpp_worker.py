@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpiwse.commands.allocator import DRAM_ALIGNMENT, aligned
 from mpiwse.commands.costs import Costs
 from mpiwse.commands.cpp_loader import LoadedCpp, block_address
 from mpiwse.commands.formats import FORMATS, Array
@@ -66,7 +67,7 @@ class Died(Exception):
 
 class Worker:
     def __init__(self, loaded: LoadedCpp, costs: Costs, cores: range) -> None:
-        stride = -(-costs.card.memory_bytes // _PAGE) * _PAGE
+        stride = aligned(costs.card.memory_bytes, _PAGE)
         ours, theirs = socket.socketpair()
         with ExitStack() as stack, theirs:
             files = {role: _in_memory(stack, library) for role, library in loaded.binaries.kernels.items()}
@@ -157,7 +158,7 @@ def _settings(loaded: LoadedCpp, costs: Costs) -> dict[str, Any]:
         "l1_start": card.reserved_bytes,
         "l1_stop": card.memory_bytes,
         # Bodies of messages are aligned, and the packets' row has room to spare.
-        "packets_address": -(-loaded.addresses(card)[-1] // 64) * 64 if dynamic else 0,
+        "packets_address": aligned(loaded.addresses(card)[-1], DRAM_ALIGNMENT) if dynamic else 0,
         # An addition, as the profile has it, is a copy through the matrix unit and an operation of the vector unit.
         "matrix": matrix,
         "vector": max(round(card.cycles["tile_add"]) - matrix, 0),

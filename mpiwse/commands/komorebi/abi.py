@@ -11,17 +11,18 @@ from os import PathLike
 from pathlib import Path
 
 from mpiwse.commands.cpp.compiler import INCLUDE
+from mpiwse.commands.device.broadcast import MOST_BROADCASTS
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.komorebi.errors import Figures
-from mpiwse.commands.komorebi.layout import MOST_BROADCAST_CORES, MOST_COUNTERS
-from mpiwse.commands.komorebi.records import BROADCASTS
+from mpiwse.commands.komorebi.layout import MOST_BROADCAST_CORES
+from mpiwse.commands.program import MOST_COUNTERS
 from mpiwse.commands.words import MASK
 from mpiwse.common.text import read_text
 
 # Those that our headers do not need.
 _LIMITS = {
     "KM_COUNTERS_MAX": MOST_COUNTERS,
-    "KM_BROADCASTS": BROADCASTS,
+    "KM_BROADCASTS": MOST_BROADCASTS,
     "KM_BROADCAST_RANKS": MOST_BROADCAST_CORES,
 }
 _DEFINITION = re.compile(

@@ -7,8 +7,6 @@ import numpy as np
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.formats import BFLOAT16, FORMATS, TILE, Array, Paging, format_name, narrow, numbers, widen
 
-FACE = TILE // 2
-
 
 def as_host_values(values: Array) -> Array:
     """Komorebi gives both 16-bit floats as float32."""

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from mpiwse.commands.device.broadcast import MOST_WINDOW
 from mpiwse.commands.errors import BadCall, unknown_choice
+from mpiwse.commands.program import MOST_COUNTERS
 from mpiwse.commands.words import MASK, several, whole
 
 XY = tuple[int, int]
 BROADCAST_NONE = 0xFF
-MOST_BROADCAST_CORES, MOST_COUNTERS = 16, 4
-_MOST_WINDOW = 8
+MOST_BROADCAST_CORES = 16
 # NoC 0 has other tiles in columns 0, 8 and 9, and in rows 0 and 1.
 _TENSIX_COLUMNS, _FIRST_ROW, _PANEL_GAP = (*range(1, 8), *range(10, 17)), 2, 3
 
@@ -147,7 +148,7 @@ def broadcast_args(
     """For each core of the group, the fields of `km::BroadcastArgs` by name."""
     number, cb, window, pages = several(buffer, "buffer is (broadcast, buffer index, window, pages)", 4)
     if window or pages:
-        whole(window, "a broadcast's window", 1, _MOST_WINDOW)
+        whole(window, "a broadcast's window", 1, MOST_WINDOW)
         whole(pages, "the pages of a broadcast's block", 1)
     shared = {"broadcast": number, "group": _word((group.first, group.count)), "rank": BROADCAST_NONE}
     shared |= dict.fromkeys(("receivers", "sender", "mc_start", "mc_end", "fed", "from"), 0)

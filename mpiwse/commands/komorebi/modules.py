@@ -16,7 +16,7 @@ _ERRORS = {
     "L1LayoutError OverlayError SlowCodeError ThreadFailed",
 }
 _PROGRAM = {"program": "Buffer Handler", "komorebi.program": "BufferPair KernelSizes Pattern Program"}
-_DRAM = {"komorebi.formats": "FACE TILE untilize_bf16"}
+_DRAM = {"formats": "FACE TILE", "komorebi.formats": "untilize_bf16"}
 _POWER = {"komorebi.session": "aiclk_mhz clocked"}
 # Komorebi's module, then our modules under `mpiwse.commands` with the names that each gives it.
 MODULES: dict[str, dict[str, str]] = {
@@ -32,8 +32,9 @@ MODULES: dict[str, dict[str, str]] = {
     "komorebi.engines.stream": {"komorebi.engines": "Stream"},
     "komorebi.errors": _ERRORS | {"komorebi.records": "describe_core"},
     "komorebi.formats": {
-        "komorebi.formats": "FACE TILE bf16_bits bf16_values from_bytes half_bits itemsize padded_shape page_bytes "
-        "tile_bytes tilize to_bytes transposed_tiles untilize"
+        "formats": "FACE TILE",
+        "komorebi.formats": "bf16_bits bf16_values from_bytes half_bits itemsize padded_shape page_bytes "
+        "tile_bytes tilize to_bytes transposed_tiles untilize",
     },
     "komorebi.layout": {
         "komorebi.layout": "BROADCAST_NONE Broadcast Counters Group Nocs blackhole_noc0_x broadcast_args "

@@ -10,11 +10,11 @@ from mpiwse.commands import program
 from mpiwse.commands.errors import BadCall, BadProgram
 from mpiwse.commands.komorebi.errors import OVERLAYS, THREADS, Partial, require_unused
 from mpiwse.commands.program import Buffer
-from mpiwse.commands.sources import ROLES
+from mpiwse.commands.sources import MOVEMENT, ROLES
 from mpiwse.commands.words import several, whole
 from mpiwse.common.errors import unknown
 
-_ROLES = (*ROLES, "movement")
+_ROLES = (*ROLES, MOVEMENT)
 _LEVELS = ("O0", "O1", "O2", "O3", "Os", "Ofast", "Oz")
 _USUAL_NOCS = {"reader": 0, "writer": 1}
 
@@ -134,7 +134,7 @@ class Program(program.Program, Partial):
         return self
 
     def kernel_opt(self, kernel: str) -> str | None:
-        return self.opt.get(kernel, None if kernel == "compute" else self.opt.get("movement"))
+        return self.opt.get(kernel, None if kernel == "compute" else self.opt.get(MOVEMENT))
 
     def kernel_noc(self, kernel: str) -> int:
         return (_USUAL_NOCS | self.noc)[kernel]

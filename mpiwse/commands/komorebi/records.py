@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from mpiwse.commands import records, uploads
+from mpiwse.commands.device.broadcast import MOST_BROADCASTS
+from mpiwse.commands.device.server import PORTS
 from mpiwse.commands.formats import Array
 from mpiwse.commands.komorebi.errors import Figures, Partial
 from mpiwse.commands.sources import ROLES
-
-PORTS, BROADCASTS = 8, 2
 
 
 class Event(records.Event):
@@ -55,7 +55,7 @@ def state_of(
         magic_ok=True,
         compute_wrong=[0, 0, 0],
         ports=[Figures(want=wanted.get(port, 0)) for port in range(PORTS)],
-        broadcasts=[Figures(gave_up=in_broadcast) for _ in range(BROADCASTS)],
+        broadcasts=[Figures(gave_up=in_broadcast) for _ in range(MOST_BROADCASTS)],
         dynamic=Figures(gave_up=gave[0] if gave and is_dynamic else None),
     )
     if counts is not None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mpiwse.commands import session, tensor
-from mpiwse.commands.allocator import Allocation
+from mpiwse.commands.allocator import DRAM_ALIGNMENT, L1_ALIGNMENT, Allocation, aligned
 from mpiwse.commands.errors import BadCall
 from mpiwse.commands.formats import TILE, Array
 from mpiwse.commands.komorebi import formats, layout
@@ -24,7 +24,7 @@ class Tensor(tensor.Tensor, Partial):
 
     @property
     def aligned_page_bytes(self) -> int:
-        return self.page_bytes + -self.page_bytes % (64 if self.in_dram else 16)
+        return aligned(self.page_bytes, DRAM_ALIGNMENT if self.in_dram else L1_ALIGNMENT)
 
     def read(self) -> Array:
         return formats.as_host_values(super().read())
