@@ -143,6 +143,22 @@ def test_kernels_share_no_inline_variable_and_no_state_of_the_c_library(scalar):
     assert (first[:2], first[3], others) == ([1, 1], 3 + 29, [first] * 2)
 
 
+def test_the_host_moves_some_pages_of_a_narrow_tensor_in_l1():
+    def script():
+        with km.Session() as session:
+            rows = session.tensor(np.arange(50 * 4).reshape(50, 4), "uint32", shard_grid=(5, 10))
+            run, _, _ = load_scalar(session)
+            run.wait(run.submit("count", (60, 3), [rows.address]))
+            session.write(rows, np.full((13, 16), 1, np.uint8), first=14)
+            some = session.read(rows, 20, 12).view(np.uint32).tolist()
+            run.stop()
+            return some, rows.read().tolist()
+
+    expected = np.arange(50 * 4).reshape(50, 4)
+    expected[25:28, :2], expected[14:27] = [1, 51], 0x01010101
+    assert alike_on_ranks(script, 3) == (expected[20:32].tolist(), expected.tolist())
+
+
 def test_a_corner_of_a_wafer_runs_them_too():
     with km.Session(machine="wse3", grid=(20, 30)) as session:
         run, _, rows = load_scalar(session)

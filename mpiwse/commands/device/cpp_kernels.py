@@ -25,6 +25,7 @@ from mpiwse.commands.sources import ROLES
 
 _EXCLUSIVE, _RESULT = 2, 4
 _LEAST_MARGIN, _MARGIN_SHARE = 64, 64
+_ALL = slice(None)
 _NOTHING = np.zeros(0, np.uint8)
 _NO_NUMBERS = np.zeros(0, np.int64)
 
@@ -85,16 +86,16 @@ class CppKernels:
         if self._worker:
             self._worker.close()
 
-    def store(self, address: int | str) -> None:
+    def store(self, address: int | str, pages: slice = _ALL) -> None:
         """After a tensor has been made, written or freed."""
         self._knows_tensors = False
-        if shards := self._shards(address):
+        if shards := self._shards(address, pages):
             paging, l1, cores, rows = shards
             l1[cores] = paging.in_faces(rows)
 
-    def fetch(self, address: int | str) -> None:
-        """Before a table is used."""
-        shards, worker = self._shards(address), self._worker
+    def fetch(self, address: int | str, pages: slice = _ALL) -> None:
+        """Before these pages of a table are used."""
+        shards, worker = self._shards(address, pages), self._worker
         # If it has died, the next command says so.
         with suppress(Died):
             if worker and worker.is_listening and address == STATE_TABLE:
@@ -108,10 +109,12 @@ class CppKernels:
             paging, l1, cores, rows = shards
             rows[...] = paging.from_faces(l1[cores])
 
-    def _shards(self, address: int | str) -> tuple[Paging, Array, Array, Array] | None:
+    def _shards(self, address: int | str, pages: slice) -> tuple[Paging, Array, Array, Array] | None:
         if not self._worker or isinstance(address, str) or address not in self._memory.tensors:
             return None
-        paging, (cores, rows) = self._memory.tensors[address].paging, self._memory.shards(address)
+        if not (paging := self._memory.tensors[address].paging).shard_grid:
+            return None
+        cores, rows = self._memory.shards(address, pages)
         l1 = self._worker.l1[:, address : address + paging.page_bytes]
         return (paging, l1, cores - self._cores.start, rows) if len(cores) else None
 

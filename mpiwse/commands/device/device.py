@@ -102,16 +102,16 @@ class Device:
 
     def put(self, key: int | str, first: int, count: int, pages: Array | None = None) -> None:
         if self._cpp:
-            self._cpp.fetch(key)
+            self._cpp.fetch(key, slice(first, first + count))
         self._memory.table(key).scatter(first, count, pages)
         if self._cpp:
-            self._cpp.store(key)
+            self._cpp.store(key, slice(first, first + count))
 
     def get(self, key: int | str, first: int, count: int, pages: Array | None = None) -> None:
         if key == STATE_TABLE:
             self._settle()
         if self._cpp:
-            self._cpp.fetch(key)
+            self._cpp.fetch(key, slice(first, first + count))
         self._memory.table(key).gather(first, count, pages)
 
     def take_program(self, path: list[str], argv: list[str], packed: bytes = b"") -> tuple[str | None, bool]:

@@ -147,12 +147,14 @@ class Memory:
                 return values[:, skipped:]
         raise self._no_tensor(address, "L1")
 
-    def shards(self, address: int) -> tuple[Array, Array]:
-        """This rank's cores that have a row of the tensor, none if it is in DRAM, and a view of those rows."""
-        (paging, table), held = self.tensors[address], self.tiles.of(self.world.rank)
-        (columns, rows), cores = paging.shard_grid or (0, 0), np.arange(held.start, held.stop)
-        cores = cores[(cores % self.card.width < columns) & (cores // self.card.width < rows)]
-        return cores, table.rows[table.share.start - table.room.start :][: len(cores)]
+    def shards(self, address: int, pages: slice) -> tuple[Array, Array]:
+        """This rank's cores that have one of these pages of a tensor in L1, and a view of those rows."""
+        paging, table = self.tensors[address]
+        assert paging.shard_grid
+        wanted = range(table.pages)[pages]
+        own = range(max(wanted.start, table.share.start), min(wanted.stop, table.share.stop))
+        y, x = np.divmod(np.arange(own.start, own.stop), paging.shard_grid[0])
+        return y * self.card.width + x, table.rows[own.start - table.room.start :][: len(own)]
 
     def lowest_l1_address(self) -> int:
         return min(
